@@ -1,0 +1,148 @@
+//! YAML to typed values. Knows no database.
+
+mod database;
+mod link;
+mod node;
+pub mod units;
+mod yaml;
+
+use std::path::Path;
+use std::time::Duration;
+
+pub use database::DatabaseConfig;
+use jiff::tz::TimeZone;
+pub use link::{Condition, Link, OnDelete};
+use node::{Fields, Node, Value};
+pub use node::{Place, suggestion};
+
+use crate::error::Result;
+use crate::pg::TableName;
+
+const MAX_BATCH: i64 = 1_000_000;
+const MAX_WORKERS: i64 = 64;
+const KEYS: &[&str] = &["databases", "loose_foreign_keys", "track", "delay", "settle", "timezone", "crawl", "delete"];
+
+/// A parsed `pgsweep.yml`. Reading one touches no database.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Empty when the environment names the only database.
+    databases: Vec<DatabaseConfig>,
+    pub(crate) links: Vec<Link>,
+    pub(crate) track: Vec<(TableName, Place)>,
+    pub(crate) delay: Duration,
+    pub(crate) settle: Duration,
+    pub(crate) timezone: TimeZone,
+    pub(crate) crawl: Workers,
+    pub(crate) delete: Workers,
+    pub(crate) batch_size: i64,
+    pub(crate) batch_time: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Workers {
+    pub count: usize,
+    pub every: Duration,
+}
+
+/// No rules, and the database that `DATABASE_URL` or the `PG*` variables name.
+impl Default for Config {
+    fn default() -> Self {
+        let every = Duration::from_secs(1);
+        Self {
+            databases: Vec::new(),
+            links: Vec::new(),
+            track: Vec::new(),
+            delay: Duration::ZERO,
+            settle: Duration::from_secs(60),
+            timezone: TimeZone::UTC,
+            crawl: Workers { count: 1, every },
+            delete: Workers { count: 2, every },
+            batch_size: 10_000,
+            batch_time: Duration::from_millis(100),
+        }
+    }
+}
+
+impl Config {
+    /// Reads a config file. A path inside it is relative to the file.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        Self::from_node(&yaml::read(path)?, path.parent().unwrap_or(Path::new(".")))
+    }
+
+    /// Reads a config from text. A path inside it is relative to the working directory.
+    pub fn from_yaml(text: &str) -> Result<Self> {
+        Self::from_node(&yaml::parse(text, "config")?, Path::new("."))
+    }
+
+    /// Names the only database, for a config that has no `databases`.
+    pub fn with_url(mut self, url: &str) -> Result<Self> {
+        if !self.databases.is_empty() {
+            return Err(Place::file("--url").error("the config has `databases` too; give one or the other"));
+        }
+        self.databases = vec![DatabaseConfig::unnamed(Some(url))?];
+        Ok(self)
+    }
+
+    pub(crate) fn databases(&self) -> Result<Vec<DatabaseConfig>> {
+        if self.databases.is_empty() { Ok(vec![DatabaseConfig::unnamed(None)?]) } else { Ok(self.databases.clone()) }
+    }
+
+    pub(crate) fn timezone_name(&self) -> &str {
+        self.timezone.iana_name().unwrap_or("UTC")
+    }
+
+    fn from_node(root: &Node, directory: &Path) -> Result<Self> {
+        let fields = root.fields(KEYS)?;
+        let mut config = Self::default();
+        for (name, entry) in fields.get("databases").map_or(Ok(&[][..]), Node::entries)? {
+            config.databases.push(DatabaseConfig::parse(name, entry)?);
+        }
+        config.links = match fields.get("loose_foreign_keys") {
+            Some(Node { value: Value::Text(path), place }) if !directory.join(path).exists() => {
+                return Err(place.error(format!("there is no file {path}; the path is relative to the config")));
+            }
+            Some(Node { value: Value::Text(path), .. }) => link::parse_all(&yaml::read(&directory.join(path))?)?,
+            Some(inline) => link::parse_all(inline)?,
+            None => Vec::new(),
+        };
+        for table in fields.get("track").map_or(&[][..], Node::items) {
+            config.track.push((table.parse(TableName::parse)?, table.place.clone()));
+        }
+        config.delay = fields.parse("delay", units::duration)?.unwrap_or(config.delay);
+        config.settle = fields.parse("settle", units::duration)?.unwrap_or(config.settle);
+        config.timezone = fields.parse("timezone", timezone)?.unwrap_or(config.timezone);
+        if let Some(crawl) = fields.get("crawl") {
+            config.crawl.read(&crawl.fields(&["workers", "every"])?)?;
+        }
+        if let Some(delete) = fields.get("delete") {
+            let fields = delete.fields(&["workers", "every", "batch_size", "batch_time"])?;
+            config.delete.read(&fields)?;
+            config.batch_size = fields.parse("batch_size", units::count(1, MAX_BATCH))?.unwrap_or(config.batch_size);
+            config.batch_time = fields.parse("batch_time", batch_time)?.unwrap_or(config.batch_time);
+        }
+        Ok(config)
+    }
+}
+
+impl Workers {
+    fn read(&mut self, fields: &Fields<'_>) -> Result<()> {
+        self.count = fields.parse("workers", units::count(1, MAX_WORKERS))?.map_or(self.count, |count| count as usize);
+        self.every = fields.parse("every", units::positive_duration)?.unwrap_or(self.every);
+        Ok(())
+    }
+}
+
+fn batch_time(text: &str) -> Result<Duration, String> {
+    match units::positive_duration(text)? {
+        long if long > Duration::from_secs(60) => Err(format!("`{text}` is too long for a batch; the limit is 1m")),
+        time => Ok(time),
+    }
+}
+
+fn timezone(name: &str) -> Result<TimeZone, String> {
+    TimeZone::get(name.trim()).ok().filter(|zone| zone.iana_name().is_some()).ok_or_else(|| {
+        let known = jiff::tz::db().available().map(|name| name.as_str().to_owned());
+        format!("`{name}` is not a time zone such as UTC or Europe/Berlin{}", suggestion(name, known))
+    })
+}

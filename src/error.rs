@@ -1,0 +1,69 @@
+//! The one error type.
+
+use std::fmt;
+
+use crate::pg::Fault;
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation failed. The message names the cause and never holds a password.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    fault: Option<Fault>,
+    position: Option<u32>,
+}
+
+/// Whose move it is after an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The config or the request is wrong, and repeating it will not help.
+    Invalid,
+    /// A database or the machine failed, or the operation declined to go on.
+    Failed,
+}
+
+impl Error {
+    /// Whose move it is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn invalid(message: impl fmt::Display) -> Self {
+        Self { kind: ErrorKind::Invalid, ..Self::failed(message) }
+    }
+
+    pub(crate) fn failed(message: impl fmt::Display) -> Self {
+        Self { kind: ErrorKind::Failed, message: message.to_string(), fault: None, position: None }
+    }
+
+    pub(crate) fn database(fault: Fault, message: impl fmt::Display, position: Option<u32>) -> Self {
+        Self { fault: Some(fault), position, ..Self::failed(message) }
+    }
+
+    pub(crate) fn context(mut self, context: impl fmt::Display) -> Self {
+        self.message = format!("{context}: {}", self.message);
+        self
+    }
+
+    pub(crate) fn fault(&self) -> Option<Fault> {
+        self.fault
+    }
+
+    pub(crate) fn is(&self, fault: Fault) -> bool {
+        self.fault == Some(fault)
+    }
+
+    /// Whether the statement itself was at fault, rather than the moment it ran.
+    pub(crate) fn is_rejection(&self) -> bool {
+        matches!(self.fault, Some(Fault::Data | Fault::Referenced | Fault::Rejected))
+    }
+
+    /// The character of the statement that the server pointed at, from 1.
+    pub(crate) fn position(&self) -> Option<u32> {
+        self.position
+    }
+}

@@ -1,0 +1,121 @@
+//! Opens one connection, to the first host that is a primary.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::task::AbortHandle;
+use tokio_postgres::Client;
+use tokio_postgres::config::{ChannelBinding, SslMode, SslNegotiation};
+
+use super::conninfo::{ConnInfo, Host};
+use super::{passfile, tls};
+use crate::error::{Error, Result};
+
+const OLDEST_SERVER: i32 = 140_000;
+
+pub struct Connection {
+    pub client: Client,
+    pub identity: String,
+    driver: AbortHandle,
+    closed: AtomicBool,
+}
+
+impl Connection {
+    pub fn is_open(&self) -> bool {
+        !self.closed.load(Ordering::Relaxed) && !self.client.is_closed()
+    }
+
+    pub async fn answers(&self) -> bool {
+        matches!(tokio::time::timeout(Duration::from_secs(2), self.client.check_connection()).await, Ok(Ok(())))
+    }
+
+    /// Drops the socket without waiting for replies that may never come.
+    pub fn close(&self) {
+        self.closed.store(true, Ordering::Relaxed);
+        self.driver.abort();
+    }
+}
+
+pub async fn connect(info: &ConnInfo) -> Result<Connection> {
+    let mut hosts: Vec<&Host> = info.hosts.iter().collect();
+    if info.get("load_balance_hosts") == Some("random") {
+        fastrand::shuffle(&mut hosts);
+    }
+    let limit = info.seconds("connect_timeout").unwrap_or(Duration::from_secs(5));
+    let mut causes = Vec::new();
+    for host in hosts {
+        match tokio::time::timeout(limit, connect_host(info, host)).await {
+            Ok(Ok(connection)) => return Ok(connection),
+            Ok(Err(error)) => causes.push(format!("{host}: {error}")),
+            Err(_) => causes.push(format!("{host}: no answer in {} s", limit.as_secs())),
+        }
+    }
+    Err(Error::failed(format!("cannot connect to {}", causes.join("; "))))
+}
+
+async fn connect_host(info: &ConnInfo, host: &Host) -> Result<Connection> {
+    // As in libpq, `allow` and `prefer` try the other way when the server turns the first down.
+    let (mode, fallback) = match info.sslmode() {
+        _ if host.is_socket() => (SslMode::Disable, None),
+        "disable" => (SslMode::Disable, None),
+        "allow" => (SslMode::Disable, Some(SslMode::Require)),
+        "prefer" => (SslMode::Prefer, Some(SslMode::Disable)),
+        _ => (SslMode::Require, None),
+    };
+    let mut connection = match (open(info, host, mode).await, fallback) {
+        (Err(first), Some(other)) => open(info, host, other).await.map_err(|_| first)?,
+        (result, _) => result?,
+    };
+    let greeting = "SELECT pg_is_in_recovery(), current_setting('transaction_read_only')::bool, \
+                           current_setting('server_version_num')::int, system_identifier || '/' || oid \
+                    FROM pg_control_system(), pg_database WHERE datname = current_database()";
+    let row = connection.client.query_typed_one(greeting, &[]).await?;
+    if row.try_get(0)? {
+        return Err(Error::failed("it is a standby, and pgsweep works only on a primary"));
+    }
+    if info.get("target_session_attrs") == Some("read-write") && row.try_get(1)? {
+        return Err(Error::failed("its sessions are read-only"));
+    }
+    if row.try_get::<_, i32>(2)? < OLDEST_SERVER {
+        return Err(Error::failed("pgsweep needs PostgreSQL 14 or newer"));
+    }
+    connection.identity = row.try_get(3)?;
+    Ok(connection)
+}
+
+async fn open(info: &ConnInfo, host: &Host, mode: SslMode) -> Result<Connection> {
+    let mut config = tokio_postgres::Config::new();
+    config
+        .host(&host.name)
+        .port(host.port)
+        .user(&info.user)
+        .dbname(&info.dbname)
+        .ssl_mode(mode)
+        .application_name(info.get("application_name").unwrap_or("pgsweep"))
+        .keepalives(info.get("keepalives") != Some("0"))
+        .keepalives_idle(info.seconds("keepalives_idle").unwrap_or(Duration::from_secs(10)))
+        .keepalives_interval(info.seconds("keepalives_interval").unwrap_or(Duration::from_secs(3)))
+        .keepalives_retries(info.number("keepalives_count").unwrap_or(3))
+        .tcp_user_timeout(Duration::from_millis(info.number("tcp_user_timeout").unwrap_or(20_000).into()))
+        .channel_binding(match info.get("channel_binding") {
+            Some("require") => ChannelBinding::Require,
+            Some("disable") => ChannelBinding::Disable,
+            _ => ChannelBinding::Prefer,
+        });
+    if let Some(address) = host.address {
+        config.hostaddr(address);
+    }
+    if let Some(options) = info.get("options") {
+        config.options(options);
+    }
+    if info.get("sslnegotiation") == Some("direct") && mode == SslMode::Require {
+        config.ssl_negotiation(SslNegotiation::Direct);
+    }
+    // Files are read at each connection, so a rotated password or certificate needs no restart.
+    if let Some(password) = info.get("password").map(str::to_owned).or_else(|| passfile::find(info, host)) {
+        config.password(password);
+    }
+    let (client, driver) = config.connect(tls::connector(info, mode != SslMode::Disable)?).await?;
+    let driver = tokio::spawn(driver).abort_handle();
+    Ok(Connection { client, identity: String::new(), driver, closed: AtomicBool::new(false) })
+}

@@ -1,0 +1,172 @@
+//! A named database: its capped pool, and whether it can be reached.
+
+use std::collections::BTreeMap;
+use std::future::Future;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use deadpool::managed::{Manager, Metrics, Pool, PoolError, RecycleError, RecycleResult};
+use parking_lot::Mutex;
+
+use super::connect::{Connection, connect};
+use super::{Bounds, ConnInfo, Fault, Tx};
+use crate::error::{Error, Result};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+/// A pooled connection that idled this long may have been cut, and is tried before use.
+const TRUSTED_IDLE: Duration = Duration::from_secs(15);
+/// How long DDL keeps trying for its lock.
+const LOCK_PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub struct Database(Arc<Shared>);
+
+struct Shared {
+    name: String,
+    timezone: String,
+    pool: Pool<Connector>,
+    outage: Mutex<Option<Outage>>,
+}
+
+struct Outage {
+    cause: Error,
+    backoff: Duration,
+    retry_at: Instant,
+}
+
+pub struct Connector {
+    info: ConnInfo,
+    identity: Mutex<Option<String>>,
+}
+
+impl Manager for Connector {
+    type Type = Connection;
+    type Error = Error;
+
+    async fn create(&self) -> Result<Connection> {
+        let connection = connect(&self.info).await?;
+        if *self.identity.lock().get_or_insert_with(|| connection.identity.clone()) != connection.identity {
+            // The pairing was checked against another database.
+            return Err(Error::failed("its address now leads to a different database; restart or reload pgsweep"));
+        }
+        Ok(connection)
+    }
+
+    async fn recycle(&self, connection: &mut Connection, metrics: &Metrics) -> RecycleResult<Error> {
+        let usable = connection.is_open() && (metrics.last_used() < TRUSTED_IDLE || connection.answers().await);
+        if usable { Ok(()) } else { Err(RecycleError::message("closed")) }
+    }
+}
+
+impl Database {
+    pub fn new(name: &str, info: ConnInfo, timezone: &str, connections: usize) -> Result<Self> {
+        let connector = Connector { info, identity: Mutex::default() };
+        let pool = Pool::builder(connector).max_size(connections).build().map_err(Error::failed)?;
+        Ok(Self(Arc::new(Shared {
+            name: name.to_owned(),
+            timezone: timezone.to_owned(),
+            pool,
+            outage: Mutex::default(),
+        })))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The cluster's system identifier and the database's oid. Known after the first connection.
+    pub fn identity(&self) -> Option<String> {
+        self.0.pool.manager().identity.lock().clone()
+    }
+
+    /// Whether the last try to connect failed.
+    pub fn is_down(&self) -> bool {
+        self.0.outage.lock().is_some()
+    }
+
+    pub async fn begin(&self) -> Result<Tx> {
+        self.begin_with(Bounds::USUAL).await
+    }
+
+    pub async fn begin_with(&self, bounds: Bounds) -> Result<Tx> {
+        let mut tx = self.session(bounds.statement).await?;
+        tx.begin(bounds, &self.0.timezone).await?;
+        Ok(tx)
+    }
+
+    /// A connection outside any transaction, where only the client bounds the time.
+    pub async fn session(&self, statement: Duration) -> Result<Tx> {
+        if let Some(outage) = self.0.outage.lock().as_mut() {
+            if Instant::now() < outage.retry_at {
+                return Err(outage.cause.clone());
+            }
+            // One caller tries again, and the others keep failing fast.
+            outage.retry_at = Instant::now() + outage.backoff;
+        }
+        match self.0.pool.get().await {
+            Ok(client) => {
+                *self.0.outage.lock() = None;
+                Ok(Tx::new(self.clone(), client, statement))
+            }
+            Err(PoolError::Backend(error)) => Err(self.unreachable(error)),
+            Err(other) => Err(self.unreachable(Error::failed(other))),
+        }
+    }
+
+    /// Runs `work` and commits, again and again while it loses to other transactions' locks.
+    /// The pauses let whatever queued behind the short wait go through.
+    pub async fn retrying<T, F>(&self, work: impl Fn(Arc<Tx>) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let started = Instant::now();
+        loop {
+            let tx = Arc::new(self.begin().await?);
+            let result = work(Arc::clone(&tx)).await;
+            let tx = Arc::into_inner(tx).ok_or_else(|| Error::failed("the transaction outlived its work"))?;
+            match result {
+                Ok(value) => return tx.commit().await.map(|()| value),
+                Err(error) if !error.is(Fault::Locked) => return Err(error),
+                Err(error) if started.elapsed() > LOCK_PATIENCE => {
+                    return Err(
+                        error.context("another transaction has held a lock for a minute; try again when it ends")
+                    );
+                }
+                Err(_) => tx.rollback().await?,
+            }
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(200..600))).await;
+        }
+    }
+
+    /// After one connection broke, the idle ones are suspect too: the primary may have moved.
+    pub(super) fn lost(&self, error: Error) -> Error {
+        self.0.pool.retain(|_, _| false);
+        Error::database(Fault::Unavailable, format!("database {}: {error}", self.name()), None)
+    }
+
+    fn unreachable(&self, error: Error) -> Error {
+        let cause = self.lost(error);
+        let mut outage = self.0.outage.lock();
+        let backoff = outage.as_ref().map_or(FIRST_BACKOFF, |outage| (outage.backoff * 2).min(LONGEST_BACKOFF));
+        *outage = Some(Outage { cause: cause.clone(), backoff, retry_at: Instant::now() + backoff });
+        cause
+    }
+}
+
+/// The databases of one config, by name.
+#[derive(Clone)]
+pub struct Databases(pub BTreeMap<String, Database>);
+
+impl Databases {
+    pub fn get(&self, name: &str) -> Result<&Database> {
+        self.0.get(name).ok_or_else(|| {
+            let known = self.0.keys().cloned().collect::<Vec<_>>().join(", ");
+            Error::invalid(format!("there is no database named {name:?}; the config has: {known}"))
+        })
+    }
+
+    pub fn iter(&self) -> std::collections::btree_map::Values<'_, String, Database> {
+        self.0.values()
+    }
+}

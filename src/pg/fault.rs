@@ -1,0 +1,65 @@
+//! Sorts driver errors by what the caller should do next.
+
+use std::error::Error as _;
+
+use tokio_postgres::error::{DbError, ErrorPosition};
+
+use crate::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The server is gone, read-only or out of resources. Try again later.
+    Unavailable,
+    /// Another transaction holds a lock.
+    Locked,
+    /// A row changed after this transaction's snapshot.
+    Conflict,
+    /// The statement hit its time bound.
+    TooSlow,
+    /// A value does not fit its type or the database's encoding.
+    Data,
+    /// A real foreign key objects.
+    Referenced,
+    /// Any other refusal of the statement or of a row.
+    Rejected,
+}
+
+impl Fault {
+    fn of(code: &str) -> Self {
+        match (code.get(..2).unwrap_or_default(), code) {
+            (_, "55P03" | "40P01") => Self::Locked,
+            (_, "40001") => Self::Conflict,
+            (_, "57014") => Self::TooSlow,
+            // RESTRICT raises 23001 from PostgreSQL 18 on.
+            (_, "23503" | "23001") => Self::Referenced,
+            ("22", _) => Self::Data,
+            ("08" | "53" | "57" | "58", _) | (_, "25006" | "25P03") => Self::Unavailable,
+            _ => Self::Rejected,
+        }
+    }
+}
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        let Some(server) = error.as_db_error() else {
+            let message = match error.source() {
+                Some(source) => format!("{error}: {source}"),
+                None => error.to_string(),
+            };
+            return Self::database(Fault::Unavailable, message, None);
+        };
+        let position = match server.position() {
+            Some(ErrorPosition::Original(position)) => Some(*position),
+            _ => None,
+        };
+        Self::database(Fault::of(server.code().code()), describe(server), position)
+    }
+}
+
+// The server's DETAIL is left out: it can quote a whole row.
+fn describe(error: &DbError) -> String {
+    match error.constraint() {
+        Some(name) if !error.message().contains(name) => format!("{} (constraint \"{name}\")", error.message()),
+        _ => error.message().to_owned(),
+    }
+}

@@ -1,0 +1,23 @@
+//! Connections, SQL text, the catalog and error classes. Knows no rule.
+
+pub mod catalog;
+mod connect;
+mod conninfo;
+mod database;
+mod fault;
+mod fragment;
+mod name;
+mod passfile;
+mod tls;
+mod transaction;
+mod value;
+
+pub use conninfo::ConnInfo;
+pub use database::{Database, Databases};
+pub use fault::Fault;
+pub(crate) use fragment::sql;
+pub use fragment::{Fragment, Sql};
+pub use name::{TableName, parse_column};
+pub use transaction::{Bounds, Tx};
+pub(crate) use value::record;
+pub use value::{Address, FromRow, Literal, Param, Row};
