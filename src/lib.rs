@@ -1,3 +1,6 @@
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod config;
 mod error;
 mod pg;
