@@ -1,0 +1,81 @@
+# shellcheck shell=bash
+# Sourced by the other scripts. Each need_* function installs one thing if it is missing, and says so first.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+
+say() { printf '%s\n' "$*" >&2; }
+fail() { say "error: $*"; exit 1; }
+have() { command -v "$1" >/dev/null; }
+
+as_root() {
+  if [[ $EUID -eq 0 ]]; then
+    "$@"
+  elif have sudo; then
+    sudo "$@"
+  else
+    fail "there is no sudo; run this as root, then try again: $*"
+  fi
+}
+
+# install_package WHAT APT_PACKAGE HOMEBREW_FORMULA
+install_package() {
+  if have apt-get; then
+    say "$1 is missing; installing it with: apt-get install $2"
+    # One broken source fails the update, though the package may come from another.
+    as_root apt-get update -qq >&2 || say "apt-get update failed; trying the package lists at hand"
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$2" >&2
+  elif have brew; then
+    say "$1 is missing; installing it with: brew install $3"
+    brew install "$3" >&2
+  else
+    fail "$1 is missing, and there is neither apt-get nor Homebrew; install it, then try again"
+  fi
+}
+
+need_rust() {
+  have cargo || PATH="${CARGO_HOME:-$HOME/.cargo}/bin:$PATH"
+  have cargo || fail "Rust is missing; install it with rustup, then try again"
+  have cc || install_package "A C compiler" build-essential gcc
+}
+
+# need_component CARGO_SUBCOMMAND RUSTUP_COMPONENT
+need_component() {
+  cargo "$1" --version &>/dev/null && return
+  have rustup || fail "$2 is missing; install it the way you installed Rust, then try again"
+  say "$2 is missing; installing it with: rustup component add $2"
+  rustup component add "$2" >&2
+}
+
+need_shellcheck() {
+  have shellcheck || install_package ShellCheck shellcheck shellcheck
+}
+
+is_supported_server() {
+  [[ -x $1/initdb && -x $1/pg_ctl && -x $1/postgres ]] &&
+    [[ $("$1/postgres" --version) =~ \)\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= 14))
+}
+
+# Looks where the throwaway server does, and prints the first directory that holds a supported version.
+find_postgres() {
+  local bin
+  while read -r bin; do
+    is_supported_server "$bin" && echo "$bin" && return
+  done < <(
+    tr : '\n' <<<"$PATH"
+    pg_config --bindir 2>/dev/null || true
+    printf '%s\n' /usr/lib/postgresql/*/bin {/opt/homebrew,/usr/local,/home/linuxbrew/.linuxbrew}/opt/postgresql@*/bin |
+      sort -r
+  )
+  return 1
+}
+
+need_postgres() {
+  if [[ -z ${PGSWEEP_PG_BIN:-} ]] && ! PGSWEEP_PG_BIN=$(find_postgres); then
+    install_package "PostgreSQL 14 or newer" postgresql postgresql@18
+    PGSWEEP_PG_BIN=$(find_postgres) ||
+      fail "this system's PostgreSQL package is older than 14; set PGSWEEP_PG_BIN to a newer server's bin directory"
+  fi
+  is_supported_server "$PGSWEEP_PG_BIN" ||
+    fail "$PGSWEEP_PG_BIN does not hold the initdb, pg_ctl and postgres of PostgreSQL 14 or newer"
+  export PGSWEEP_PG_BIN
+}
