@@ -1,0 +1,65 @@
+//! One method's turn on a fresh copy of the scenario's database.
+
+use serde::Serialize;
+
+use crate::Result;
+use crate::connection::Connection;
+use crate::meter::{self, Cost};
+use crate::process::Pgsweep;
+
+pub struct Trial {
+    url: String,
+    /// For the method's own statements.
+    pub sql: Connection,
+    /// Keeps a snapshot from the moment the clock stopped. Checking right then would prune the dead rows and
+    /// make the settling crawl look cheaper; checking only afterwards would let untimed work count.
+    witness: Connection,
+}
+
+#[derive(Serialize)]
+pub struct Sample {
+    pub work: Cost,
+    /// Of the pgsweep process, where there is one.
+    pub peak_memory_bytes: Option<u64>,
+    pub settling: Option<Cost>,
+}
+
+impl Trial {
+    pub fn open(url: &str) -> Result<Self> {
+        Ok(Self { url: url.to_owned(), sql: Connection::open(url)?, witness: meter::observer(url)? })
+    }
+
+    /// Times `work`, starting from a checkpoint so that every method pays for its own full-page writes.
+    pub fn measure(&self, work: impl FnOnce() -> Result<()>) -> Result<Sample> {
+        self.sql.execute("CHECKPOINT")?;
+        let work = meter::measure(&self.url, work)?;
+        self.witness.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")?;
+        Ok(Sample { work, peak_memory_bytes: None, settling: None })
+    }
+
+    /// Runs `pgsweep install` with this config.
+    pub fn install(&self, config: &str) -> Result<Pgsweep> {
+        let pgsweep = Pgsweep::new(&self.url, config)?;
+        pgsweep.run(&["install"])?;
+        Ok(pgsweep)
+    }
+
+    /// Times one pgsweep command.
+    pub fn measure_command(&self, pgsweep: &Pgsweep, arguments: &[&str]) -> Result<Sample> {
+        let mut peak_memory_bytes = None;
+        let sample = self.measure(|| pgsweep.run(arguments).map(|peak| peak_memory_bytes = Some(peak)))?;
+        Ok(Sample { peak_memory_bytes, ..sample })
+    }
+
+    /// Times the last crawl of the links that are settling, straight away and so before any vacuum.
+    pub fn measure_settling(&self, config: &str) -> Result<Cost> {
+        let impatient = Pgsweep::new(&self.url, &format!("{config}\nsettle: 0s"))?;
+        meter::measure(&self.url, || impatient.run(&["run", "--until-idle"]).map(drop))
+    }
+
+    /// Requires the condition both when the clock stopped and now.
+    pub fn verify(self, condition: &str) -> Result<()> {
+        self.witness.require(condition)?;
+        self.sql.require(condition)
+    }
+}
