@@ -1,8 +1,41 @@
+//! Deletes PostgreSQL rows in the background, in small transactions.
+//!
+//! Read a [`Config`], make a [`Sweeper`] from it, and call what the command line would:
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), pgsweep::Error> {
+//! use pgsweep::{Config, Install, Run, Sweeper};
+//!
+//! let sweeper = Sweeper::new(Config::load("pgsweep.yml")?)?;
+//! sweeper.install(Install::default()).await?;
+//! let ran = sweeper.run(Run::default().until_idle(), std::future::pending()).await?;
+//! println!("{} rows", ran.rows);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! It needs a Tokio runtime, prints nothing, and logs through `tracing`.
+
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod config;
+mod engine;
 mod error;
+mod ops;
 mod pg;
+mod plan;
+mod sql;
+mod store;
+mod sweeper;
+
 pub use config::Config;
-pub use error::*;
+pub use engine::Stage;
+pub use error::{Error, ErrorKind};
+pub use ops::Script;
+pub use ops::check::Check;
+pub use ops::install::{Install, Installed};
+pub use ops::run::{Ran, Run};
+pub use ops::status::{Problem, ProblemKind, RuleStatus, Status, Unlinked};
+pub use plan::{Finding, Severity};
+pub use sweeper::Sweeper;

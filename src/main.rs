@@ -1,1 +1,5 @@
-fn main() {}
+//! The `pgsweep` command.
+
+fn main() -> std::process::ExitCode {
+    pgsweep::cli::main()
+}

@@ -1,3 +1,125 @@
-//! The command line.
+//! The command line. Each command parses its arguments, calls the [`Sweeper`] and prints.
 
+mod check;
+mod control;
+mod install;
+mod output;
+mod run;
+mod signals;
+mod status;
 pub mod throwaway;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use output::{Exit, Output};
+
+use crate::error::{Error, Result};
+use crate::{Config, ErrorKind, Sweeper};
+
+const DEFAULT_CONFIG: &str = "pgsweep.yml";
+
+/// Deletes PostgreSQL data at scale, safely
+#[derive(Parser)]
+#[command(
+    name = "pgsweep",
+    version,
+    after_help = "Exit codes: 0 done or healthy; 1 failed; 2 bad usage or config; \
+    3 something is blocked, unhealthy or orphaned."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+struct Global {
+    /// The config file [default: pgsweep.yml]
+    #[arg(short, long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The only database, if the config lists none [default: DATABASE_URL, or the PG* variables]
+    #[arg(long, global = true)]
+    url: Option<String>,
+    /// Print the report as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check the config against the live schemas; changes nothing
+    Check,
+    /// Create or update pgsweep's schema, rules and triggers
+    Install(install::InstallArgs),
+    /// Remove pgsweep's schema, rules and triggers
+    Uninstall(install::UninstallArgs),
+    /// Drop one table's triggers now and keep its queue
+    Untrack(install::UntrackArgs),
+    /// Run the workers
+    Run(run::RunArgs),
+    /// Show what is pending, done and blocked, by rule and stage
+    Status,
+    /// Try blocked jobs again now
+    Retry(control::RuleArg),
+}
+
+pub fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return output::usage(&error),
+    };
+    output::start_log();
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let result = runtime.map_err(Error::failed).and_then(|runtime| {
+        let result = runtime.block_on(dispatch(cli.command, &cli.global));
+        // A name lookup that hangs must not hold up the exit.
+        runtime.shutdown_background();
+        result
+    });
+    let exit = result.unwrap_or_else(|error| {
+        error.to_string().lines().for_each(|line| output::note(format_args!("error: {line}")));
+        if error.kind() == ErrorKind::Invalid { Exit::Invalid } else { Exit::Failed }
+    });
+    ExitCode::from(exit as u8)
+}
+
+async fn dispatch(command: Command, global: &Global) -> Result<Exit> {
+    let output = Output { json: global.json };
+    match command {
+        Command::Check => check::run(&global.configured()?, output).await,
+        Command::Install(args) => install::install(&global.configured()?, args, output).await,
+        Command::Uninstall(args) => install::uninstall(&global.sweeper()?, args, output).await,
+        Command::Untrack(args) => install::untrack(&global.sweeper()?, args, output).await,
+        Command::Run(args) => run::run(global, args, output).await,
+        Command::Status => status::run(&global.sweeper()?, output).await,
+        Command::Retry(args) => control::retry(&global.sweeper()?, args, output).await,
+    }
+}
+
+impl Global {
+    fn path(&self) -> Option<&Path> {
+        self.config.as_deref().or(Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists()))
+    }
+
+    /// For a command that can do without a config file.
+    fn sweeper(&self) -> Result<Sweeper> {
+        let config = self.path().map_or_else(|| Ok(Config::default()), Config::load)?;
+        Sweeper::new(match &self.url {
+            Some(url) => config.with_url(url)?,
+            None => config,
+        })
+    }
+
+    fn configured(&self) -> Result<Sweeper> {
+        match self.path() {
+            Some(_) => self.sweeper(),
+            None => {
+                Err(Error::invalid(format!("there is no {DEFAULT_CONFIG} here; write one, or name yours with -c FILE")))
+            }
+        }
+    }
+}

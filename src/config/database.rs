@@ -22,6 +22,10 @@ impl DatabaseConfig {
         self.tables.iter().any(|pattern| table_matches(pattern, table))
     }
 
+    pub fn lists_exactly(&self, table: &TableName) -> bool {
+        self.tables.iter().any(|pattern| TableName::parse(pattern).as_ref() == Ok(table))
+    }
+
     /// From `url`, or else `DATABASE_URL`, or else the `PG*` variables.
     pub fn unnamed(url: Option<&str>) -> Result<Self> {
         let (origin, url) = match (url, environment("DATABASE_URL")) {

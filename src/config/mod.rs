@@ -13,7 +13,7 @@ pub use database::DatabaseConfig;
 use jiff::tz::TimeZone;
 pub use link::{Condition, Link, OnDelete};
 use node::{Fields, Node, Value};
-pub use node::{Place, suggestion};
+pub use node::{Place, hide_secrets, suggestion};
 
 use crate::error::Result;
 use crate::pg::TableName;

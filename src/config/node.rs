@@ -33,7 +33,7 @@ impl Display for Place {
 }
 
 /// A connection string typed in the wrong place must not come back in a message.
-fn hide_secrets(message: &str) -> String {
+pub fn hide_secrets(message: &str) -> String {
     let login = message
         .find("://")
         .filter(|&start| message[start + 3..].split('@').next().is_some_and(|login| login.contains(':')));

@@ -302,14 +302,21 @@ pub async fn leaves(tx: &Tx, table: &Table) -> Result<Vec<Leaf>> {
     tx.all(statement, &[&table.sql().as_str()]).await
 }
 
-/// One leaf, if it still belongs to `table`.
-pub async fn leaf(tx: &Tx, table: &Table, oid: i64) -> Result<Option<Leaf>> {
+/// Locks one leaf against being detached or rewritten, if it still belongs to `table`.
+pub async fn lock_leaf(tx: &Tx, table: &Table, oid: i64) -> Result<Option<Leaf>> {
     let statement = "WITH RECURSIVE ancestry AS ( \
            SELECT $2::oid AS oid \
            UNION SELECT inhparent FROM ancestry JOIN pg_inherits ON inhrelid = ancestry.oid AND NOT inhdetachpending) \
          SELECT c.oid::int8, nspname::text AS schema, relname::text AS name, relpages::int8 AS pages, \
-                coalesce(pg_relation_filenode(c.oid)::int8, 0) AS filenode \
+                relfilenode::int8 AS filenode \
          FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
          WHERE c.oid = $2::oid AND relkind = 'r' AND $1::regclass::oid IN (SELECT oid FROM ancestry)";
-    tx.first(statement, &[&table.sql().as_str(), &oid]).await
+    let root = table.sql();
+    let Some(leaf) = tx.first::<Leaf>(statement, &[&root.as_str(), &oid]).await? else { return Ok(None) };
+    tx.run(sql!("LOCK TABLE ONLY {leaf} IN ACCESS SHARE MODE", leaf = leaf.sql())).await?;
+    // The query above may have seen an older snapshot. These functions see this moment.
+    let statement = "SELECT $2::regclass::oid::int8 = $3 AND (NOT $4 OR $1::regclass IN (SELECT pg_partition_ancestors($2::regclass)))";
+    let partitioned = table.kind == Kind::Partitioned;
+    let attached: bool = tx.value(statement, &[&root.as_str(), &leaf.sql().as_str(), &oid, &partitioned]).await?;
+    Ok(attached.then_some(leaf))
 }

@@ -139,6 +139,11 @@ impl Database {
         }
     }
 
+    /// Names this database in an error that does not yet.
+    pub fn blame(&self, error: Error) -> Error {
+        if error.is(Fault::Unavailable) { error } else { error.context(format_args!("database {}", self.name())) }
+    }
+
     /// After one connection broke, the idle ones are suspect too: the primary may have moved.
     pub(super) fn lost(&self, error: Error) -> Error {
         self.0.pool.retain(|_, _| false);

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Sql;
 
 /// `name` or `schema.name`, spelled as in the catalog.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
     pub schema: Option<String>,
     pub name: String,

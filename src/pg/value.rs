@@ -137,3 +137,8 @@ macro_rules! record {
     };
 }
 pub(crate) use record;
+
+/// The parameters `before`, then one per key column.
+pub fn with_keys<'a>(before: &[&'a dyn Param], keys: &'a [Literal]) -> Vec<&'a dyn Param> {
+    before.iter().copied().chain(keys.iter().map(|key| key as &dyn Param)).collect()
+}

@@ -1,0 +1,93 @@
+//! Results go to stdout, and everything else to stderr. A closed pipe is not an error.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::process::ExitCode;
+
+use comfy_table::{CellAlignment, Table, presets};
+use serde::Serialize;
+
+use crate::config::hide_secrets;
+
+#[derive(Clone, Copy)]
+pub enum Exit {
+    Done = 0,
+    Failed = 1,
+    Invalid = 2,
+    Unhealthy = 3,
+}
+
+impl Exit {
+    pub fn healthy_if(healthy: bool) -> Self {
+        if healthy { Self::Done } else { Self::Unhealthy }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    /// Prints the report as JSON, or else the lines that `text` makes of it.
+    pub fn report<T: Serialize>(self, report: &T, text: impl FnOnce(&T) -> Vec<String>) {
+        if self.json {
+            verbatim(serde_json::to_string_pretty(report).unwrap_or_default());
+        } else {
+            text(report).iter().for_each(|line| verbatim(printable(line)));
+        }
+    }
+}
+
+pub fn verbatim(text: impl Display) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+pub fn note(line: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{}", printable(&line.to_string()));
+}
+
+/// Names and server messages must not be able to forge a line or steer the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// Columns from `numbers_from` on are right-aligned.
+pub fn table(header: &[&str], numbers_from: usize, rows: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()));
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        if index >= numbers_from {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.lines().map(|line| line.trim_end().to_owned()).collect()
+}
+
+pub fn plural(count: impl TryInto<i64>, noun: &str) -> String {
+    let count = count.try_into().unwrap_or(i64::MAX);
+    let ending = if count == 1 {
+        ""
+    } else if noun.ends_with("ch") {
+        "es"
+    } else {
+        "s"
+    };
+    format!("{} {noun}{ending}", crate::config::units::thousands(count))
+}
+
+/// Clap quotes a stray argument, and that may be a connection string.
+pub fn usage(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() {
+        let _ = error.print();
+        return ExitCode::SUCCESS;
+    }
+    error.to_string().lines().for_each(|line| note(hide_secrets(line)));
+    ExitCode::from(Exit::Invalid as u8)
+}
+
+pub fn start_log() {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
+}

@@ -1,0 +1,50 @@
+//! `pgsweep status`
+
+use super::output::{Exit, Output, plural, table};
+use crate::config::units::{describe, thousands};
+use crate::error::Result;
+use crate::{RuleStatus, Status, Sweeper};
+
+const HEADER: &[&str] =
+    &["RULE", "DATABASE", "STATE", "KEYS", "OLDEST", "TO CRAWL", "STAGED ROWS", "SETTLING", "BLOCKED", "ROWS DONE"];
+
+pub async fn run(sweeper: &Sweeper, output: Output) -> Result<Exit> {
+    let status = sweeper.status().await?;
+    output.report(&status, lines);
+    Ok(Exit::healthy_if(status.healthy))
+}
+
+fn lines(status: &Status) -> Vec<String> {
+    let mut lines = if status.rules.is_empty() { Vec::new() } else { table(HEADER, 3, status.rules.iter().map(row)) };
+    for held in &status.unlinked {
+        lines.push(format!(
+            "{} of {} in {} wait for a link",
+            plural(held.keys, "deleted key"),
+            held.table,
+            held.database
+        ));
+    }
+    lines.push(String::new());
+    lines.push(if status.healthy { "healthy" } else { "unhealthy:" }.into());
+    lines.extend(status.problems.iter().map(|problem| format!("  {}", problem.message)));
+    lines
+}
+
+fn row(rule: &RuleStatus) -> Vec<String> {
+    let counts = [
+        rule.crawling_jobs + rule.delayed_jobs,
+        rule.staged_rows,
+        rule.settling_jobs,
+        rule.blocked_jobs,
+        rule.rows_done,
+    ];
+    let keys = format!("{}{}", if rule.estimated { "~" } else { "" }, thousands(rule.waiting_keys));
+    let first = [
+        rule.name.clone(),
+        rule.database.clone(),
+        rule.state.clone(),
+        keys,
+        rule.oldest_seconds.map_or("-".into(), describe),
+    ];
+    first.into_iter().chain(counts.map(thousands)).collect()
+}

@@ -1,0 +1,216 @@
+//! Changes the rows of one claimed batch, stepping around those that resist.
+//!
+//! Results come in two layers. The inner error is trouble with the whole table or rule, and leaves
+//! the transaction able to record it. The outer error does not.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use super::Engine;
+use crate::error::Result;
+use crate::pg::catalog::{self, Leaf};
+use crate::pg::{Address, Bounds, Fault, Keys, Param, Sql, Tx, sql, with_keys};
+use crate::plan::Rule;
+use crate::sql::change;
+use crate::store::batches::{Batch, Next};
+use crate::store::progress::{Hold, Obstacle, Tally};
+
+/// A row that is alone cannot be halved, so it gets longer.
+pub const SINGLE_ROW_BOUND: Duration = Duration::from_secs(20);
+/// The first try takes no locks beforehand, which would double its cost, and gives way at once.
+const YIELD_AFTER: Duration = Duration::from_millis(2);
+/// Past 64 subtransactions in one transaction, every snapshot on the server gets slower.
+const MOST_SUBTRANSACTIONS: usize = 24;
+const SUPPRESSED: &str = "a trigger or rule on the table suppresses the change";
+
+pub struct Worker<'a> {
+    engine: &'a Engine,
+    tx: &'a Tx,
+    rule: &'a Rule,
+    leaf: Leaf,
+    statement_bound: Duration,
+}
+
+/// Rows whose parents are absent, each with its key.
+type Doomed<'a> = [(Address, &'a [&'a str])];
+
+impl<'a> Worker<'a> {
+    /// `None` if the leaf no longer belongs to the rule's table.
+    pub async fn open(
+        engine: &'a Engine,
+        tx: &'a Tx,
+        rule: &'a Rule,
+        leaf: i64,
+        statement_bound: Duration,
+    ) -> Result<Result<Option<Self>>> {
+        let leaf = tx.attempt(catalog::lock_leaf(tx, &rule.table, leaf)).await?;
+        Ok(leaf.map(|leaf| Some(Self { engine, tx, rule, leaf: leaf?, statement_bound })))
+    }
+
+    /// Takes the batch's next rows, as many as fit in `batch_time`.
+    pub async fn work(&self, batch: &mut Batch) -> Result<Result<Next>> {
+        let (keys, first) = (Keys(std::mem::take(&mut batch.keys)), batch.taken as usize);
+        let (keys, left) = (keys.rows(), batch.addresses.len().saturating_sub(first));
+        // Equal shares, so that no sliver is left over for a transaction of its own.
+        let share = left.div_ceil(left.div_ceil(self.engine.sizes.get(self.rule) as usize).max(1));
+        let rows: Vec<_> = batch
+            .addresses
+            .iter()
+            .enumerate()
+            .skip(first)
+            .take(share)
+            .map(|(index, &at)| (at, keys.get(index)))
+            .collect();
+        let distinct = Keys::distinct(self.rule.key.len(), rows.iter().map(|row| row.1));
+        let present = match self.present(&distinct).await? {
+            Ok(present) => present,
+            Err(error) => return Ok(Err(error)),
+        };
+        let present = present.rows();
+        let present: HashSet<&[&str]> = present.iter().collect();
+
+        let (started, target, tally) = (Instant::now(), self.engine.config.batch_time, &mut batch.tally.0);
+        let (mut rest, mut step) = (rows.as_slice(), batch.step.map_or(share, |step| step as usize));
+        let (mut lock_first, mut table_is_sound, mut subtransactions) = (false, false, 0);
+        while !rest.is_empty() && subtransactions < MOST_SUBTRANSACTIONS {
+            let (part, after) = rest.split_at(step.clamp(1, rest.len()));
+            let doomed: Vec<_> =
+                part.iter().copied().filter(|row| present.is_empty() || !present.contains(row.1)).collect();
+            let known_keys = (doomed.len() == rows.len()).then_some(&distinct);
+            let tried = Instant::now();
+            let result = self.tx.attempt(self.change(&doomed, known_keys, lock_first)).await?;
+            if result.as_ref().err().is_none_or(|error| error.is(Fault::TooSlow)) && !doomed.is_empty() {
+                self.engine.sizes.observe(self.rule, doomed.len() as i64, tried.elapsed(), target);
+            }
+            match result {
+                Ok(changed) => {
+                    tally.changed += changed;
+                    tally.missed += doomed.len() as i64 - changed;
+                    (step, subtransactions) = (part.len() * 2, subtransactions + 1);
+                }
+                Err(error) if !lock_first && (error.is(Fault::Locked) || error.is(Fault::Conflict)) => {
+                    lock_first = true;
+                    continue;
+                }
+                Err(error) => {
+                    // A statement that fails with no rows at all would be halved in vain.
+                    if !table_is_sound && let Err(error) = self.tx.attempt(self.apply(&[], &distinct)).await? {
+                        return Ok(Err(error));
+                    }
+                    table_is_sound = true;
+                    step = part.len() / if error.is(Fault::TooSlow) { 8 } else { 2 };
+                    match part.len() {
+                        1 if error.is(Fault::Conflict) => tally.missed += 1,
+                        1 => tally.resist(1, Obstacle::from(&error)),
+                        _ if started.elapsed() > target => break,
+                        _ => continue,
+                    }
+                }
+            }
+            tally.spared += (part.len() - doomed.len()) as i64;
+            batch.taken += part.len() as i64;
+            rest = after;
+            if started.elapsed() > target {
+                break;
+            }
+        }
+        batch.step = (!rest.is_empty()).then_some(step as i64);
+        Ok(Ok(if (batch.taken as usize) < batch.addresses.len() {
+            Next::Staged
+        } else if batch.may_chase && tally.missed > 0 {
+            Next::Chasing
+        } else {
+            Next::Done
+        }))
+    }
+
+    /// Finds and locks rows that were not at their addresses, then changes them where they are now.
+    pub async fn chase(&self, batch: &mut Batch) -> Result<Result<Next>> {
+        let keys = Keys(std::mem::take(&mut batch.keys));
+        let keys = Keys::distinct(keys.width(), keys.rows().iter()).literals();
+        let (addresses, tally) = (batch.addresses.as_slice(), &mut batch.tally.0);
+        let limit = tally.missed.min(self.engine.sizes.get(self.rule));
+        let find_and_change = async {
+            self.bound(self.statement_bound, Bounds::USUAL.lock).await?;
+            let params = with_keys(&[&addresses], &keys);
+            let mut found = self.lock(change::lock_moved(self.rule, &self.leaf, limit, false), &params).await?;
+            if found.0.is_empty() {
+                // A row that is updated all the time is almost never free, so queue for one.
+                found = self.lock(change::lock_moved(self.rule, &self.leaf, 1, true), &params).await?;
+            }
+            self.change_locked(&found.0, &found.1).await
+        };
+        match self.tx.attempt(find_and_change).await? {
+            Ok(outcome) => {
+                tally.missed -= outcome.changed + outcome.spared + outcome.resisted;
+                tally.add(outcome);
+            }
+            Err(error) => tally.resist(0, Obstacle::from(&error)),
+        }
+        Ok(Ok(Next::Done))
+    }
+
+    async fn change_locked(&self, addresses: &[Address], keys: &Keys) -> Result<Tally> {
+        if addresses.is_empty() {
+            return Ok(Tally::default());
+        }
+        let (present, rows) = (self.engine.present(self.tx, self.rule, keys).await?, keys.rows());
+        let doomed = addresses.iter().enumerate().filter(|(index, _)| !present.contains(index));
+        let doomed: Vec<_> = doomed.map(|(index, &address)| (address, rows.get(index))).collect();
+        let changed = self.change(&doomed, None, true).await?;
+        let mut tally = Tally { changed, spared: present.len() as i64, ..Tally::default() };
+        if changed < doomed.len() as i64 {
+            tally.resist(doomed.len() as i64 - changed, Obstacle { hold: Hold::Error, cause: SUPPRESSED.into() });
+        }
+        Ok(tally)
+    }
+
+    /// Those of `keys` whose parents exist again.
+    async fn present(&self, keys: &Keys) -> Result<Result<Keys>> {
+        if self.rule.parents().is_empty() {
+            return Ok(Ok(Keys::default()));
+        }
+        let positions = self.tx.attempt(self.engine.present(self.tx, self.rule, keys)).await?;
+        Ok(positions.map(|positions| {
+            let rows = if positions.is_empty() { None } else { Some(keys.rows()) };
+            Keys::from_rows(
+                keys.width(),
+                rows.iter().flat_map(|rows| positions.iter().map(|&position| rows.get(position))),
+            )
+        }))
+    }
+
+    /// `keys` are those of `rows`, if the caller has them at hand.
+    async fn change(&self, rows: &Doomed<'_>, keys: Option<&Keys>, lock_first: bool) -> Result<i64> {
+        if rows.is_empty() {
+            return Ok(0);
+        }
+        let gathered = keys.is_none().then(|| Keys::distinct(self.rule.key.len(), rows.iter().map(|row| row.1)));
+        let Some(keys) = keys.or(gathered.as_ref()) else { return Ok(0) };
+        let mut addresses: Vec<Address> = rows.iter().map(|row| row.0).collect();
+        let time = if rows.len() == 1 { self.statement_bound.max(SINGLE_ROW_BOUND) } else { self.statement_bound };
+        self.bound(time, if lock_first { Bounds::USUAL.lock / 4 } else { YIELD_AFTER }).await?;
+        if lock_first {
+            let statement = change::lock_addresses(self.rule, &self.leaf);
+            addresses = self.lock(statement, &with_keys(&[&addresses], &keys.literals())).await?.0;
+        }
+        let changed = self.apply(&addresses, keys).await?;
+        self.bound(Bounds::USUAL.statement, Bounds::USUAL.lock).await.map(|()| changed)
+    }
+
+    async fn apply(&self, addresses: &[Address], keys: &Keys) -> Result<i64> {
+        self.tx.execute(change::at_addresses(self.rule, &self.leaf), &with_keys(&[&addresses], &keys.literals())).await
+    }
+
+    async fn lock(&self, statement: Sql, params: &[&dyn Param]) -> Result<(Vec<Address>, Keys)> {
+        let (addresses, keys) = self.tx.one(statement, params).await?;
+        Ok((addresses, Keys(keys)))
+    }
+
+    async fn bound(&self, statement: Duration, lock: Duration) -> Result<()> {
+        let (statement, lock) = (statement.as_millis(), lock.as_millis());
+        self.tx
+            .run(sql!("SET LOCAL statement_timeout = {statement}; SET LOCAL lock_timeout = {lock}", statement, lock))
+            .await
+    }
+}

@@ -1,0 +1,76 @@
+//! Stage 2: claims batches, one transaction each. The claim and the change commit together.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::batch::Worker;
+use super::{Engine, Round};
+use crate::error::Result;
+use crate::pg::{Bounds, Database, Fault, sql};
+use crate::plan::Rule;
+use crate::store::batches::{self, Next, Ready};
+use crate::store::progress::Obstacle;
+
+/// Gives each rule that has batches one turn.
+pub async fn run_once(engine: &Engine, database: &Database, round: &mut Round) -> Result<()> {
+    let rules = engine.rules_in(database);
+    if rules.is_empty() || !batches::any_open(&database.session(Bounds::USUAL.statement).await?).await? {
+        return Ok(());
+    }
+    let tx = database.begin().await?;
+    let ready = batches::ready(&tx, &rules).await?;
+    tx.rollback().await?;
+    let mut had_turn = BTreeSet::new();
+    for ready in &ready {
+        let Some(rule) = rules.iter().find(|rule| rule.name == ready.rule && !had_turn.contains(&rule.name)) else {
+            continue;
+        };
+        match take(engine, database, rule, ready).await {
+            Ok(Some(rows)) => (round.worked, round.rows) = (true, round.rows + rows),
+            Ok(None) => {
+                round.waiting = true;
+                continue;
+            }
+            // Another worker finished the batch between this one's snapshot and its claim.
+            Err(error) if error.is(Fault::Conflict) => round.worked = true,
+            Err(error) => round.errors.push(error.context(&rule.name)),
+        }
+        had_turn.insert(&rule.name);
+    }
+    Ok(())
+}
+
+/// The rows changed, or `None` if other workers have all of the job's batches.
+async fn take(engine: &Engine, database: &Database, rule: &Rule, ready: &Ready) -> Result<Option<i64>> {
+    // At READ COMMITTED, a statement that waited for a row does not test subqueries again. A chase
+    // needs that level to follow a row as it moves, so it locks in one statement and changes in the next.
+    let bounds = Bounds { one_snapshot: !ready.chasing, durable: false, ..Bounds::USUAL };
+    let mut tx = database.begin_with(bounds).await?;
+    let statement_bound = (engine.config.batch_time * 20).clamp(Duration::from_secs(2), Duration::from_secs(120));
+    tx.allow(statement_bound.max(super::batch::SINGLE_ROW_BOUND));
+    // A deferred constraint would fail at COMMIT, outside every bound, and undo the claim.
+    tx.run(sql!("SET CONSTRAINTS ALL IMMEDIATE")).await?;
+    let Some(mut batch) = batches::claim(&tx, ready, rule).await? else { return tx.rollback().await.map(|()| None) };
+    let before = batch.tally.0.changed;
+    let next = match Worker::open(engine, &tx, rule, batch.leaf, statement_bound).await? {
+        Ok(Some(worker)) if ready.chasing => worker.chase(&mut batch).await?,
+        Ok(Some(worker)) => worker.work(&mut batch).await?,
+        Ok(None) => {
+            batch.tally.0.missed += batch.size - batch.taken;
+            Ok(Next::Done)
+        }
+        Err(error) => Err(error),
+    };
+    let next = match next {
+        Ok(next) => next,
+        Err(error) => {
+            batch.tally.0.halted = true;
+            batch.tally.0.resist(batch.size - batch.taken, Obstacle::from(&error));
+            batches::abandon(&tx, batch.job).await?;
+            Next::Done
+        }
+    };
+    batches::save(&tx, &batch, next).await?;
+    tx.commit().await?;
+    Ok(Some(batch.tally.0.changed - before))
+}

@@ -1,0 +1,131 @@
+//! Carries keys from one column to another, and asks a parent which of them it has.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::Engine;
+use crate::error::Result;
+use crate::pg::keys::{quote, unquote};
+use crate::pg::{Bounds, Fault, Keys, Sql, Tx, sql, with_keys};
+use crate::plan::{Fit, KeyColumn, Rule};
+use crate::sql::probe;
+
+/// Some of a set of keys, and where each stood in it.
+pub struct Subset<'a> {
+    pub keys: Cow<'a, Keys>,
+    /// `None` if it is all of them.
+    positions: Option<Vec<usize>>,
+}
+
+impl Subset<'_> {
+    fn original(&self, position: usize) -> Option<usize> {
+        self.positions.as_ref().map_or(Some(position), |positions| positions.get(position).copied())
+    }
+}
+
+/// The keys that `columns` could hold, spelled as their types read them.
+pub async fn fitting<'a>(tx: &Tx, columns: &[KeyColumn], keys: &'a Keys) -> Result<Subset<'a>> {
+    let ascii = keys.0.iter().all(|column| column.is_ascii());
+    let ask = !ascii || columns.iter().any(|column| column.fit == Fit::AskServer);
+    if !ask && columns.iter().all(|column| column.fit == Fit::Always && !column.padded) {
+        return Ok(Subset { keys: Cow::Borrowed(keys), positions: None });
+    }
+    let rows = keys.rows();
+    let respell =
+        |row: &[&str]| columns.iter().zip(row).map(|(column, cell)| spell(column, cell)).collect::<Option<Vec<_>>>();
+    let mut kept: Vec<(usize, Vec<String>)> =
+        rows.iter().enumerate().filter_map(|(position, row)| Some((position, respell(row)?))).collect();
+    if ask {
+        kept = accepted(tx, &probe::readable(columns), columns.len(), kept).await?;
+    }
+    let keys = Keys::from_rows(columns.len(), kept.iter().map(|entry| &entry.1));
+    Ok(Subset { keys: Cow::Owned(keys), positions: Some(kept.into_iter().map(|entry| entry.0).collect()) })
+}
+
+/// The keys that this database's encoding can hold.
+pub async fn storable<'a>(tx: &Tx, keys: &'a Keys) -> Result<Cow<'a, Keys>> {
+    if keys.0.iter().all(|column| column.is_ascii()) {
+        return Ok(Cow::Borrowed(keys));
+    }
+    let test =
+        sql!("SELECT {all}", all = Sql::list((1..=keys.width()).map(|number| sql!("length(${number}::text)", number))));
+    let rows = keys.rows();
+    let rows = rows.iter().map(|row| row.iter().map(|&cell| cell.to_owned()).collect()).enumerate().collect();
+    let kept = accepted(tx, &test, keys.width(), rows).await?;
+    Ok(Cow::Owned(Keys::from_rows(keys.width(), kept.iter().map(|entry| &entry.1))))
+}
+
+/// Only the spelling that PostgreSQL prints counts. Were `007` to match 7, the child's key would
+/// come back as `7`, and the parent would look absent although it is there.
+fn spell(column: &KeyColumn, cell: &str) -> Option<String> {
+    let value = unquote(cell);
+    let value = if column.padded { value.trim_end_matches(' ') } else { &value };
+    match column.fit {
+        Fit::Integer => {
+            let whole = value.split_once('.').filter(|(_, scale)| scale.bytes().all(|digit| digit == b'0'));
+            let whole = whole.map_or(value, |(whole, _)| whole);
+            whole.parse::<i64>().ok().map(|number| number.to_string()).filter(|printed| printed == whole)
+        }
+        Fit::Uuid => {
+            let is_hex = |group: &str| group.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+            (value.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && value.split('-').all(is_hex))
+                .then(|| value.to_owned())
+        }
+        Fit::Always | Fit::AskServer => Some(quote(value)),
+    }
+}
+
+/// Halves the rows until those that make `test` fail are alone, and leaves them out.
+async fn accepted(
+    tx: &Tx,
+    test: &Sql,
+    width: usize,
+    rows: Vec<(usize, Vec<String>)>,
+) -> Result<Vec<(usize, Vec<String>)>> {
+    let (mut kept, mut untried) = (Vec::new(), vec![rows]);
+    while let Some(mut rows) = untried.pop() {
+        let literals = Keys::from_rows(width, rows.iter().map(|entry| &entry.1)).literals();
+        match tx.attempt(tx.execute(test, &with_keys(&[], &literals))).await? {
+            Ok(_) => kept.extend(rows),
+            Err(error) if !error.is(Fault::Data) => return Err(error),
+            Err(_) if rows.len() > 1 => untried.extend([rows.split_off(rows.len() / 2), rows]),
+            Err(_) => {}
+        }
+    }
+    Ok(kept)
+}
+
+impl Engine {
+    /// The positions of the keys that some shard of the rule's parent has.
+    ///
+    /// `tx` must have its view of the children already: a snapshot, or locks on the rows. A child
+    /// that it can see was then there before the probe, so its parent cannot come back unnoticed.
+    pub async fn present(&self, tx: &Tx, rule: &Rule, keys: &Keys) -> Result<BTreeSet<usize>> {
+        let mut present = BTreeSet::new();
+        for parent in rule.parents() {
+            let bounds = Bounds { statement: Duration::from_secs(5), ..Bounds::USUAL };
+            let remote = match parent.database == tx.database().name() {
+                true => None,
+                false => Some(self.databases.get(&parent.database)?.begin_with(bounds).await?),
+            };
+            let there = remote.as_ref().unwrap_or(tx);
+            let subset = fitting(there, &parent.key, keys).await?;
+            let found: Vec<i64> = there.value(probe::present(parent), &with_keys(&[], &subset.keys.literals())).await?;
+            present
+                .extend(found.into_iter().filter_map(|position| subset.original(usize::try_from(position - 1).ok()?)));
+            if let Some(remote) = remote {
+                remote.rollback().await?;
+            }
+        }
+        Ok(present)
+    }
+
+    /// The keys that no shard of the parent has.
+    pub async fn absent(&self, tx: &Tx, rule: &Rule, keys: &Keys) -> Result<Keys> {
+        let present = self.present(tx, rule, keys).await?;
+        let rows = keys.rows();
+        let absent = rows.iter().enumerate().filter(|(position, _)| !present.contains(position));
+        Ok(Keys::from_rows(keys.width(), absent.map(|(_, row)| row)))
+    }
+}

@@ -1,0 +1,112 @@
+//! The two stages. Each is a `run_once` that returns a [`Round`]; `workers` puts timers around them.
+
+pub mod audit;
+mod batch;
+mod crawl;
+mod delete;
+mod intake;
+mod keys;
+mod pace;
+mod scan;
+pub mod survey;
+mod verdict;
+pub mod workers;
+mod writers;
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use serde::Serialize;
+use survey::{Served, Survey};
+
+use crate::config::{Config, DatabaseConfig};
+use crate::error::{Error, Result};
+use crate::pg::{Database, Databases};
+use crate::plan::Rule;
+
+/// Connections per database beyond one per worker. Other databases' workers probe through them,
+/// so two databases whose workers wait on each other cannot deadlock.
+const SPARE_CONNECTIONS: usize = 2;
+
+/// One of the engine's two stages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[non_exhaustive]
+pub enum Stage {
+    /// Finds rows and stages them as batches.
+    Crawl,
+    /// Deletes or updates the batches.
+    Delete,
+}
+
+impl Stage {
+    pub(crate) const BOTH: [Self; 2] = [Self::Crawl, Self::Delete];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Crawl => "crawl",
+            Self::Delete => "delete",
+        }
+    }
+}
+
+pub struct Engine {
+    pub config: Config,
+    pub listed: Vec<DatabaseConfig>,
+    pub databases: Databases,
+    served: RwLock<Arc<Served>>,
+    sizes: pace::BatchSizes,
+}
+
+/// What one call of a stage did.
+#[derive(Debug, Default)]
+pub struct Round {
+    /// Something moved, so there may be more to do at once.
+    pub worked: bool,
+    /// Work is due, but another worker holds it.
+    pub waiting: bool,
+    pub rows: i64,
+    /// Failures that held up one rule or database, and not the rest.
+    pub errors: Vec<Error>,
+}
+
+impl Engine {
+    pub fn new(config: Config) -> Result<Self> {
+        let listed = config.databases()?;
+        let connections = config.crawl.count + config.delete.count + SPARE_CONNECTIONS;
+        let open = |listed: &DatabaseConfig| {
+            let database = Database::new(&listed.name, listed.connection.clone(), config.timezone_name(), connections)?;
+            Ok((listed.name.clone(), database))
+        };
+        let databases = Databases(listed.iter().map(open).collect::<Result<_>>()?);
+        Ok(Self { config, listed, databases, served: RwLock::default(), sizes: pace::BatchSizes::default() })
+    }
+
+    pub fn serve(&self, survey: &Survey) {
+        *self.served.write() = Arc::new(survey.served());
+    }
+
+    fn served(&self) -> Arc<Served> {
+        Arc::clone(&self.served.read())
+    }
+
+    /// The rules that change rows in `database`, less those that need a database that is down.
+    fn rules_in(&self, database: &Database) -> Vec<Arc<Rule>> {
+        let is_up = |name: &str| self.databases.get(name).is_ok_and(|database| !database.is_down());
+        let served = self.served();
+        let own = served.rules.iter().filter(|rule| rule.database == database.name());
+        own.filter(|rule| {
+            rule.parents().iter().all(|parent| parent.database == database.name() || is_up(&parent.database))
+        })
+        .cloned()
+        .collect()
+    }
+}
+
+impl Round {
+    /// Keeps a failure for the caller, so that the round can go on to other rules.
+    fn absorb<T>(&mut self, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.errors.push(error)).ok()
+    }
+}

@@ -1,0 +1,84 @@
+//! How many rows to take so that a batch lasts about `batch_time`.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::plan::Rule;
+
+/// Small, because nothing is known yet about triggers and cascades.
+const FIRST: f64 = 100.0;
+const FASTEST_GROWTH: f64 = 10.0;
+
+#[derive(Default)]
+pub struct BatchSizes(Mutex<HashMap<(String, String), Size>>);
+
+impl BatchSizes {
+    pub fn get(&self, rule: &Rule) -> i64 {
+        self.with(rule, |size| size.rows as i64).clamp(1, rule.batch_size)
+    }
+
+    pub fn observe(&self, rule: &Rule, rows: i64, took: Duration, target: Duration) {
+        self.with(rule, |size| {
+            size.observe(rows as f64, took.as_secs_f64(), target.as_secs_f64(), rule.batch_size as f64)
+        });
+    }
+
+    fn with<T>(&self, rule: &Rule, action: impl FnOnce(&mut Size) -> T) -> T {
+        action(self.0.lock().entry((rule.database.clone(), rule.name.clone())).or_insert(Size::NEW))
+    }
+}
+
+struct Size {
+    rows: f64,
+    /// The rows and seconds of the batch that began the current run of slow ones.
+    first_slow: Option<(f64, f64)>,
+    /// Seconds that a statement takes however few rows it has.
+    fixed_cost: f64,
+}
+
+impl Size {
+    const NEW: Self = Self { rows: FIRST, first_slow: None, fixed_cost: 0.0 };
+
+    fn observe(&mut self, rows: f64, took: f64, target: f64, ceiling: f64) {
+        self.fixed_cost *= 0.98;
+        if took <= target.max(2.0 * self.fixed_cost) {
+            self.first_slow = None;
+        } else if let (slow_rows, slow_took) = *self.first_slow.get_or_insert((rows, took))
+            && rows <= slow_rows / 2.0
+            && took > slow_took * 0.8
+            && took < 3.0 * target
+        {
+            // Fewer rows did not help, so shrinking further would only repeat the fixed cost.
+            self.fixed_cost = took;
+        }
+        let fitting = rows * (target.max(2.0 * self.fixed_cost) / took.max(1e-6)).min(FASTEST_GROWTH);
+        // A short batch that was quick says nothing against the present size.
+        self.rows = if fitting > rows { fitting.max(self.rows) } else { fitting }.clamp(1.0, ceiling);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn settles_at(seconds: impl Fn(f64) -> f64) -> f64 {
+        let mut size = Size::NEW;
+        for _ in 0..30 {
+            size.observe(size.rows, seconds(size.rows), 0.1, 10_000.0);
+        }
+        size.rows.round()
+    }
+
+    #[test]
+    fn the_size_follows_the_time_per_row() {
+        assert_eq!(settles_at(|rows| rows * 1e-6), 10_000.0);
+        assert_eq!(settles_at(|rows| rows * 0.005), 20.0);
+    }
+
+    #[test]
+    fn a_fixed_cost_does_not_shrink_batches_to_nothing() {
+        assert!(settles_at(|rows| 0.15 + rows * 1e-6) > 1000.0);
+    }
+}

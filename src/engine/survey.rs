@@ -1,0 +1,176 @@
+//! The config, the catalogs and what is installed, read together.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::Engine;
+use crate::error::{Error, Result};
+use crate::pg::{Database, TableName, Tx};
+use crate::plan::{self, Parent, Plan, Rule, Schema};
+use crate::store::pairing::{self, Pairing, Standing};
+use crate::store::rules::{self, Registered};
+use crate::store::schema::{self, Version};
+use crate::store::sources::{self, Source};
+
+pub struct Survey {
+    pub plan: Plan,
+    pub sites: BTreeMap<String, Site>,
+    pub unreachable: BTreeMap<String, Error>,
+}
+
+/// What pgsweep has in one database.
+pub struct Site {
+    pub database: Database,
+    pub identity: String,
+    pub version: Version,
+    pub may_create: bool,
+    pub pairing: Option<Pairing>,
+    pub rules: Vec<Registered>,
+    pub sources: Vec<Source>,
+}
+
+/// The rules that this process may run.
+#[derive(Default)]
+pub struct Served {
+    pub rules: Vec<Arc<Rule>>,
+    /// By the parent's database, then by source.
+    pub feeds: BTreeMap<String, BTreeMap<String, Vec<Arc<Rule>>>>,
+}
+
+impl Engine {
+    pub async fn survey(&self) -> Result<Survey> {
+        let wanted = plan::wanted_tables(&self.config);
+        let visits = join_all(self.databases.iter().map(|database| visit(database, &wanted))).await;
+        let (mut sites, mut unreachable, mut schemas) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+        for (database, visit) in self.databases.iter().zip(visits) {
+            let name = database.name().to_owned();
+            match visit {
+                Ok((site, schema)) => {
+                    schemas.insert(name.clone(), schema);
+                    sites.insert(name, site);
+                }
+                Err(error) => drop(unreachable.insert(name, error)),
+            }
+        }
+        let mut names = BTreeMap::new();
+        for (name, site) in &sites {
+            if let Some(twin) = names.insert(&site.identity, name) {
+                return Err(Error::invalid(format!("{twin} and {name} are the same database; list it once")));
+            }
+        }
+        let plan = Plan::build(&self.config, &self.listed, &schemas, &self.databases).await?;
+        Ok(Survey { plan, sites, unreachable })
+    }
+}
+
+async fn visit(database: &Database, wanted: &[TableName]) -> Result<(Site, Schema)> {
+    let tx = database.begin().await?;
+    let read = async { Ok((Site::read(&tx).await?, Schema::read(&tx, wanted).await?)) }.await;
+    let read = read.map_err(|error| database.blame(error))?;
+    tx.rollback().await?;
+    Ok(read)
+}
+
+impl Site {
+    async fn read(tx: &Tx) -> Result<Self> {
+        let version = schema::version(tx).await?;
+        let (pairing, rules, sources) = match version {
+            Version::Missing => Default::default(),
+            _ => (pairing::read(tx).await?, rules::all(tx).await?, sources::all(tx).await?),
+        };
+        let database = tx.database().clone();
+        let identity = database.identity().unwrap_or_default();
+        Ok(Self { database, identity, version, may_create: schema::may_create(tx).await?, pairing, rules, sources })
+    }
+
+    pub fn is_installed(&self) -> bool {
+        self.version == Version::Current
+    }
+
+    pub fn registered(&self, name: &str) -> Option<&Registered> {
+        self.rules.iter().find(|registered| registered.name == name)
+    }
+
+    fn standing(&self) -> Standing<'_> {
+        Standing { name: self.database.name(), identity: &self.identity, recorded: self.pairing.as_ref() }
+    }
+}
+
+impl Survey {
+    pub fn installed(&self) -> impl Iterator<Item = &Site> {
+        self.sites.values().filter(|site| site.is_installed())
+    }
+
+    pub fn require_reachable(&self) -> Result<()> {
+        self.unreachable.values().next().cloned().map_or(Ok(()), Err)
+    }
+
+    pub fn require_paired(&self) -> Result<()> {
+        let standings: Vec<_> = self.sites.values().map(Site::standing).collect();
+        pairing::conflict(&standings).map_or(Ok(()), |conflict| Err(Error::invalid(conflict)))
+    }
+
+    /// Makes the databases remember each other. It takes all of them, or a copy could go unseen.
+    pub async fn pair(&self) -> Result<()> {
+        let all: Vec<_> = self.sites.values().map(Site::standing).collect();
+        let knows_all = |pairing: &Pairing| {
+            all.iter().all(|peer| pairing.peers.get(peer.name).is_some_and(|known| known == peer.identity))
+        };
+        for site in self.installed().filter(|_| self.unreachable.is_empty()) {
+            let own = site.standing();
+            if own.is_copy() || !own.recorded.is_some_and(knows_all) {
+                let (own, all) = (&own, &all);
+                site.database.retrying(|tx| async move { pairing::record(&tx, own, all).await }).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether `install` registered this very definition, on these very tables.
+    pub fn is_installed(&self, rule: &Rule) -> bool {
+        let target =
+            self.registration(&rule.database, rule).and_then(|(_, registered)| registered.target_name.as_deref());
+        target == Some(rule.table.sql().as_str())
+            && rule.parents().iter().all(|parent| self.source(rule, parent).is_some())
+    }
+
+    fn registration(&self, database: &str, rule: &Rule) -> Option<(&Site, &Registered)> {
+        let site = self.sites.get(database).filter(|site| site.is_installed())?;
+        Some((site, site.registered(&rule.name).filter(|registered| registered.fingerprint == rule.fingerprint)?))
+    }
+
+    pub fn source(&self, rule: &Rule, parent: &Parent) -> Option<&Source> {
+        let (site, registered) = self.registration(&parent.database, rule)?;
+        let source = site.sources.iter().find(|source| Some(&source.name) == registered.source.as_ref())?;
+        Some(source).filter(|source| source.captures(&parent.table, &parent.columns()))
+    }
+
+    pub fn served(&self) -> Served {
+        let mut served = Served::default();
+        let paired = self.require_paired().is_ok();
+        for rule in self.plan.rules.iter().filter(|rule| paired && self.is_installed(rule)) {
+            served.rules.push(Arc::clone(rule));
+            for (parent, source) in
+                rule.parents().iter().filter_map(|parent| Some((parent, self.source(rule, parent)?)))
+            {
+                let feeds = served.feeds.entry(parent.database.clone()).or_default();
+                feeds.entry(source.name.clone()).or_default().push(Arc::clone(rule));
+            }
+        }
+        served
+    }
+
+    /// Why rules are not being served, each with its rule's name if it has one.
+    pub fn complaints(&self) -> Vec<(Option<String>, String)> {
+        let broken = self.plan.findings.iter().filter(|finding| finding.is_error());
+        let mut complaints: Vec<_> = broken.map(|finding| (finding.rule.clone(), finding.to_string())).collect();
+        for rule in self.plan.rules.iter().filter(|rule| !self.is_installed(rule)) {
+            let message = format!("{} is not installed as the config defines it; run `pgsweep install`", rule.name);
+            complaints.push((Some(rule.name.clone()), message));
+        }
+        complaints.dedup();
+        complaints
+    }
+}

@@ -1,0 +1,208 @@
+//! The timers around the stages: so many workers per stage and database, until stopped or idle.
+
+use std::collections::BTreeSet;
+use std::future::Future;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::{Engine, Round, Stage, audit, crawl, delete, intake};
+use crate::error::Error;
+use crate::pg::Database;
+
+/// How long steps in progress get to finish after a request to stop.
+const STOP_GRACE: Duration = Duration::from_secs(3);
+/// A stage that ticks at least this often is also woken when the other gives it work.
+const EAGER: Duration = Duration::from_secs(1);
+/// The pause before looking again at work that is due but out of reach.
+const RECHECK: Duration = Duration::from_millis(50);
+const TRIES_BEFORE_GIVING_UP: u32 = 4;
+const SURVEY_EVERY: Duration = Duration::from_secs(60);
+
+pub struct Outcome {
+    pub rows: i64,
+    /// The failures that were still going on at the end.
+    pub errors: Vec<Error>,
+}
+
+struct Crew {
+    engine: Arc<Engine>,
+    until_idle: bool,
+    stop: CancellationToken,
+    /// Goes up whenever a worker has done something.
+    epoch: watch::Sender<u64>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// For each worker, the epoch at which it found nothing to do.
+    idle_at: Vec<Option<u64>>,
+    errors: Vec<Vec<Error>>,
+    rows: i64,
+    /// By stage, the epoch of its latest work.
+    worked_at: [u64; 2],
+}
+
+pub async fn run(engine: &Arc<Engine>, stages: &[Stage], until_idle: bool, stop: impl Future<Output = ()>) -> Outcome {
+    let (epoch, state) = (watch::Sender::new(0), Mutex::default());
+    let crew = Arc::new(Crew { engine: Arc::clone(engine), until_idle, stop: CancellationToken::new(), epoch, state });
+    let mut workers = Vec::new();
+    for database in engine.databases.iter() {
+        for &stage in stages {
+            let count = if stage == Stage::Crawl { engine.config.crawl.count } else { engine.config.delete.count };
+            workers.extend((0..count).map(|number| (database.clone(), stage, number == 0)));
+        }
+    }
+    *crew.state.lock() =
+        State { idle_at: vec![None; workers.len()], errors: vec![Vec::new(); workers.len()], ..State::default() };
+    let mut tasks = JoinSet::new();
+    for (index, (database, stage, leads)) in workers.into_iter().enumerate() {
+        let worker = Worker { crew: Arc::clone(&crew), database, stage, leads, index, intake_at: Instant::now() };
+        tasks.spawn(worker.run());
+    }
+    tokio::select! {
+        () = stop => crew.stop.cancel(),
+        () = crew.stop.cancelled() => {}
+        () = resurvey(engine) => {}
+    }
+    // Whatever is cut off after that rolls back, and is taken up again by the next process.
+    let _ = tokio::time::timeout(STOP_GRACE, async { while tasks.join_next().await.is_some() {} }).await;
+    let state = crew.state.lock();
+    Outcome { rows: state.rows, errors: state.errors.concat() }
+}
+
+/// Follows changes to the schemas and to what is installed: soon while anything is amiss.
+async fn resurvey(engine: &Engine) {
+    let (mut known, mut pause) = (None, Duration::from_secs(1));
+    loop {
+        tokio::time::sleep(pause).await;
+        let mut complaints = BTreeSet::new();
+        let mut any_down = false;
+        match engine.survey().await {
+            Ok(survey) => {
+                engine.serve(&survey);
+                any_down = !survey.unreachable.is_empty();
+                let paired = async {
+                    survey.require_paired()?;
+                    survey.pair().await
+                }
+                .await;
+                complaints.extend(survey.unreachable.values().chain(paired.as_ref().err()).map(Error::to_string));
+                complaints.extend(survey.complaints().into_iter().map(|complaint| complaint.1));
+                complaints.extend(audit::audit(&survey).await.faults.into_iter().map(|fault| fault.1));
+            }
+            Err(error) => drop(complaints.insert(error.to_string())),
+        }
+        // The caller has logged what was amiss at the start.
+        for complaint in known.iter().flat_map(|known| complaints.difference(known)) {
+            tracing::warn!(cause = complaint, "not all rules can run");
+        }
+        pause = match complaints.is_empty() {
+            true => SURVEY_EVERY,
+            false if any_down || known.as_ref() != Some(&complaints) => Duration::from_secs(1),
+            false => (pause * 2).min(SURVEY_EVERY / 2),
+        };
+        known = Some(complaints);
+    }
+}
+
+struct Worker {
+    crew: Arc<Crew>,
+    database: Database,
+    stage: Stage,
+    /// The first worker of a stage keeps its tick. The others only join in, so an idle stage polls once.
+    leads: bool,
+    index: usize,
+    intake_at: Instant,
+}
+
+impl Worker {
+    async fn run(mut self) {
+        let crew = Arc::clone(&self.crew);
+        let config = &crew.engine.config;
+        let tick = if self.stage == Stage::Crawl { config.crawl.every } else { config.delete.every };
+        let mut epochs = crew.epoch.subscribe();
+        let (mut failures, mut was_waiting) = (0, false);
+        while !crew.stop.is_cancelled() {
+            let epoch = *epochs.borrow_and_update();
+            self.update(|state, index| state.idle_at[index] = None);
+            let round = self.round(tick).await;
+            failures = if round.errors.is_empty() { 0 } else { failures + 1 };
+            // What another process has just finished may be work for this one's other stage.
+            let moved = round.worked || (was_waiting && !round.waiting);
+            was_waiting = round.waiting;
+            let unfinished = round.waiting || (1..TRIES_BEFORE_GIVING_UP).contains(&failures);
+            self.report(round, moved, (!moved && !unfinished).then_some(epoch));
+            if moved {
+                continue;
+            }
+            let pause = if crew.until_idle && unfinished {
+                RECHECK * (1 + 2 * failures)
+            } else {
+                tick.min(if crew.until_idle { EAGER } else { tick })
+            };
+            let hears_other_stage = crew.until_idle || tick <= EAGER;
+            let woken = async {
+                while epochs.changed().await.is_ok() && !hears_other_stage {
+                    if crew.state.lock().worked_at[self.stage as usize] > epoch {
+                        break;
+                    }
+                }
+            };
+            tokio::select! {
+                () = crew.stop.cancelled() => {}
+                () = woken => {}
+                () = tokio::time::sleep(pause), if self.leads || crew.until_idle => {}
+            }
+        }
+    }
+
+    async fn round(&mut self, tick: Duration) -> Round {
+        let (engine, mut round) = (self.crew.engine.as_ref(), Round::default());
+        if self.stage == Stage::Delete {
+            let result = delete::run_once(engine, &self.database, &mut round).await;
+            round.absorb(result);
+            return round;
+        }
+        let result = crawl::run_once(engine, &self.database, &mut round).await;
+        round.absorb(result);
+        // Jobs go first and sweeps wait for the tick: the busier the stage, the wider they get.
+        if self.leads && (Instant::now() >= self.intake_at || (self.crew.until_idle && !round.worked)) {
+            let more = intake::run_once(engine, &self.database, &mut round).await;
+            self.intake_at = Instant::now() + if round.absorb(more) == Some(true) { Duration::ZERO } else { tick / 2 };
+        }
+        round
+    }
+
+    fn report(&self, round: Round, moved: bool, idle_at: Option<u64>) {
+        let (crew, stage) = (&self.crew, self.stage);
+        self.update(|state, index| {
+            for error in &round.errors {
+                let cause = error.to_string();
+                if !crew.until_idle && !state.errors.iter().flatten().any(|known| known.to_string() == cause) {
+                    tracing::warn!(stage = stage.name(), cause, "failed; will try again");
+                }
+            }
+            state.errors[index] = round.errors;
+            state.rows += round.rows;
+            state.idle_at[index] = idle_at;
+            if moved {
+                crew.epoch.send_modify(|epoch| *epoch += 1);
+                state.worked_at[stage as usize] = *crew.epoch.borrow();
+            }
+            let now = Some(*crew.epoch.borrow());
+            if crew.until_idle && state.idle_at.iter().all(|&idle_at| idle_at == now) {
+                crew.stop.cancel();
+            }
+        });
+    }
+
+    fn update(&self, change: impl FnOnce(&mut State, usize)) {
+        change(&mut self.crew.state.lock(), self.index);
+    }
+}

@@ -1,0 +1,42 @@
+//! Steering work that is under way.
+
+use std::collections::BTreeSet;
+
+use crate::config::suggestion;
+use crate::engine::Engine;
+use crate::engine::survey::Survey;
+use crate::error::{Error, Result};
+use crate::store::{jobs, rules};
+
+/// The registered rules that `selector` picks, or all of them.
+pub fn select(survey: &Survey, selector: Option<&str>) -> Result<Vec<String>> {
+    let names: BTreeSet<&str> =
+        survey.installed().flat_map(|site| &site.rules).map(|rule| rule.name.as_str()).collect();
+    select_among(&names, selector).or_else(|error| survey.require_reachable().and(Err(error)))
+}
+
+pub fn select_among(names: &BTreeSet<&str>, selector: Option<&str>) -> Result<Vec<String>> {
+    let Some(selector) = selector else { return Ok(names.iter().map(|&name| name.to_owned()).collect()) };
+    match rules::select(selector, names.iter().copied()).as_slice() {
+        [] => {
+            let spellings = names.iter().flat_map(|name| {
+                [*name, name.split(':').next().unwrap_or(name), name.split('.').next().unwrap_or(name)]
+            });
+            Err(Error::invalid(format!(
+                "no rule is named {selector}{}; `pgsweep status` lists them",
+                suggestion(selector, spellings).trim_end_matches('?')
+            )))
+        }
+        found => Ok(found.iter().map(|&name| name.to_owned()).collect()),
+    }
+}
+
+/// Returns how many blocked jobs are due again.
+pub async fn retry(engine: &Engine, selector: Option<&str>) -> Result<i64> {
+    let survey = engine.survey().await?;
+    let (rules, mut woken) = (&select(&survey, selector)?, 0);
+    for site in survey.installed() {
+        woken += site.database.retrying(|tx| async move { jobs::retry(&tx, rules).await }).await?;
+    }
+    survey.require_reachable().map(|()| woken)
+}

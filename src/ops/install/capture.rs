@@ -1,0 +1,145 @@
+//! Which sources, functions and triggers one database needs, given those that it has.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::engine::survey::Site;
+use crate::ops::Script;
+use crate::pg::catalog::{Member, Table};
+use crate::pg::{Sql, sql};
+use crate::plan::{Parent, Tracked, fingerprint};
+use crate::sql::capture::{self, Event};
+use crate::store::sources::{self, OwnTrigger, Source};
+
+pub struct Captures<'a> {
+    tables: Vec<Capture<'a>>,
+    triggers: Vec<OwnTrigger>,
+    /// Sources that the config no longer needs.
+    pub retired: Vec<String>,
+    unused_functions: BTreeSet<String>,
+}
+
+struct Capture<'a> {
+    table: &'a Table,
+    function: String,
+    /// Each key's source name.
+    sources: BTreeMap<&'a [String], String>,
+}
+
+impl<'a> Captures<'a> {
+    pub fn plan(site: &Site, tracked: &'a [Tracked], triggers: Vec<OwnTrigger>) -> Self {
+        let tracked: Vec<&Tracked> =
+            tracked.iter().filter(|tracked| tracked.database == site.database.name()).collect();
+        let is_tracked = |oid| tracked.iter().any(|tracked| tracked.table.oid == oid);
+        let mut names: BTreeSet<String> = site.sources.iter().map(|source| source.name.clone()).collect();
+        let mut tables: Vec<Capture<'a>> = Vec::new();
+        for Tracked { table, keys, .. } in tracked.iter().copied() {
+            let mut sources = BTreeMap::new();
+            for key in keys {
+                let natural = format!("{}({})", table.full_name().short(), key.join(","));
+                // A table that took another's name takes over its queue.
+                let replaced = |source: &&Source| source.name == natural && !is_tracked(source.parent);
+                let known = site
+                    .sources
+                    .iter()
+                    .find(|source| source.captures(table, key))
+                    .or_else(|| site.sources.iter().find(replaced));
+                let name =
+                    known.map_or_else(|| unused(&natural, |name| names.contains(name)), |source| source.name.clone());
+                names.insert(name.clone());
+                sources.insert(key.as_slice(), name);
+            }
+            let by_source =
+                site.sources.iter().find(|source| source.parent == table.oid).map(|source| &source.function);
+            let by_trigger = || {
+                triggers
+                    .iter()
+                    .find(|trigger| trigger.oid == table.oid && !table.has_ancestor)
+                    .map(|trigger| &trigger.function)
+            };
+            let function = by_source.or_else(by_trigger).cloned().unwrap_or_else(|| {
+                let taken = |name: &str| {
+                    let mut in_use = triggers
+                        .iter()
+                        .map(|trigger| &trigger.function)
+                        .chain(site.sources.iter().map(|source| &source.function));
+                    in_use.any(|function| function == name)
+                };
+                unused(&format!("capture_{}", &fingerprint(&table.full_name())[..12]), taken)
+            });
+            tables.push(Capture { table, function, sources });
+        }
+        let is_kept =
+            |name: &String| tables.iter().flat_map(|capture| capture.sources.values()).any(|kept| kept == name);
+        let retired = site.sources.iter().map(|source| source.name.clone()).filter(|name| !is_kept(name)).collect();
+        let functions =
+            site.sources.iter().map(|source| &source.function).chain(triggers.iter().map(|trigger| &trigger.function));
+        let unused_functions =
+            functions.filter(|&name| tables.iter().all(|capture| capture.function != *name)).cloned().collect();
+        Self { tables, triggers, retired, unused_functions }
+    }
+
+    pub fn source_of(&self, parent: &Parent) -> Option<&str> {
+        let capture = self.tables.iter().find(|capture| capture.table.oid == parent.table.oid)?;
+        capture.sources.get(parent.columns().as_slice()).map(String::as_str)
+    }
+
+    /// One statement per table, so that no lock is held while another is awaited.
+    pub fn add_to(&self, script: &mut Script) {
+        let mut stale: BTreeMap<i64, Vec<Sql>> = BTreeMap::new();
+        for trigger in self.triggers.iter().filter(|trigger| !self.tables.iter().any(|capture| capture.wants(trigger)))
+        {
+            stale.entry(trigger.oid).or_default().push(trigger.drop_statement());
+        }
+        for capture in &self.tables {
+            script.push(capture.definitions());
+            for member in &capture.table.members {
+                // Replaced in one transaction, so that no delete slips between the old and the new.
+                script.push(stale.remove(&member.oid).into_iter().flatten().chain(capture.triggers(member)));
+            }
+        }
+        stale.into_values().for_each(|drops| script.push(drops));
+        script.push(
+            self.unused_functions
+                .iter()
+                .map(|name| sql!("DROP FUNCTION IF EXISTS pgsweep.{name}();", name = Sql::ident(name))),
+        );
+    }
+}
+
+impl Capture<'_> {
+    fn wants(&self, trigger: &OwnTrigger) -> bool {
+        let event = match (trigger.on_truncate, trigger.per_row) {
+            (true, _) => Event::Truncate,
+            (false, true) => Event::DeleteRow,
+            (false, false) => Event::DeleteStatement,
+        };
+        let needs = |member: &Member| member.oid == trigger.oid && capture::events(self.table, member).contains(&event);
+        trigger.function == self.function && self.table.members.iter().any(needs)
+    }
+
+    fn definitions(&self) -> Vec<Sql> {
+        let columns = |key: &[String]| key.iter().filter_map(|name| self.table.column(name)).collect();
+        let captured: Vec<_> =
+            self.sources.iter().map(|(key, name)| capture::Source { name, columns: columns(key) }).collect();
+        let register = self.sources.iter().map(|(key, name)| sources::register(name, self.table, key, &self.function));
+        register.chain([capture::function(&self.function, &captured)]).collect()
+    }
+
+    fn triggers(&self, member: &Member) -> Vec<Sql> {
+        let events = capture::events(self.table, member).into_iter();
+        let create = events.map(|event| capture::create_trigger(self.table, member, event, &self.function));
+        let disabled = member
+            .triggers
+            .iter()
+            .filter(|trigger| trigger.function.as_ref() == Some(&self.function) && !trigger.fires());
+        let enable = disabled.map(|trigger| {
+            sql!("ALTER TABLE {table} ENABLE TRIGGER {name};", table = member.sql(), name = Sql::ident(&trigger.name))
+        });
+        create.chain(enable).collect()
+    }
+}
+
+fn unused(wanted: &str, taken: impl Fn(&str) -> bool) -> String {
+    let numbered = (2_u64..).map(|number| format!("{wanted}_{number}"));
+    std::iter::once(wanted.to_owned()).chain(numbered).find(|name| !taken(name)).unwrap_or_default()
+}

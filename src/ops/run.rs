@@ -1,0 +1,97 @@
+//! `run`: checks what can be served, and hands it to the workers.
+
+use std::future::Future;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::status::{self, Problem, ProblemKind};
+use crate::engine::{Engine, Stage, audit, workers};
+use crate::error::{Error, Result};
+use crate::store::jobs;
+
+/// A request to run the workers.
+#[derive(Clone, Debug, Default)]
+pub struct Run {
+    only: Option<Stage>,
+    until_idle: bool,
+}
+
+impl Run {
+    /// Run one stage, and leave the other to another process.
+    #[must_use]
+    pub fn only(self, stage: Stage) -> Self {
+        Self { only: Some(stage), ..self }
+    }
+
+    /// Do what is due without waiting for ticks, and return when the rest is delayed, settling,
+    /// paused or blocked.
+    #[must_use]
+    pub fn until_idle(self) -> Self {
+        Self { until_idle: true, ..self }
+    }
+}
+
+/// What a run did.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Ran {
+    /// Rows that this run deleted or updated.
+    pub rows: i64,
+    /// After running until idle: the rules that are blocked or could not run.
+    pub problems: Vec<Problem>,
+}
+
+pub async fn run(engine: &Arc<Engine>, request: &Run, stop: impl Future<Output = ()>) -> Result<Ran> {
+    let mut stop = std::pin::pin!(stop);
+    tokio::select! {
+        () = &mut stop => return Ok(Ran { rows: 0, problems: Vec::new() }),
+        prepared = prepare(engine, request) => prepared?,
+    }
+    let stages = request.only.map_or(Stage::BOTH.to_vec(), |stage| vec![stage]);
+    let mut stopped = false;
+    let stop = async {
+        stop.await;
+        stopped = true;
+    };
+    let outcome = workers::run(engine, &stages, request.until_idle, stop).await;
+    if stopped {
+        return Ok(Ran { rows: outcome.rows, problems: Vec::new() });
+    }
+    if let Some(error) = outcome.errors.into_iter().next() {
+        return Err(error);
+    }
+    let mut problems = status::status(engine).await?.problems;
+    if let Some(down) = problems.iter().find(|problem| problem.kind == ProblemKind::Unreachable) {
+        return Err(Error::failed(&down.message));
+    }
+    problems.retain(|problem| matches!(problem.kind, ProblemKind::Blocked | ProblemKind::Broken));
+    Ok(Ran { rows: outcome.rows, problems })
+}
+
+async fn prepare(engine: &Engine, request: &Run) -> Result<()> {
+    let survey = engine.survey().await?;
+    survey.require_paired()?;
+    let complaints: Vec<String> = survey.complaints().into_iter().map(|complaint| complaint.1).collect();
+    if survey.served().rules.is_empty() && survey.unreachable.is_empty() && !complaints.is_empty() {
+        return Err(Error::invalid(complaints.join("\n")));
+    }
+    survey.pair().await?;
+    engine.serve(&survey);
+    let faults = audit::audit(&survey).await.faults.into_iter().map(|fault| fault.1);
+    if request.until_idle {
+        faults.for_each(|cause| tracing::warn!(cause, "not all rules can run"));
+        for site in survey.installed() {
+            site.database.retrying(|tx| async move { jobs::end_waits(&tx).await }).await?;
+        }
+        return Ok(());
+    }
+    for cause in survey.unreachable.values().map(Error::to_string).chain(complaints).chain(faults) {
+        tracing::warn!(cause, "not all rules can run");
+    }
+    for finding in survey.plan.findings.iter().filter(|finding| !finding.is_error()) {
+        tracing::warn!(finding = finding.to_string(), "check");
+    }
+    tracing::info!(rules = survey.served().rules.len(), "running");
+    Ok(())
+}

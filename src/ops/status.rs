@@ -1,0 +1,156 @@
+//! `status`: gathers what waits, what was done and what is wrong, from every database.
+
+mod report;
+
+use futures_util::future::join_all;
+pub use report::{Problem, ProblemKind, RuleStatus, Status, Unlinked};
+
+use crate::engine::survey::{Site, Survey};
+use crate::engine::{Engine, audit};
+use crate::error::Result;
+use crate::pg::Bounds;
+use crate::store::backlog::{self, Inbox, RuleWork, Unhanded};
+use crate::store::gaps::{self, Gap};
+
+struct Reading {
+    inboxes: Vec<Inbox>,
+    unhanded: Vec<Unhanded>,
+    work: Vec<RuleWork>,
+    gaps: Vec<Gap>,
+}
+
+pub async fn status(engine: &Engine) -> Result<Status> {
+    let survey = engine.survey().await?;
+    if survey.sites.is_empty() {
+        survey.require_reachable()?;
+    }
+    let mut status = Status::default();
+    describe_setup(&survey, &mut status).await;
+    let mut readings = Vec::new();
+    for (site, reading) in survey.installed().zip(join_all(survey.installed().map(|site| read(&survey, site))).await) {
+        match reading.map_err(|error| site.database.blame(error)) {
+            Ok(reading) => readings.push((site, reading)),
+            Err(error) => {
+                status.complain(ProblemKind::Unreachable, Some(site.database.name()), None, error.to_string())
+            }
+        }
+    }
+    readings.iter().for_each(|(site, reading)| describe_work(site, reading, &mut status));
+    readings.iter().for_each(|(site, reading)| describe_queues(site, reading, &mut status));
+    for rule in &mut status.rules {
+        let delay = survey.plan.rules.iter().find(|planned| planned.name == rule.name).map(|planned| planned.delay());
+        rule.state = rule.summary(delay.unwrap_or_default().as_secs_f64()).to_owned();
+    }
+    status.rules.sort_by(|left, right| (&left.name, &left.database).cmp(&(&right.name, &right.database)));
+    status.healthy = status.problems.is_empty();
+    Ok(status)
+}
+
+async fn read(survey: &Survey, site: &Site) -> Result<Reading> {
+    let (names, delays) = survey
+        .plan
+        .rules
+        .iter()
+        .filter(|rule| rule.database == site.database.name())
+        .map(|rule| (rule.name.as_str(), rule.delay().as_secs_f64()))
+        .unzip();
+    let tx = site.database.begin_with(Bounds { one_snapshot: true, ..Bounds::USUAL }).await?;
+    Ok(Reading {
+        inboxes: backlog::inboxes(&tx).await?,
+        unhanded: backlog::unhanded(&tx).await?,
+        work: backlog::work(&tx, &names, &delays).await?,
+        gaps: gaps::open(&tx).await?,
+    })
+}
+
+async fn describe_setup(survey: &Survey, status: &mut Status) {
+    for (name, error) in &survey.unreachable {
+        status.complain(ProblemKind::Unreachable, Some(name), None, error.to_string());
+    }
+    if let Err(error) = survey.require_paired() {
+        status.complain(ProblemKind::Broken, None, None, error.to_string());
+    }
+    for (rule, message) in survey.complaints() {
+        status.complain(ProblemKind::Broken, None, rule.as_deref(), message);
+    }
+    if survey.installed().next().is_none() && status.problems.is_empty() {
+        status.complain(ProblemKind::Broken, None, None, "pgsweep is not installed here; run `pgsweep install`".into());
+    }
+    let audit = audit::audit(survey).await;
+    for (kind, found) in [(ProblemKind::Trigger, audit.faults), (ProblemKind::Gap, audit.unrecorded)] {
+        found.into_iter().for_each(|(database, message)| status.complain(kind, Some(&database), None, message));
+    }
+}
+
+fn describe_work(site: &Site, reading: &Reading, status: &mut Status) {
+    let database = site.database.name();
+    for work in &reading.work {
+        for cause in &work.causes {
+            let message = format!("{} is blocked: {cause}", work.name);
+            status.complain(ProblemKind::Blocked, Some(database), Some(&work.name), message);
+        }
+        status.rules.push(RuleStatus {
+            name: work.name.clone(),
+            kind: site.registered(&work.name).map(|rule| rule.kind.clone()).unwrap_or_default(),
+            database: database.to_owned(),
+            waiting_keys: work.keys,
+            oldest_seconds: work.oldest_seconds,
+            delayed_jobs: work.delayed,
+            crawling_jobs: work.crawling,
+            deleting_jobs: work.deleting,
+            settling_jobs: work.settling,
+            blocked_jobs: work.blocked,
+            staged_batches: work.staged_batches,
+            staged_rows: work.staged_rows,
+            rows_done: work.rows_done,
+            jobs_done: work.jobs_done,
+            causes: work.causes.clone(),
+            ..RuleStatus::default()
+        });
+    }
+    for Gap { reason, at, rules } in &reading.gaps {
+        let (only, affected) = match rules.as_slice() {
+            [only] => (Some(only.as_str()), only.clone()),
+            several => (None, format!("{} links", several.len())),
+        };
+        let message = format!("known gap at {at:.0}: {reason}, so {affected} may have orphans; run `pgsweep orphans`");
+        status.complain(ProblemKind::Gap, Some(database), only, message);
+    }
+}
+
+/// Keys that are still in the parent's database count towards each link that will get them.
+fn describe_queues(site: &Site, reading: &Reading, status: &mut Status) {
+    for inbox in &reading.inboxes {
+        let links: Vec<_> = site.rules.iter().filter(|rule| rule.source.as_ref() == Some(&inbox.source)).collect();
+        if links.is_empty() {
+            status.unlinked.push(Unlinked {
+                database: site.database.name().to_owned(),
+                table: inbox.source.clone(),
+                keys: inbox.keys,
+            });
+        }
+        for (link, shard) in links.iter().flat_map(|link| link.shards.iter().map(move |shard| (link, shard))) {
+            let rule = link_status(status, &link.name, shard);
+            rule.add_waiting(inbox.keys, inbox.oldest_seconds);
+            rule.estimated |= inbox.estimated;
+        }
+    }
+    for sweeps in &reading.unhanded {
+        link_status(status, &sweeps.rule, &sweeps.shard).add_waiting(sweeps.keys, sweeps.oldest_seconds);
+    }
+}
+
+/// There is no entry yet for a child whose database is down.
+fn link_status<'a>(status: &'a mut Status, name: &str, database: &str) -> &'a mut RuleStatus {
+    let index =
+        status.rules.iter().position(|rule| rule.name == name && rule.database == database).unwrap_or_else(|| {
+            status.rules.push(RuleStatus {
+                name: name.into(),
+                kind: "link".into(),
+                database: database.into(),
+                ..RuleStatus::default()
+            });
+            status.rules.len() - 1
+        });
+    &mut status.rules[index]
+}

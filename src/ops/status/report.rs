@@ -1,0 +1,129 @@
+//! What `status` reports.
+
+use serde::Serialize;
+
+/// The state of all work, as the databases know it. It is the same from any process.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// Whether `problems` is empty.
+    pub healthy: bool,
+    /// What needs a person.
+    pub problems: Vec<Problem>,
+    /// One entry per rule and shard.
+    pub rules: Vec<RuleStatus>,
+    /// Captured keys that no link takes.
+    pub unlinked: Vec<Unlinked>,
+}
+
+/// One rule in one database.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct RuleStatus {
+    /// The rule's name.
+    pub name: String,
+    /// `link`.
+    pub kind: String,
+    /// Where its rows are.
+    pub database: String,
+    /// The most pressing of `blocked`, `working`, `waiting`, `delayed`, `settling` and `idle`.
+    pub state: String,
+    /// Deleted parents whose children may remain, whether still queued or in a job.
+    pub waiting_keys: i64,
+    /// Whether `waiting_keys` is an estimate, because the queue is very long.
+    pub estimated: bool,
+    /// The age of the oldest pending work.
+    pub oldest_seconds: Option<f64>,
+    /// Jobs that wait for `delay` to pass.
+    pub delayed_jobs: i64,
+    /// Jobs that stage 1 has yet to finish.
+    pub crawling_jobs: i64,
+    /// Jobs that wait only for stage 2.
+    pub deleting_jobs: i64,
+    /// Jobs that wait for their last crawl.
+    pub settling_jobs: i64,
+    /// Jobs with rows that resist.
+    pub blocked_jobs: i64,
+    /// Batches that wait for stage 2.
+    pub staged_batches: i64,
+    /// The rows in them.
+    pub staged_rows: i64,
+    /// Rows deleted or updated since the rule was installed.
+    pub rows_done: i64,
+    /// Jobs finished since then.
+    pub jobs_done: i64,
+    /// Why jobs are blocked, in the server's words.
+    pub causes: Vec<String>,
+}
+
+/// Deleted keys that are kept for a link to come.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Unlinked {
+    /// The parent's database.
+    pub database: String,
+    /// The parent.
+    pub table: String,
+    /// How many keys wait.
+    pub keys: i64,
+}
+
+/// One reason why the status is unhealthy.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Problem {
+    /// What sort it is.
+    pub kind: ProblemKind,
+    /// The database that it is in, if it is in one.
+    pub database: Option<String>,
+    /// The rule that it is about, if it is about one.
+    pub rule: Option<String>,
+    /// The cause and the fix, in full.
+    pub message: String,
+}
+
+/// The sorts of [`Problem`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ProblemKind {
+    /// A database cannot be read.
+    Unreachable,
+    /// A rule fails `check`, or is not installed.
+    Broken,
+    /// A trigger is missing or disabled.
+    Trigger,
+    /// Deletes may have gone unseen.
+    Gap,
+    /// Rows resist.
+    Blocked,
+}
+
+impl Status {
+    pub(super) fn complain(&mut self, kind: ProblemKind, database: Option<&str>, rule: Option<&str>, message: String) {
+        self.problems.push(Problem {
+            kind,
+            database: database.map(str::to_owned),
+            rule: rule.map(str::to_owned),
+            message,
+        });
+    }
+}
+
+impl RuleStatus {
+    pub(super) fn add_waiting(&mut self, keys: i64, oldest_seconds: f64) {
+        self.waiting_keys += keys;
+        self.oldest_seconds = Some(self.oldest_seconds.map_or(oldest_seconds, |known| known.max(oldest_seconds)));
+    }
+
+    pub(super) fn summary(&self, delay_seconds: f64) -> &'static str {
+        match self {
+            Self { blocked_jobs: 1.., .. } => "blocked",
+            _ if self.crawling_jobs + self.deleting_jobs > 0 => "working",
+            Self { waiting_keys: 1.., oldest_seconds, .. } if *oldest_seconds >= Some(delay_seconds) => "waiting",
+            Self { waiting_keys: 1.., .. } => "delayed",
+            Self { settling_jobs: 1.., .. } => "settling",
+            _ => "idle",
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! `uninstall` and `untrack`: take pgsweep, or one table's triggers, out again.
+
+use std::collections::BTreeMap;
+
+use super::Script;
+use crate::config::suggestion;
+use crate::engine::Engine;
+use crate::engine::survey::{Site, Survey};
+use crate::error::{Error, Result};
+use crate::pg::{Sql, TableName, catalog};
+use crate::sql::capture;
+use crate::store::schema::{self, Version};
+use crate::store::sources::{self, OwnTrigger};
+use crate::store::{backlog, gaps};
+
+pub async fn uninstall(engine: &Engine, force: bool) -> Result<()> {
+    let survey = engine.survey().await?;
+    survey.require_reachable()?;
+    require_drained(&survey, force).await?;
+    for site in survey.sites.values() {
+        drop_triggers(site, &sources::triggers(&site.database.begin().await?).await?).run(&site.database).await?;
+    }
+    // Deletes may have been captured while the triggers were going.
+    let drained = require_drained(&survey, force).await;
+    drained.map_err(|error| error.context("the triggers are gone (`pgsweep install` puts them back)"))?;
+    for site in survey.sites.values() {
+        let mut script = Script::new(&site.database);
+        script.push([schema::remove()]);
+        script.run(&site.database).await?;
+    }
+    Ok(())
+}
+
+/// Covers what is installed and what the config would install, so that it can be written before either.
+pub async fn scripts(engine: &Engine) -> Result<Vec<Script>> {
+    let survey = engine.survey().await?;
+    survey.require_reachable()?;
+    let mut scripts = Vec::new();
+    for (name, site) in &survey.sites {
+        let mut triggers = sources::triggers(&site.database.begin().await?).await?;
+        for table in
+            survey.plan.tracked.iter().filter(|tracked| tracked.database == *name).map(|tracked| &tracked.table)
+        {
+            for member in
+                table.members.iter().filter(|member| member.triggers.iter().all(|trigger| trigger.function.is_none()))
+            {
+                triggers.extend(capture::events(table, member).into_iter().map(|event| OwnTrigger {
+                    name: capture::trigger_name(table, event),
+                    table: TableName { schema: Some(member.schema.clone()), name: member.name.clone() },
+                    oid: member.oid,
+                    ..OwnTrigger::default()
+                }));
+            }
+        }
+        let mut script = drop_triggers(site, &triggers);
+        script.push([schema::remove()]);
+        scripts.push(script);
+    }
+    Ok(scripts)
+}
+
+fn drop_triggers(site: &Site, triggers: &[OwnTrigger]) -> Script {
+    let mut by_table: BTreeMap<i64, Vec<Sql>> = BTreeMap::new();
+    triggers.iter().for_each(|trigger| by_table.entry(trigger.oid).or_default().push(trigger.drop_statement()));
+    let mut script = Script::new(&site.database);
+    by_table.into_values().for_each(|drops| script.push(drops));
+    script
+}
+
+async fn require_drained(survey: &Survey, force: bool) -> Result<()> {
+    for (name, site) in survey.sites.iter().filter(|(_, site)| !force && site.version != Version::Missing) {
+        let rules: Vec<String> = site.rules.iter().map(|rule| rule.name.clone()).collect();
+        let sources: Vec<String> = site.sources.iter().map(|source| source.name.clone()).collect();
+        let pending = backlog::pending(&site.database.begin().await?, &rules, &sources).await?;
+        if !pending.is_empty() {
+            return Err(Error::failed(format!(
+                "database {name} still has pending work for {}. Let `pgsweep run` finish it, or pass --force to discard it",
+                pending.join(", ")
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Works in every database that answers, and whatever is wrong with the rules: it is for emergencies.
+pub async fn untrack(engine: &Engine, table: &str, run: bool) -> Result<Vec<Script>> {
+    let name = TableName::parse(table).map_err(Error::invalid)?;
+    let survey = engine.survey().await?;
+    let mut scripts = Vec::new();
+    for site in survey.installed() {
+        let tx = site.database.begin().await?;
+        let Some(table) = catalog::tables(&tx, std::slice::from_ref(&name)).await?.remove(&name) else { continue };
+        let mut triggers = sources::triggers(&tx).await?;
+        tx.rollback().await?;
+        let own: Vec<_> = site.sources.iter().filter(|source| source.parent == table.oid).collect();
+        let functions: Vec<String> = match own.is_empty() {
+            true => triggers
+                .iter()
+                .filter(|trigger| trigger.oid == table.oid)
+                .map(|trigger| trigger.function.clone())
+                .collect(),
+            false => own.iter().map(|source| source.function.clone()).collect(),
+        };
+        if functions.is_empty() {
+            continue;
+        }
+        triggers.retain(|trigger| functions.contains(&trigger.function));
+        let mut script = drop_triggers(site, &triggers);
+        let reason = format!("{} was untracked", table.label());
+        script.push(own.iter().map(|source| gaps::record(&source.name, &reason)));
+        if run {
+            script.run(&site.database).await?;
+        }
+        scripts.push(script);
+    }
+    if scripts.is_empty() {
+        survey.require_reachable()?;
+        let tracked = survey.plan.tracked.iter().map(|tracked| tracked.table.label());
+        return Err(Error::invalid(format!("pgsweep does not track a table {name}{}", suggestion(table, tracked))));
+    }
+    for error in survey.unreachable.values() {
+        tracing::warn!(cause = %error, "any trigger that is there stays");
+    }
+    Ok(scripts)
+}

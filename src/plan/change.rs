@@ -1,0 +1,107 @@
+//! Checks that a table can be read and changed as a rule asks.
+
+use super::finding::Notes;
+use super::rule::{Assignment, Change};
+use super::schemas::{Schema, column};
+use super::{Trial, key};
+use crate::pg::catalog::{Column, Kind, Table};
+use crate::pg::{Sql, sql};
+
+/// The table is real, wholly visible, and grants `privileges`; on every leaf too if `on_leaves`.
+pub fn check_access(table: &Table, privileges: &[&str], on_leaves: bool, notes: &mut Notes<'_>) -> Option<()> {
+    notes.require(table.schema != "pgsweep", || format!("{} belongs to pgsweep", table.label()))?;
+    for member in &table.members {
+        let name = member.label();
+        match member.kind {
+            Kind::Foreign => {
+                return notes.error(format!("{name} is a foreign table; add its own database to `databases` instead"));
+            }
+            Kind::View => return notes.error(format!("{name} is a view; name the table under it")),
+            Kind::Plain if on_leaves => {}
+            _ if member.oid == table.oid => {}
+            _ => continue,
+        }
+        notes.require(!member.row_security, || {
+            format!("row-level security hides rows of {name} from this role; connect as a role with BYPASSRLS")
+        })?;
+        let missing: Vec<&str> = privileges.iter().copied().filter(|privilege| !member.may(privilege)).collect();
+        notes.require(missing.is_empty(), || {
+            let missing = missing.join(", ");
+            format!(
+                "missing privileges on {name}: GRANT {missing} ON {} (and USAGE on its schema) to this role",
+                member.sql()
+            )
+        })?;
+    }
+    Some(())
+}
+
+/// A delete if `values` is empty, or else an update to them.
+pub fn plan(
+    table: &Table,
+    values: &[(String, Option<String>)],
+    trials: &mut Vec<Trial>,
+    notes: &mut Notes<'_>,
+) -> Option<Change> {
+    // Skipping locked rows takes FOR UPDATE, and that takes the UPDATE privilege.
+    let privileges: &[&str] = if values.is_empty() { &["SELECT", "UPDATE", "DELETE"] } else { &["SELECT", "UPDATE"] };
+    check_access(table, privileges, true, notes)?;
+    let assign = |(name, value): &(String, Option<String>)| {
+        let column = column(table, name, notes)?;
+        let label = format!("{}.{name}", table.label());
+        notes.require(!column.generated, || format!("{label} is generated and cannot be set"))?;
+        notes.require(column.may_update, || format!("missing privileges: GRANT UPDATE on {label} to this role"))?;
+        notes.require(value.is_some() || !column.not_null, || {
+            format!("{label} cannot be null; drop its NOT NULL, or choose another action")
+        })?;
+        Some(assignment(column, value.as_deref(), trials))
+    };
+    let assignments = values.iter().map(assign).collect::<Option<Vec<_>>>()?;
+    Some(Change::new(table, assignments))
+}
+
+impl Change {
+    pub fn new(table: &Table, assignments: Vec<Assignment>) -> Self {
+        let moves_rows = |name: &String| assignments.iter().any(|assignment| assignment.column == *name);
+        let mut triggers =
+            table.members.iter().take(1).flat_map(|root| &root.triggers).filter(|trigger| !trigger.per_row());
+        let through_root = table.members.iter().flat_map(|member| &member.partition_columns).any(moves_rows)
+            || triggers.any(|trigger| if assignments.is_empty() { trigger.on_delete() } else { trigger.on_update() });
+        Self { assignments, through_root }
+    }
+}
+
+pub fn assignment(column: &Column, value: Option<&str>, trials: &mut Vec<Trial>) -> Assignment {
+    let name = column.sql();
+    let (value, pending) = match value {
+        None => (sql!("NULL"), sql!("{name} IS NOT NULL", name)),
+        // The time never equals itself later, so such a mark is made once.
+        Some(word) if column.category == 'D' && ["now", "now()"].contains(&word.to_lowercase().as_str()) => {
+            (sql!("'now'"), sql!("{name} IS NULL", name))
+        }
+        Some(text) => {
+            let value = Sql::literal(text);
+            // Cast to the full type, or 1.25 would never equal itself in numeric(4,1).
+            let stored = sql!("{value}::{full}", value, full = column.full_type());
+            let whole = match key::is_text(column) {
+                true => sql!("{stored} = {value}::{base}", stored, value, base = column.base_type()),
+                false => sql!("{stored} IS NOT NULL", stored),
+            };
+            trials.push(Trial::value(column, text, &whole));
+            let cast = Sql::from(if column.has_equality() { "" } else { "::text" });
+            (value, sql!("{name}{cast} IS DISTINCT FROM {stored}{cast}", name, cast, stored))
+        }
+    };
+    Assignment { column: column.name.clone(), value, pending }
+}
+
+pub fn warn_of_blocking_keys(schema: &Schema, table: &Table, notes: &mut Notes<'_>) {
+    for key in schema.foreign_keys.iter().filter(|key| key.on_delete.blocks() && key.points_at(table)) {
+        notes.warn(format!(
+            "the real key {} on {} (ON DELETE {}) can block the delete; make it cascade, or remove those rows with a rule too",
+            key.name,
+            key.child_name.short(),
+            key.on_delete.words()
+        ));
+    }
+}

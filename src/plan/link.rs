@@ -1,0 +1,175 @@
+//! Checks one link against the schemas.
+
+use super::finding::Notes;
+use super::rule::{Kind, Link, Parent, Rule, fingerprint};
+use super::schemas::{Schema, Schemas, column, columns};
+use super::{Draft, KeyColumn, Trial, change, key};
+use crate::config::{self, Condition, Config, OnDelete};
+use crate::pg::catalog::{self, Column, Index, Member, Table};
+use crate::pg::{Sql, sql};
+
+/// One draft per shard of the child that can be reached.
+pub fn plan(config: &Config, link: &config::Link, schemas: &Schemas<'_>, notes: &mut Notes<'_>) -> Option<Vec<Draft>> {
+    let (children, parents) = (schemas.homes(&link.child, notes), schemas.homes(&link.parent, notes));
+    let (children, parents) = (children?, parents?);
+    let shards: Vec<String> = children.iter().map(|home| home.database.to_owned()).collect();
+    let fingerprint = fingerprint(&(link, &shards, parents.iter().map(|home| home.database).collect::<Vec<_>>()));
+    let mut drafts = Vec::new();
+    for (database, (schema, table)) in children.iter().filter_map(|home| Some((home.database, home.found?))) {
+        let own = columns(table, &link.columns, notes)?;
+        let (mut key, mut planned_parents) = (Vec::new(), Vec::new());
+        for home in &parents {
+            let (_, parent) = home.found?;
+            let referenced = parent_key(parent, link.references.as_deref(), notes)?;
+            let (child_side, parent_side) = pair(table, &own, parent, &referenced, notes)?;
+            key = child_side;
+            planned_parents.push(Parent {
+                database: home.database.to_owned(),
+                table: parent.clone(),
+                key: parent_side,
+            });
+        }
+        let mut trials = Vec::new();
+        let values = match &link.on_delete {
+            OnDelete::Delete => Vec::new(),
+            OnDelete::Nullify => link.columns.iter().map(|name| (name.clone(), None)).collect(),
+            OnDelete::Update { column, value } => vec![(column.clone(), value.clone())],
+        };
+        let change = change::plan(table, &values, &mut trials, notes)?;
+        let filters = link.conditions.iter().map(|condition| filter(table, condition, &mut trials, notes));
+        let filters = filters.collect::<Option<Vec<_>>>()?;
+        let fixed: Vec<String> = link.conditions.iter().map(|condition| condition.column.clone()).collect();
+        let indexed = check_index(table, &link.columns, &fixed, notes);
+        warn_of_real_keys(schema, table, link, notes);
+        let rule = Rule {
+            name: link.name.clone(),
+            fingerprint: fingerprint.clone(),
+            database: database.to_owned(),
+            table: table.clone(),
+            change,
+            key,
+            filters,
+            indexed,
+            batch_size: link.delete_limit.unwrap_or(i64::MAX).min(config.batch_size),
+            rank: 0,
+            kind: Kind::Link(Link {
+                parents: planned_parents,
+                shards: shards.clone(),
+                delay: link.delay.unwrap_or(config.delay),
+            }),
+        };
+        drafts.push(Draft { rule, trials });
+    }
+    Some(drafts)
+}
+
+/// The unique columns that children refer to.
+pub fn parent_key<'t>(
+    parent: &'t Table,
+    references: Option<&[String]>,
+    notes: &mut Notes<'_>,
+) -> Option<Vec<&'t Column>> {
+    change::check_access(parent, &["SELECT"], false, notes)?;
+    let label = parent.label();
+    let Some(names) = references.or(parent.primary_key()) else {
+        return notes.error(format!("{label} has no primary key; name its unique column with `references`"));
+    };
+    let found = columns(parent, names, notes)?;
+    let unique = parent.unique_keys().any(|index| index.columns.iter().all(|name| names.contains(name)));
+    notes.require(unique, || {
+        format!("{label} ({}) is not unique; add a unique index, or reference columns that have one", names.join(", "))
+    })?;
+    notes.require(found.iter().all(|column| column.category != 'A'), || format!("the key of {label} is an array"))?;
+    if parent.members.iter().any(|member| member.subscribed) {
+        notes.warn(format!(
+            "{label} is fed by logical replication, whose deletes fire no trigger; track it on the publisher, or run `pgsweep orphans`"
+        ));
+    }
+    Some(found)
+}
+
+fn pair(
+    child: &Table,
+    own: &[&Column],
+    parent: &Table,
+    referenced: &[&Column],
+    notes: &mut Notes<'_>,
+) -> Option<(Vec<KeyColumn>, Vec<KeyColumn>)> {
+    notes.require(own.len() == referenced.len(), || {
+        let names: Vec<&str> = referenced.iter().map(|column| column.name.as_str()).collect();
+        format!(
+            "the key of {} is ({}); give `column` as many columns, or set `references`",
+            parent.label(),
+            names.join(", ")
+        )
+    })?;
+    let compare = |(own, other): (&&Column, &&Column)| {
+        let describe =
+            |table: &Table, column: &Column| format!("{}.{} ({})", table.label(), column.name, column.full_type());
+        let (left, right) = (describe(child, own), describe(parent, other));
+        let Some(sides) = KeyColumn::new(own, other).zip(KeyColumn::new(other, own)) else {
+            return notes.error(format!("the types of {left} and {right} cannot be compared; is it the right column?"));
+        };
+        if key::is_text(own) != key::is_text(other) || sides.0.case_insensitive != sides.1.case_insensitive {
+            notes.warn(format!(
+                "{left} and {right} differ in type: only keys that are spelled alike on both sides match"
+            ));
+        }
+        Some(sides)
+    };
+    own.iter().zip(referenced).map(compare).collect()
+}
+
+fn filter(table: &Table, condition: &Condition, trials: &mut Vec<Trial>, notes: &mut Notes<'_>) -> Option<Sql> {
+    let column = column(table, &condition.column, notes)?;
+    let name = column.sql();
+    let test = |value: &Option<String>| {
+        let Some(text) = value else { return sql!("{name} IS NULL", name) };
+        let value = sql!("{text}::{base}", text = Sql::literal(text), base = column.base_type());
+        trials.push(Trial::value(column, text, &sql!("{value} IS NOT NULL", value)));
+        match column.has_equality() {
+            true => sql!("{name} {equals} {value}", name, equals = column.equals(), value),
+            false => sql!("{name}::text = {value}::text", name, value),
+        }
+    };
+    Some(sql!("({any})", any = Sql::join(condition.values.iter().map(test), " OR ")))
+}
+
+/// Whether rows can be found by `key` when the `fixed` columns are given too.
+pub fn is_indexed(leaf: &Member, key: &[String], fixed: &[String]) -> bool {
+    leaf.indexes.iter().any(|index: &Index| {
+        let first_free = index.columns.iter().find(|name| !fixed.contains(name));
+        first_free.is_some_and(|name| key.contains(name))
+            && index.predicate_columns.iter().flatten().all(|name| key.contains(name) || fixed.contains(name))
+    })
+}
+
+fn check_index(table: &Table, key: &[String], fixed: &[String], notes: &mut Notes<'_>) -> bool {
+    let bare: Vec<&Member> = table.leaves().filter(|leaf| !is_indexed(leaf, key, fixed)).collect();
+    let create = |leaf: &&Member| format!("CREATE INDEX CONCURRENTLY ON {} ({});", leaf.sql(), Sql::idents(key));
+    if !bare.is_empty() {
+        notes.warn(format!(
+            "no index on {} ({}), so every sweep reads the whole {}table: {}",
+            table.label(),
+            key.join(", "),
+            if table.kind == catalog::Kind::Partitioned { "partitioned " } else { "" },
+            bare.iter().map(create).collect::<Vec<_>>().join(" ")
+        ));
+    }
+    bare.is_empty()
+}
+
+fn warn_of_real_keys(schema: &Schema, table: &Table, link: &config::Link, notes: &mut Notes<'_>) {
+    let same_columns = |columns: &[String]| {
+        columns.len() == link.columns.len() && columns.iter().all(|name| link.columns.contains(name))
+    };
+    for key in schema.foreign_keys.iter().filter(|key| table.has_member(key.child) && same_columns(&key.columns)) {
+        notes.warn(format!(
+            "the real key {} is on the same column and acts first; drop it to let the link work",
+            key.name
+        ));
+    }
+    if link.on_delete == OnDelete::Delete {
+        change::warn_of_blocking_keys(schema, table, notes);
+    }
+}

@@ -1,0 +1,149 @@
+//! A config and the catalogs become checked rules.
+
+mod change;
+mod finding;
+mod key;
+mod link;
+mod rule;
+mod schemas;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use finding::Notes;
+pub use finding::{Finding, Severity};
+pub use key::{Fit, KeyColumn, prints_plainly};
+use petgraph::prelude::DiGraphMap;
+pub use rule::{Parent, Rule, fingerprint};
+pub use schemas::Schema;
+use schemas::Schemas;
+
+use crate::config::{Config, DatabaseConfig};
+use crate::error::Result;
+use crate::pg::catalog::{Column, Table};
+use crate::pg::{Databases, Sql, TableName, Tx, sql};
+
+#[derive(Default)]
+pub struct Plan {
+    pub rules: Vec<Arc<Rule>>,
+    pub tracked: Vec<Tracked>,
+    pub findings: Vec<Finding>,
+}
+
+/// A table whose deletes are captured.
+#[derive(Clone)]
+pub struct Tracked {
+    pub database: String,
+    pub table: Arc<Table>,
+    /// Each set of columns that some link refers to.
+    pub keys: BTreeSet<Vec<String>>,
+}
+
+/// A rule that only the server can still fault.
+struct Draft {
+    rule: Rule,
+    trials: Vec<Trial>,
+}
+
+/// A query that changes nothing and must not fail or return false.
+struct Trial {
+    query: Sql,
+    subject: String,
+}
+
+impl Trial {
+    fn value(column: &Column, text: &str, test: &Sql) -> Self {
+        let subject = format!("{text:?} does not fit column {} ({})", column.name, column.full_type());
+        Self { query: sql!("SELECT {test}", test), subject }
+    }
+
+    async fn complaint(&self, tx: &Tx) -> Result<Option<String>> {
+        Ok(match tx.attempt(tx.column::<bool>(&self.query, &[])).await? {
+            Ok(answers) => answers.contains(&false).then(|| self.subject.clone()),
+            Err(error) if error.is_rejection() => Some(format!("{}: {error}", self.subject)),
+            Err(_) => None,
+        })
+    }
+}
+
+pub fn wanted_tables(config: &Config) -> Vec<TableName> {
+    let linked = config.links.iter().flat_map(|link| [&link.child, &link.parent]);
+    let names: BTreeSet<_> = linked.chain(config.track.iter().map(|(name, _)| name)).cloned().collect();
+    names.into_iter().collect()
+}
+
+impl Plan {
+    /// `read` holds the databases that could be reached.
+    pub async fn build(
+        config: &Config,
+        databases: &[DatabaseConfig],
+        read: &BTreeMap<String, Schema>,
+        connections: &Databases,
+    ) -> Result<Self> {
+        let schemas = Schemas { databases, read };
+        let (mut plan, mut rules) = (Self::default(), Vec::new());
+        for link in &config.links {
+            let mut notes =
+                Notes { rule: Some(&link.name), place: Some(link.place.to_string()), findings: &mut plan.findings };
+            let drafts = link::plan(config, link, &schemas, &mut notes);
+            rules.extend(try_out(drafts.unwrap_or_default(), connections, &mut notes).await?);
+        }
+        rank(&mut rules, read);
+        for parent in rules.iter().flat_map(Rule::parents) {
+            plan.track(&parent.database, &parent.table, parent.columns());
+        }
+        for (name, place) in &config.track {
+            let mut findings = Vec::new();
+            let mut notes = Notes { rule: None, place: Some(place.to_string()), findings: &mut findings };
+            for home in schemas.homes(name, &mut notes).unwrap_or_default() {
+                let Some((_, table)) = home.found else { continue };
+                if let Some(key) = link::parent_key(table, None, &mut notes) {
+                    plan.track(home.database, table, key.iter().map(|column| column.name.clone()).collect());
+                }
+            }
+            plan.findings.extend(findings);
+        }
+        plan.rules = rules.into_iter().map(Arc::new).collect();
+        Ok(plan)
+    }
+
+    fn track(&mut self, database: &str, table: &Arc<Table>, key: Vec<String>) {
+        match self.tracked.iter_mut().find(|tracked| tracked.database == database && tracked.table.oid == table.oid) {
+            Some(tracked) => drop(tracked.keys.insert(key)),
+            None => {
+                self.tracked.push(Tracked { database: database.to_owned(), table: table.clone(), keys: [key].into() })
+            }
+        }
+    }
+}
+
+async fn try_out(drafts: Vec<Draft>, connections: &Databases, notes: &mut Notes<'_>) -> Result<Vec<Rule>> {
+    for draft in drafts.iter().filter(|draft| !draft.trials.is_empty()) {
+        let tx = connections.get(&draft.rule.database)?.begin().await?;
+        for trial in &draft.trials {
+            if let Some(complaint) = trial.complaint(&tx).await? {
+                return Ok(notes.error(complaint).unwrap_or_default());
+            }
+        }
+    }
+    Ok(drafts.into_iter().map(|draft| draft.rule).collect())
+}
+
+/// Ranks each delete above the rules of the tables that refer to its own by real keys.
+fn rank(rules: &mut [Rule], read: &BTreeMap<String, Schema>) {
+    for (database, schema) in read {
+        let edges = schema.foreign_keys.iter().map(|key| (key.parent, key.child));
+        let graph = DiGraphMap::<i64, ()>::from_edges(edges);
+        let mut heights = BTreeMap::new();
+        // Components come children first, and the tables of a cycle share a height.
+        for component in petgraph::algo::tarjan_scc(&graph) {
+            let below =
+                component.iter().flat_map(|&table| graph.neighbors(table)).filter_map(|child| heights.get(&child));
+            let height: i64 = below.max().map_or(0, |height| height + 1);
+            heights.extend(component.into_iter().map(|table| (table, height)));
+        }
+        for rule in rules.iter_mut().filter(|rule| rule.database == *database && rule.change.deletes()) {
+            rule.rank = heights.get(&rule.table.oid).copied().unwrap_or_default();
+        }
+    }
+}

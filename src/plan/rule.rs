@@ -1,0 +1,122 @@
+//! A checked rule: everything that its statements are built from.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use super::KeyColumn;
+use crate::pg::Sql;
+use crate::pg::catalog::Table;
+
+/// One rule in one database. A sharded table has one per shard, all with the same name.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub name: String,
+    /// Stands for the definition. Work staged under one fingerprint never runs under another.
+    pub fingerprint: String,
+    pub database: String,
+    pub table: Arc<Table>,
+    pub change: Change,
+    /// The columns that must hold one of the job's keys.
+    pub key: Vec<KeyColumn>,
+    /// What else a row must meet.
+    pub filters: Vec<Sql>,
+    /// Whether every leaf has an index that finds rows by `key`.
+    pub indexed: bool,
+    pub batch_size: i64,
+    /// Within one sweep, lower ranks go first: their rows hold the others' by real keys.
+    pub rank: i64,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Debug)]
+pub enum Kind {
+    Link(Link),
+}
+
+#[derive(Clone, Debug)]
+pub struct Link {
+    /// A key is absent only if it is absent from every one.
+    pub parents: Vec<Parent>,
+    /// Every database that holds the child, reachable or not.
+    pub shards: Vec<String>,
+    pub delay: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Parent {
+    pub database: String,
+    pub table: Arc<Table>,
+    pub key: Vec<KeyColumn>,
+}
+
+/// What happens to a row.
+#[derive(Clone, Debug)]
+pub struct Change {
+    /// Empty for a delete.
+    pub assignments: Vec<Assignment>,
+    /// Aim at the partitioned table, not the leaf: it has statement triggers, or rows may move.
+    pub through_root: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Assignment {
+    pub column: String,
+    pub value: Sql,
+    /// True of a row that does not have the value yet.
+    pub pending: Sql,
+}
+
+impl Change {
+    pub fn deletes(&self) -> bool {
+        self.assignments.is_empty()
+    }
+}
+
+impl Parent {
+    pub fn columns(&self) -> Vec<String> {
+        self.key.iter().map(|column| column.name.clone()).collect()
+    }
+}
+
+impl Rule {
+    pub fn link(&self) -> Option<&Link> {
+        match &self.kind {
+            Kind::Link(link) => Some(link),
+        }
+    }
+
+    pub fn parents(&self) -> &[Parent] {
+        self.link().map_or(&[], |link| &link.parents)
+    }
+
+    pub fn delay(&self) -> Duration {
+        self.link().map_or(Duration::ZERO, |link| link.delay)
+    }
+
+    pub fn kind_name(&self) -> &'static str {
+        match self.kind {
+            Kind::Link(_) => "link",
+        }
+    }
+}
+
+/// Empty fields are left out, so that a field added later does not change stored fingerprints.
+pub fn fingerprint(definition: &impl Serialize) -> String {
+    fn prune(value: &mut serde_json::Value) {
+        match value {
+            serde_json::Value::Object(fields) => {
+                fields.retain(|_, field| !field.is_null() && *field != false && *field != serde_json::json!([]));
+                fields.sort_keys();
+                fields.values_mut().for_each(prune);
+            }
+            serde_json::Value::Array(items) => items.iter_mut().for_each(prune),
+            _ => {}
+        }
+    }
+    let mut value = serde_json::json!(definition);
+    prune(&mut value);
+    Sha256::digest(value.to_string()).iter().take(12).map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,74 @@
+//! Stage 2. An address is only a hint: each statement names one leaf and tests the rule again.
+
+use super::condition::{address_and_key, aggregated, fenced, key_literals, only, pending, searchable};
+use crate::pg::catalog::Leaf;
+use crate::pg::{Sql, sql};
+use crate::plan::Rule;
+
+/// Hiding the addresses behind a subquery makes the planner assume few, and choose a Tid Scan.
+const AT_ADDRESSES: &str = "ctid = ANY ((SELECT $1)::tid[])";
+
+/// Changes the rows at the addresses `$1` that have a key from `$2` on. The statement's own row
+/// count is the number changed.
+pub fn at_addresses(rule: &Rule, leaf: &Leaf) -> Sql {
+    change(rule, leaf, &sql!("{at} AND {condition}", at = Sql::from(AT_ADDRESSES), condition = fenced(rule, 2)))
+}
+
+fn change(rule: &Rule, leaf: &Leaf, condition: &Sql) -> Sql {
+    let (table, condition) = match rule.change.through_root && leaf.oid != rule.table.oid {
+        true => (rule.table.sql(), sql!("tableoid = {oid}::oid AND {condition}", oid = leaf.oid, condition)),
+        false => (only(rule, leaf), condition.clone()),
+    };
+    let Some(pending) = pending(rule) else {
+        return sql!("DELETE FROM {table}\nWHERE {condition}", table, condition);
+    };
+    let assignments = rule.change.assignments.iter();
+    let set = assignments.map(|set| sql!("{column} = {value}", column = Sql::ident(&set.column), value = set.value));
+    // A trigger may undo the update. Such a row is not counted, or the job would never end.
+    sql!(
+        "WITH pgsweep_changed AS (\n  UPDATE {table} SET {set}\n  WHERE {condition}\n  RETURNING {pending} AS undone\n)\n\
+         SELECT FROM pgsweep_changed WHERE NOT undone",
+        table,
+        set = Sql::list(set),
+        condition,
+        pending
+    )
+}
+
+/// Locks those of the rows that no one else has locked. Parameters as in [`at_addresses`].
+pub fn lock_addresses(rule: &Rule, leaf: &Leaf) -> Sql {
+    let condition = sql!("{at} AND {condition}", at = Sql::from(AT_ADDRESSES), condition = fenced(rule, 2));
+    lock(rule, leaf, &condition, rule.batch_size, false)
+}
+
+/// Locks rows wherever they are now: by their keys if there is an index, or else on the pages of
+/// the addresses `$1`, where an update usually leaves them. Keys are from `$2`.
+pub fn lock_moved(rule: &Rule, leaf: &Leaf, limit: i64, wait: bool) -> Sql {
+    let condition = match rule.indexed && !rule.key.is_empty() {
+        true => searchable(rule, 2),
+        false => sql!(
+            "ctid = ANY (ARRAY(\n    SELECT format('(%s,%s)', page, slot)::tid\n    \
+             FROM (SELECT DISTINCT (address::text::point)[0]::int8 AS page FROM unnest($1) address) pages,\n      \
+             generate_series(1, current_setting('block_size')::int / 28) slot)) AND {condition}",
+            condition = fenced(rule, 2)
+        ),
+    };
+    lock(rule, leaf, &condition, limit, wait)
+}
+
+/// Returns the locked rows' addresses and keys.
+fn lock(rule: &Rule, leaf: &Leaf, condition: &Sql, limit: i64, wait: bool) -> Sql {
+    sql!(
+        "WITH pgsweep_locked AS MATERIALIZED (\n  SELECT {columns} FROM {leaf}\n  WHERE {condition}\n  \
+         LIMIT {limit} FOR {strength}{skip}\n)\n\
+         SELECT coalesce(addresses, '{{}}'), array_remove({keys}, NULL) FROM (SELECT {arrays} FROM pgsweep_locked) locked",
+        columns = address_and_key(rule),
+        leaf = only(rule, leaf),
+        condition,
+        limit,
+        strength = Sql::from(if rule.change.deletes() { "UPDATE" } else { "NO KEY UPDATE" }),
+        skip = Sql::from(if wait { "" } else { " SKIP LOCKED" }),
+        keys = key_literals(rule, &Sql::default()),
+        arrays = aggregated(rule)
+    )
+}

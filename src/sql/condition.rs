@@ -1,0 +1,116 @@
+//! A rule's condition. Keys are parameters, one array per column, numbered from `first`.
+
+use crate::pg::catalog::Leaf;
+use crate::pg::{Sql, sql};
+use crate::plan::{KeyColumn, Rule};
+
+/// For the planner to find rows by.
+pub fn searchable(rule: &Rule, first: usize) -> Sql {
+    let key = match rule.key.as_slice() {
+        [] => None,
+        [only] => Some(any(&only.sql(), only, first)),
+        several => Some(sql!(
+            "EXISTS (SELECT FROM {keys} WHERE {equal})",
+            keys = key_table(several, first, false),
+            equal = key_equality(&Sql::ident(&rule.table.name), several)
+        )),
+    };
+    Sql::all(key.into_iter().chain(filters(rule)))
+}
+
+/// For testing rows that were found by address. COALESCE hides it from the planner, which would
+/// otherwise prefer an index to the addresses, and spend time estimating each key.
+pub fn fenced(rule: &Rule, first: usize) -> Sql {
+    // `= ANY` and `IN` are hashed only when both sides have one type.
+    let same_type = |column: &KeyColumn| sql!("{name}::{element}", name = column.sql(), element = column.element);
+    // A row comparison has one operator for all columns, so citext cannot bring its own.
+    let folded = |column: &KeyColumn, value: Sql| {
+        if column.case_insensitive { sql!("lower({value}::text)", value) } else { value }
+    };
+    let key = match rule.key.as_slice() {
+        [] => None,
+        [only] => Some(any(&same_type(only), only, first)),
+        several => Some(sql!(
+            "({own}) IN (SELECT {theirs} FROM {keys})",
+            own = Sql::list(several.iter().map(|column| folded(column, same_type(column)))),
+            theirs = Sql::list(several.iter().zip(key_names(several.len())).map(|(column, name)| folded(column, name))),
+            keys = key_table(several, first, false)
+        )),
+    };
+    sql!("COALESCE({all}, false)", all = Sql::all(key.into_iter().chain(filters(rule))))
+}
+
+/// Only the part that an update makes false.
+pub fn pending(rule: &Rule) -> Option<Sql> {
+    let tests = rule.change.assignments.iter().map(|assignment| assignment.pending.clone());
+    (!rule.change.deletes()).then(|| sql!("({any})", any = Sql::join(tests, " OR ")))
+}
+
+fn filters(rule: &Rule) -> impl Iterator<Item = Sql> {
+    rule.filters.iter().cloned().chain(pending(rule))
+}
+
+fn any(value: &Sql, column: &KeyColumn, number: usize) -> Sql {
+    sql!(
+        "{value} {equals} ANY (${number}::{element}[])",
+        value,
+        equals = column.equals,
+        number,
+        element = column.element
+    )
+}
+
+pub fn key_names(width: usize) -> impl Iterator<Item = Sql> {
+    (1..=width).map(|number| sql!("pgsweep_key_{number}", number))
+}
+
+/// The keys as rows, with their `position` from 1 if `numbered`.
+pub fn key_table(key: &[KeyColumn], first: usize, numbered: bool) -> Sql {
+    let array =
+        |(column, number): (&KeyColumn, usize)| sql!("${number}::{element}[]", number, element = column.element);
+    sql!(
+        "unnest({arrays}){ordinality} AS pgsweep_keys ({names})",
+        arrays = Sql::list(key.iter().zip(first..).map(array)),
+        ordinality = Sql::from(if numbered { " WITH ORDINALITY" } else { "" }),
+        names = Sql::list(key_names(key.len()).chain(numbered.then(|| sql!("position"))))
+    )
+}
+
+pub fn key_equality(table: &Sql, key: &[KeyColumn]) -> Sql {
+    let equal = |(column, name): (&KeyColumn, Sql)| {
+        sql!("{table}.{own} {equals} {name}", table, own = column.sql(), equals = column.equals, name)
+    };
+    Sql::all(key.iter().zip(key_names(key.len())).map(equal))
+}
+
+/// One leaf, under the name of the rule's table, which a `where` may use.
+pub fn only(rule: &Rule, leaf: &Leaf) -> Sql {
+    match leaf.oid == rule.table.oid {
+        true => sql!("ONLY {leaf}", leaf = leaf.sql()),
+        false => sql!("ONLY {leaf} AS {name}", leaf = leaf.sql(), name = Sql::ident(&rule.table.name)),
+    }
+}
+
+pub fn pages(range: &std::ops::Range<i64>) -> Sql {
+    sql!("ctid >= '({start},0)' AND ctid < '({end},0)'", start = range.start, end = range.end)
+}
+
+/// A row's address and key, for [`aggregated`].
+pub fn address_and_key(rule: &Rule) -> Sql {
+    let named = rule.key.iter().zip(key_names(rule.key.len()));
+    let key = named
+        .map(|(column, name)| sql!("{own}::{element} AS {name}", own = column.sql(), element = column.element, name));
+    Sql::list([sql!("ctid AS address")].into_iter().chain(key))
+}
+
+/// Addresses and keys as arrays that line up.
+pub fn aggregated(rule: &Rule) -> Sql {
+    let key = key_names(rule.key.len()).map(|name| sql!("array_agg({name}) AS {name}", name));
+    Sql::list([sql!("array_agg(address) AS addresses")].into_iter().chain(key))
+}
+
+/// The aggregated keys in their stored form, cut by `slice`.
+pub fn key_literals(rule: &Rule, slice: &Sql) -> Sql {
+    let literals = key_names(rule.key.len()).map(|name| sql!("{name}{slice}::text", name, slice));
+    sql!("ARRAY[{literals}]::text[]", literals = Sql::list(literals))
+}

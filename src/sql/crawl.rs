@@ -1,0 +1,63 @@
+//! Stage 1. Addresses go from the table to `pgsweep.batches` without leaving the server.
+//! The staging statements take the job as `$1` and its keys from `$2`, and return a row count.
+
+use std::ops::Range;
+
+use super::condition::{address_and_key, aggregated, fenced, key_literals, only, pages, searchable};
+use crate::pg::catalog::Leaf;
+use crate::pg::{Sql, sql};
+use crate::plan::Rule;
+
+/// Up to `limit` rows of all leaves, in one snapshot, by whatever index there is.
+pub fn whole(rule: &Rule, limit: i64) -> Sql {
+    let found = sql!(
+        "SELECT leaf, {arrays} FROM (\n    SELECT * FROM (\n      SELECT tableoid::int8 AS leaf, {columns} FROM {table}\n      \
+         WHERE {condition} LIMIT {limit}\n    ) bounded ORDER BY leaf, address\n  ) sorted GROUP BY leaf",
+        arrays = aggregated(rule),
+        columns = address_and_key(rule),
+        table = rule.table.sql(),
+        condition = if rule.indexed { searchable(rule, 2) } else { fenced(rule, 2) },
+        limit
+    );
+    stage(rule, &found)
+}
+
+/// The rows on some pages of one leaf.
+pub fn slice(rule: &Rule, leaf: &Leaf, range: &Range<i64>) -> Sql {
+    let found = sql!(
+        "SELECT {oid}::int8 AS leaf, {arrays} FROM (\n    SELECT {columns} FROM {leaf}\n    WHERE {pages} AND {condition}\n  ) slice",
+        oid = leaf.oid,
+        arrays = aggregated(rule),
+        columns = address_and_key(rule),
+        leaf = only(rule, leaf),
+        pages = pages(range),
+        condition = fenced(rule, 2)
+    );
+    stage(rule, &found)
+}
+
+/// Counts up to `limit` rows. Keys are from `$1`.
+pub fn count(rule: &Rule, limit: i64) -> Sql {
+    sql!(
+        "SELECT count(*) FROM (SELECT FROM {table} WHERE {condition} LIMIT {limit}) bounded",
+        table = rule.table.sql(),
+        condition = searchable(rule, 1),
+        limit
+    )
+}
+
+// Slicing one big array is several times faster than numbering the rows and grouping them.
+fn stage(rule: &Rule, found: &Sql) -> Sql {
+    let slice = sql!("[first:first + {last}]", last = rule.batch_size - 1);
+    sql!(
+        "WITH pgsweep_found AS MATERIALIZED (\n  {found}\n), pgsweep_staged AS (\n  \
+         INSERT INTO pgsweep.batches (job, leaf, size, addresses, keys)\n  \
+         SELECT $1, leaf, least({size}, cardinality(addresses) - first + 1), addresses{slice}, {keys}\n  \
+         FROM pgsweep_found, generate_series(1, cardinality(addresses), {size}) first\n  RETURNING size\n)\n\
+         SELECT coalesce(sum(size), 0)::int8 FROM pgsweep_staged",
+        found,
+        size = rule.batch_size,
+        slice,
+        keys = key_literals(rule, &slice)
+    )
+}

@@ -1,0 +1,7 @@
+//! Rules become statements. Every function here is pure.
+
+pub mod capture;
+pub mod change;
+mod condition;
+pub mod crawl;
+pub mod probe;

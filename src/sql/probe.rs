@@ -1,0 +1,20 @@
+//! Questions about keys. They take one array per key column, from `$1`.
+
+use super::condition::{key_equality, key_table};
+use crate::pg::{Sql, sql};
+use crate::plan::{KeyColumn, Parent};
+
+/// The positions, from 1, of the keys that the parent has.
+pub fn present(parent: &Parent) -> Sql {
+    sql!(
+        "SELECT ARRAY(\n  SELECT position FROM {keys}\n  WHERE EXISTS (SELECT FROM {table} parent WHERE {equal}))",
+        keys = key_table(&parent.key, 1, true),
+        table = parent.table.sql(),
+        equal = key_equality(&sql!("parent"), &parent.key)
+    )
+}
+
+/// Fails if some key cannot be read as its column's type.
+pub fn readable(key: &[KeyColumn]) -> Sql {
+    sql!("SELECT FROM {keys} LIMIT 0", keys = key_table(key, 1, false))
+}

@@ -1,0 +1,84 @@
+//! How much waits where. No statement here reads more than a bounded part of the inbox.
+
+use crate::error::Result;
+use crate::pg::{Tx, record};
+
+/// Past this many records of one source, the count is estimated.
+const COUNTED_RECORDS: i64 = 100_000;
+
+record! {
+    /// Keys of one source that are not yet jobs.
+    pub struct Inbox {
+        pub source: String,
+        pub keys: i64,
+        pub estimated: bool,
+        pub oldest_seconds: f64,
+    }
+}
+
+record! {
+    /// Keys in sweeps that one link has not been handed.
+    pub struct Unhanded {
+        pub rule: String,
+        pub shard: String,
+        pub keys: i64,
+        pub oldest_seconds: f64,
+    }
+}
+
+record! {
+    pub struct RuleWork {
+        pub name: String,
+        pub rows_done: i64,
+        pub jobs_done: i64,
+        pub keys: i64,
+        pub oldest_seconds: Option<f64>,
+        pub delayed: i64,
+        pub crawling: i64,
+        pub deleting: i64,
+        pub settling: i64,
+        pub blocked: i64,
+        pub staged_batches: i64,
+        pub staged_rows: i64,
+        pub causes: Vec<String>,
+    }
+}
+
+pub async fn inboxes(tx: &Tx) -> Result<Vec<Inbox>> {
+    // Beyond the bound, the ids of the first and last records tell how many there can be.
+    let statement = "SELECT s.name AS source, records >= $1 AS estimated, \
+           extract(epoch FROM clock_timestamp() - oldest)::float8 AS oldest_seconds, \
+           CASE WHEN records < $1 THEN keys ELSE greatest(keys, keys::float8 * (( \
+             SELECT id FROM pgsweep.deleted WHERE source = s.name ORDER BY at DESC LIMIT 1) - first + 1) / (last - first + 1)) \
+           END::int8 AS keys \
+         FROM pgsweep.sources s, LATERAL ( \
+           SELECT count(*) AS records, sum(size) AS keys, min(at) AS oldest, min(id) AS first, max(id) AS last \
+           FROM (SELECT size, at, id FROM pgsweep.deleted WHERE source = s.name ORDER BY at LIMIT $1) bounded) inbox \
+         WHERE records > 0";
+    tx.all(statement, &[&COUNTED_RECORDS]).await
+}
+
+pub async fn unhanded(tx: &Tx) -> Result<Vec<Unhanded>> {
+    let statement = "SELECT r.name AS rule, shard, sum(size)::int8 AS keys, \
+           extract(epoch FROM clock_timestamp() - min(oldest))::float8 AS oldest_seconds \
+         FROM pgsweep.sweeps s JOIN pgsweep.rules r USING (source), unnest(shards) shard \
+         WHERE r.name || '@' || shard <> ALL (handed) GROUP BY 1, 2";
+    tx.all(statement, &[]).await
+}
+
+/// One row per rule whose table is in this database.
+pub async fn work(tx: &Tx, rules: &Vec<&str>, delays: &Vec<f64>) -> Result<Vec<RuleWork>> {
+    tx.all(include_str!("rule_work.sql"), &[rules, delays]).await
+}
+
+/// Those of the rules and sources that have any work left.
+pub async fn pending(tx: &Tx, rules: &[String], sources: &[String]) -> Result<Vec<String>> {
+    let statement = "WITH queued AS (SELECT name FROM pgsweep.sources s \
+           WHERE (SELECT min(at) FROM pgsweep.deleted WHERE source = s.name) IS NOT NULL \
+              OR EXISTS (SELECT FROM pgsweep.sweeps WHERE source = s.name)) \
+         SELECT name FROM pgsweep.rules r WHERE name = ANY ($1) \
+           AND (source IN (SELECT name FROM queued) OR EXISTS (SELECT FROM pgsweep.jobs WHERE rule = r.name)) \
+         UNION SELECT name FROM queued WHERE name = ANY ($2) \
+           AND NOT EXISTS (SELECT FROM pgsweep.rules WHERE source = queued.name AND name = ANY ($1))";
+    tx.column(statement, &[&rules, &sources]).await
+}

@@ -1,0 +1,28 @@
+//! Known gaps: times when a parent's deletes may have gone unseen.
+
+use jiff::Timestamp;
+
+use crate::error::Result;
+use crate::pg::{Sql, Tx, record, sql};
+
+record! {
+    pub struct Gap {
+        pub reason: String,
+        pub at: Timestamp,
+        pub rules: Vec<String>,
+    }
+}
+
+pub fn record(source: &str, reason: &str) -> Sql {
+    let (source, reason) = (Sql::literal(source), Sql::literal(reason));
+    sql!("INSERT INTO pgsweep.gaps (source, reason) VALUES ({source}, {reason});", source, reason)
+}
+
+/// The gaps that some rule has not been verified since.
+pub async fn open(tx: &Tx) -> Result<Vec<Gap>> {
+    let statement = "SELECT reason, max(at) AS at, array_agg(DISTINCT r.name) AS rules \
+         FROM (SELECT source, rule, reason, max(at) AS at FROM pgsweep.gaps GROUP BY 1, 2, 3) g \
+         JOIN pgsweep.rules r ON (r.source = g.source OR r.name = g.rule) AND g.at > coalesce(r.verified_at, '-infinity') \
+         GROUP BY reason ORDER BY 2";
+    tx.all(statement, &[]).await
+}

@@ -1,0 +1,154 @@
+//! Jobs: one rule, run once. Only the crawl stage writes a job's row.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::progress::{Hold, Obstacle, Progress};
+use super::sweeps::Contents;
+use crate::error::Result;
+use crate::pg::{Tx, record};
+use crate::plan::Rule;
+
+/// A crawl waits while its job has this many batches staged.
+const MOST_STAGED: i64 = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Crawling,
+    /// The crawl is over, and batches remain.
+    Deleting,
+    Settling,
+    Blocked,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Job {
+    pub id: i64,
+    pub fingerprint: String,
+    pub state: State,
+    pub due_at: Timestamp,
+    pub pass_started_at: Option<Timestamp>,
+    pub settle_from: Option<Timestamp>,
+    /// How many times in a row it has been blocked.
+    pub strikes: i64,
+    pub hold: Option<Hold>,
+    pub cause: Option<String>,
+    pub rows_done: i64,
+    pub progress: Progress,
+    /// The database's clock when the job was claimed.
+    pub now: Timestamp,
+}
+
+record! {
+    pub struct Due {
+        pub id: i64,
+        pub rule: String,
+        pub keyset: Option<String>,
+        pub state: String,
+        pub served_at: Option<Timestamp>,
+    }
+}
+
+impl Job {
+    pub fn wait(&mut self, state: State, pause: Duration) {
+        self.state = state;
+        self.due_at = self.now.checked_add(pause).unwrap_or(Timestamp::MAX);
+    }
+
+    pub fn set_obstacle(&mut self, obstacle: Option<Obstacle>) {
+        self.strikes = if obstacle.is_some() { self.strikes + 1 } else { 0 };
+        (self.hold, self.cause) = obstacle.map(|obstacle| (obstacle.hold, obstacle.cause)).unzip();
+    }
+}
+
+/// The rules' names and fingerprints, as statements take them.
+pub fn identify(rules: &[Arc<Rule>]) -> (Vec<&str>, Vec<&str>) {
+    rules.iter().map(|rule| (rule.name.as_str(), rule.fingerprint.as_str())).unzip()
+}
+
+/// Creates a job per rule over a stored keyset. Repeating it changes nothing.
+pub async fn create_for_sweep(tx: &Tx, rules: &[Arc<Rule>], run: &str, sweep: &Contents) -> Result<()> {
+    let (names, fingerprints) = identify(rules);
+    let ranks: Vec<i64> = rules.iter().map(|rule| rule.rank).collect();
+    let statement = "INSERT INTO pgsweep.jobs (rule, fingerprint, rank, run, keyset, oldest, newest) \
+         SELECT *, $4, $4, now() - $5 * interval '1 s', now() - $6 * interval '1 s' FROM unnest($1, $2, $3) \
+         ON CONFLICT DO NOTHING";
+    tx.execute(statement, &[&names, &fingerprints, &ranks, &run, &sweep.oldest_age, &sweep.newest_age]).await.map(drop)
+}
+
+/// A cheap test that is never false while [`due`] would find something.
+pub async fn any_may_be_due(tx: &Tx, settle: Duration) -> Result<bool> {
+    let statement = "SELECT EXISTS (SELECT FROM pgsweep.jobs WHERE fingerprint = '' OR (hold = 'key' AND strikes <= 3) \
+         OR due_at <= now() AND (state <> 'settling' OR settle_from + $1 * interval '1 s' <= now()))";
+    tx.value(statement, &[&settle.as_secs_f64()]).await
+}
+
+/// A few jobs of each rule, those that have waited longest for a turn first.
+pub async fn due(tx: &Tx, rules: &[Arc<Rule>], settle: Duration) -> Result<Vec<Due>> {
+    let (names, fingerprints) = identify(rules);
+    let delays: Vec<f64> = rules.iter().map(|rule| rule.delay().as_secs_f64()).collect();
+    tx.all(include_str!("due_jobs.sql"), &[&names, &fingerprints, &delays, &settle.as_secs_f64(), &MOST_STAGED]).await
+}
+
+/// Locks the job, unless someone has it or has served it since it was listed.
+pub async fn claim(tx: &Tx, due: &Due, rule: &Rule) -> Result<Option<Job>> {
+    let statement = "SELECT to_jsonb(j) || jsonb_build_object('now', clock_timestamp()) \
+         FROM pgsweep.jobs j JOIN pgsweep.rules r ON r.name = j.rule \
+         WHERE j.id = $1 AND j.served_at IS NOT DISTINCT FROM $2 AND r.fingerprint = $3 \
+         FOR NO KEY UPDATE OF j SKIP LOCKED";
+    Ok(tx.documents(statement, &[&due.id, &due.served_at, &rule.fingerprint]).await?.pop())
+}
+
+pub async fn save(tx: &Tx, job: &Job) -> Result<()> {
+    let statement = "UPDATE pgsweep.jobs SET served_at = clock_timestamp(), fingerprint = $2, state = $3 #>> '{}', \
+         due_at = $4, pass_started_at = $5, settle_from = $6, strikes = $7, hold = $8, cause = $9, rows_done = $10, \
+         progress = $11 WHERE id = $1";
+    let (state, progress) = (serde_json::json!(job.state), serde_json::json!(job.progress));
+    let hold = job.hold.map(Hold::name);
+    tx.execute(
+        statement,
+        &[
+            &job.id,
+            &job.fingerprint,
+            &state,
+            &job.due_at,
+            &job.pass_started_at,
+            &job.settle_from,
+            &job.strikes,
+            &hold,
+            &job.cause,
+            &job.rows_done,
+            &progress,
+        ],
+    )
+    .await
+    .map(drop)
+}
+
+/// Tells jobs that real keys hold back that it may be worth trying again.
+pub async fn note_change(tx: &Tx, rule: &Rule) -> Result<()> {
+    tx.execute("UPDATE pgsweep.rules SET changed_at = now() WHERE name = $1", &[&rule.name]).await.map(drop)
+}
+
+pub async fn finish(tx: &Tx, job: &Job, rule: &Rule) -> Result<()> {
+    let statement = "WITH finished AS (DELETE FROM pgsweep.jobs WHERE id = $1) \
+         UPDATE pgsweep.rules SET jobs_done = jobs_done + 1, rows_done = rows_done + $3 WHERE name = $2";
+    tx.execute(statement, &[&job.id, &rule.name, &job.rows_done]).await.map(drop)
+}
+
+/// Ends the back-off of the rules' blocked jobs, and returns how many there were.
+pub async fn retry(tx: &Tx, rules: &[String]) -> Result<i64> {
+    let statement = "UPDATE pgsweep.jobs SET due_at = now(), strikes = 0 WHERE rule = ANY ($1) AND cause IS NOT NULL";
+    tx.execute(statement, &[&rules]).await
+}
+
+/// Ends the waits for other transactions, which may be over by now.
+pub async fn end_waits(tx: &Tx) -> Result<()> {
+    let statement = "UPDATE pgsweep.jobs SET due_at = now() WHERE id IN (SELECT id FROM pgsweep.jobs \
+         WHERE due_at > now() AND (state = 'settling' OR hold = 'lock') FOR NO KEY UPDATE SKIP LOCKED)";
+    tx.execute(statement, &[]).await.map(drop)
+}

@@ -1,0 +1,12 @@
+//! pgsweep's own tables. The same schema is in every database.
+
+pub mod backlog;
+pub mod batches;
+pub mod gaps;
+pub mod jobs;
+pub mod pairing;
+pub mod progress;
+pub mod rules;
+pub mod schema;
+pub mod sources;
+pub mod sweeps;

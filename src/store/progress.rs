@@ -1,0 +1,116 @@
+//! What a job and its batches remember between steps. Stored as JSON, so every field has a default.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    /// Transactions that were writing to the table at the first crawl, and were still when last seen.
+    pub writers: Option<Vec<String>>,
+    pub pass: Option<Pass>,
+    /// Passes finished since the job was last blocked.
+    pub passes: i64,
+    /// Some parents have come back, so the job's keys are probed before a crawl.
+    pub revived: bool,
+    /// How the next pass goes.
+    pub next: Manner,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Manner {
+    /// Read the table page by page, whatever indexes it has.
+    pub by_pages: bool,
+    /// Rows that are not at their addresses are looked for and locked.
+    pub chase: bool,
+}
+
+/// One crawl of all the job's rows, and what became of them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pass {
+    pub manner: Manner,
+    /// It began after `settle`, and after the first crawl's writers had ended.
+    pub settled: bool,
+    /// It stopped at its row bound.
+    pub partial: bool,
+    /// Reading the table in one statement ran out of time.
+    pub too_slow: bool,
+    pub table_pages: i64,
+    pub cursor: Option<Cursor>,
+    pub tally: Tally,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cursor {
+    pub leaf: i64,
+    pub page: i64,
+    /// Pages per statement.
+    pub stride: i64,
+    /// Each leaf's oid and filenode when the pass began.
+    pub files: Vec<(i64, i64)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tally {
+    pub changed: i64,
+    /// Their parents exist again.
+    pub spared: i64,
+    /// Not at their addresses, or skipped.
+    pub missed: i64,
+    pub resisted: i64,
+    /// The trouble is with the table or the rule, so trying more rows is useless.
+    pub halted: bool,
+    pub obstacle: Option<Obstacle>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Obstacle {
+    pub hold: Hold,
+    pub cause: String,
+}
+
+/// What holds rows back, from the most fleeting to the most lasting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Hold {
+    Lock,
+    Key,
+    Error,
+}
+
+impl Hold {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Lock => "lock",
+            Self::Key => "key",
+            Self::Error => "error",
+        }
+    }
+}
+
+impl Tally {
+    /// Keeps the most fleeting obstacle, so that the job is retried as soon as any row may go.
+    pub fn resist(&mut self, rows: i64, obstacle: Obstacle) {
+        self.resisted += rows;
+        self.obstacle = Some(match self.obstacle.take() {
+            Some(known) if known.hold == Hold::Lock && obstacle.hold != Hold::Lock => {
+                Obstacle { hold: known.hold, ..obstacle }
+            }
+            Some(known) => Obstacle { hold: known.hold.min(obstacle.hold), ..known },
+            None => obstacle,
+        });
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.changed += other.changed;
+        self.spared += other.spared;
+        self.missed += other.missed;
+        self.halted |= other.halted;
+        if let Some(obstacle) = other.obstacle {
+            self.resist(other.resisted, obstacle);
+        }
+    }
+}

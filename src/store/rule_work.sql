@@ -1,0 +1,28 @@
+-- What waits at each stage, by rule. $1 and $2 are rules' names and their delays.
+WITH staged AS (
+  SELECT job, count(*) FILTER (WHERE state <> 'done') AS batches,
+    sum(size - taken) FILTER (WHERE state <> 'done') AS rows, sum((tally ->> 'changed')::int8) AS changed
+  FROM pgsweep.batches GROUP BY job
+), job AS (
+  SELECT j.*, k.size AS keys, staged.*, CASE
+    WHEN j.cause IS NOT NULL THEN 'blocked'
+    WHEN j.newest + d.delay * interval '1 s' > now() THEN 'delayed'
+    ELSE j.state END AS shown
+  FROM pgsweep.jobs j LEFT JOIN staged ON staged.job = j.id LEFT JOIN pgsweep.keysets k ON k.run = j.keyset
+  LEFT JOIN unnest($1, $2) d (rule, delay) USING (rule)
+)
+SELECT r.name, r.jobs_done,
+  (r.rows_done + coalesce(sum(job.rows_done + coalesce(changed, 0)), 0))::int8 AS rows_done,
+  coalesce(sum(keys) FILTER (WHERE shown <> 'settling'), 0)::int8 AS keys,
+  extract(epoch FROM clock_timestamp() - min(oldest) FILTER (WHERE shown <> 'settling'))::float8 AS oldest_seconds,
+  count(*) FILTER (WHERE shown = 'delayed') AS delayed,
+  count(*) FILTER (WHERE shown = 'crawling') AS crawling,
+  count(*) FILTER (WHERE shown = 'deleting') AS deleting,
+  count(*) FILTER (WHERE shown = 'settling') AS settling,
+  count(*) FILTER (WHERE shown = 'blocked') AS blocked,
+  coalesce(sum(batches), 0)::int8 AS staged_batches,
+  coalesce(sum(rows), 0)::int8 AS staged_rows,
+  coalesce((array_agg(DISTINCT cause) FILTER (WHERE cause IS NOT NULL))[:5], '{}') AS causes
+FROM pgsweep.rules r LEFT JOIN job ON job.rule = r.name
+WHERE r.target IS NOT NULL
+GROUP BY r.name ORDER BY r.name

@@ -1,0 +1,71 @@
+//! The rules that `install` registered.
+
+use crate::error::Result;
+use crate::pg::{Sql, Tx, record, sql};
+use crate::plan::Rule;
+
+record! {
+    #[derive(Clone, Debug)]
+    pub struct Registered {
+        pub name: String,
+        pub kind: String,
+        pub fingerprint: String,
+        /// Set where the parent is.
+        pub source: Option<String>,
+        pub shards: Vec<String>,
+        /// Set where the rule's own table is.
+        pub target: Option<i64>,
+        pub target_name: Option<String>,
+        pub columns: Vec<String>,
+    }
+}
+
+pub async fn all(tx: &Tx) -> Result<Vec<Registered>> {
+    let statement = "SELECT name, kind, fingerprint, source, shards, target::oid::int8, target_name, columns \
+                     FROM pgsweep.rules ORDER BY name";
+    tx.all(statement, &[]).await
+}
+
+/// `holds_target` says whether the rule's own table is in this database.
+pub fn register(rule: &Rule, holds_target: bool, source: Option<&str>) -> Sql {
+    let target = rule.table.sql();
+    let target = Sql::optional(holds_target.then_some(target.as_str()));
+    sql!(
+        "INSERT INTO pgsweep.rules (name, kind, fingerprint, source, shards, target, target_name, columns)\n  \
+         VALUES ({name}, {kind}, {fingerprint}, {source}, {shards}, {target}, {target}, {columns})\n  \
+         ON CONFLICT (name) DO UPDATE SET (kind, fingerprint, source, shards, target, target_name, columns) = (excluded.kind,\n    \
+         excluded.fingerprint, excluded.source, excluded.shards, excluded.target, excluded.target_name, excluded.columns);",
+        name = Sql::literal(&rule.name),
+        kind = Sql::literal(rule.kind_name()),
+        fingerprint = Sql::literal(&rule.fingerprint),
+        source = Sql::optional(source),
+        shards = Sql::text_array(rule.link().map_or(&[][..], |link| &link.shards)),
+        target,
+        columns = Sql::text_array(rule.key.iter().map(|column| &column.name))
+    )
+}
+
+/// Its jobs follow it.
+pub fn rename(from: &str, to: &str) -> Sql {
+    sql!("UPDATE pgsweep.rules SET name = {to} WHERE name = {from};", from = Sql::literal(from), to = Sql::literal(to))
+}
+
+/// Its jobs go with it.
+pub fn retire(name: &str) -> Sql {
+    sql!("DELETE FROM pgsweep.rules WHERE name = {name};", name = Sql::literal(name))
+}
+
+/// Drops what was staged under a definition that is gone. The jobs keep their keys and start over.
+pub const DROP_STALE_WORK: &str = "UPDATE pgsweep.jobs j SET fingerprint = '' FROM pgsweep.rules r\n  \
+     WHERE r.name = j.rule AND j.fingerprint NOT IN ('', r.fingerprint);\n\
+     DELETE FROM pgsweep.batches b USING pgsweep.jobs j WHERE j.id = b.job AND j.fingerprint = '';\n\
+     DELETE FROM pgsweep.keysets k WHERE NOT EXISTS (SELECT FROM pgsweep.jobs WHERE keyset = k.run);";
+
+/// The names that `selector` picks: a whole name, or a link's `child` or `child.column`.
+pub fn select<'a>(selector: &str, names: impl Iterator<Item = &'a str> + Clone) -> Vec<&'a str> {
+    let exact: Vec<&str> = names.clone().filter(|name| *name == selector).collect();
+    let continues = |name: &&str| {
+        name.contains(':') && name.strip_prefix(selector).is_some_and(|rest| rest.starts_with(['.', ':', '[']))
+    };
+    if exact.is_empty() { names.filter(continues).collect() } else { exact }
+}

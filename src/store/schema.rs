@@ -1,0 +1,81 @@
+//! The schema's version, and the statements that create and drop it.
+
+use crate::error::{Error, Result};
+use crate::pg::{Sql, Tx, sql};
+
+/// Forward only. A released file is never edited.
+const MIGRATIONS: &[&str] = &[include_str!("migrations/0001_initial.sql")];
+const TABLES: &str = "batches jobs keysets sweeps deleted gaps rules sources pairing";
+/// "pgsweep" in ASCII. Serializes concurrent installs.
+const INSTALL_LOCK: i64 = 0x0070_6773_7765_6570;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Version {
+    Missing,
+    Older,
+    Current,
+}
+
+/// The version is a function, not a row, so that a schema-only dump carries it.
+pub async fn version(tx: &Tx) -> Result<Version> {
+    let exists = "SELECT EXISTS (SELECT FROM pg_proc WHERE proname = 'schema_version' \
+                  AND pronamespace = to_regnamespace('pgsweep'))";
+    if !tx.value::<bool>(exists, &[]).await? {
+        return Ok(Version::Missing);
+    }
+    let (found, known) =
+        (tx.value::<i64>("SELECT pgsweep.schema_version()::int8", &[]).await?, MIGRATIONS.len() as i64);
+    if found > known {
+        return Err(Error::failed(format!(
+            "it has version {found} of pgsweep's schema, which is newer than this program's {known}; upgrade pgsweep"
+        )));
+    }
+    Ok(if found < known { Version::Older } else { Version::Current })
+}
+
+/// A PL/pgSQL fragment that brings the schema up to date from any version.
+pub fn migrate() -> Sql {
+    let migration = |(text, number): (&&'static str, usize)| {
+        sql!(
+            "IF pgsweep.schema_version() < {number} THEN\n{text}\
+             CREATE OR REPLACE FUNCTION pgsweep.schema_version() RETURNS integer LANGUAGE sql AS 'SELECT {number}';\nEND IF;",
+            number,
+            text = Sql::from(*text)
+        )
+    };
+    // IF NOT EXISTS would ask for CREATE on the database even when an administrator made the schema.
+    sql!(
+        "PERFORM pg_advisory_xact_lock({lock});\n\
+         IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'pgsweep') THEN CREATE SCHEMA pgsweep; END IF;\n\
+         IF NOT EXISTS (SELECT FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace \
+         WHERE nspname = 'pgsweep' AND proname = 'schema_version') THEN\n  \
+         CREATE FUNCTION pgsweep.schema_version() RETURNS integer LANGUAGE sql AS 'SELECT 0';\nEND IF;\n{migrations}",
+        lock = INSTALL_LOCK,
+        migrations = Sql::join(MIGRATIONS.iter().zip(1..).map(migration), "\n")
+    )
+}
+
+/// A PL/pgSQL fragment. With no CASCADE on tables or schema, it takes nothing of the user's along.
+pub fn remove() -> Sql {
+    sql!(
+        "DECLARE routine regprocedure;\nBEGIN\n\
+         FOR routine IN SELECT oid FROM pg_proc WHERE pronamespace = to_regnamespace('pgsweep') \
+         AND (proname LIKE 'capture\\_%' OR proname = 'schema_version') LOOP\n  \
+         EXECUTE format('DROP FUNCTION %s CASCADE', routine);\nEND LOOP;\n\
+         DROP TABLE IF EXISTS {tables};\nDROP SCHEMA IF EXISTS pgsweep;\nEND;",
+        tables = Sql::list(TABLES.split(' ').map(|table| sql!("pgsweep.{table}", table = Sql::from(table))))
+    )
+}
+
+/// Whether this role could create the schema's objects.
+pub async fn may_create(tx: &Tx) -> Result<bool> {
+    let statement = "SELECT coalesce(has_schema_privilege(to_regnamespace('pgsweep'), 'CREATE'), \
+                     has_database_privilege(current_database(), 'CREATE'))";
+    tx.value(statement, &[]).await
+}
+
+/// Wraps a PL/pgSQL fragment as one statement: atomic, and quick to give up a wait for a lock.
+pub fn atomically(fragment: &Sql) -> Sql {
+    let body = sql!("BEGIN\nPERFORM set_config('lock_timeout', '200ms', true);\n{fragment}\nEND", fragment);
+    sql!("DO {body};", body = body.dollar_quoted())
+}

@@ -1,0 +1,115 @@
+//! The triggers' inbox, and the sweeps that are cut from it.
+
+use std::time::Duration;
+
+use crate::error::Result;
+use crate::pg::{Keys, Tx, record};
+
+/// Wide enough that a crawl finds several rows on a page, and small enough to hold in memory.
+pub const MOST_KEYS: i64 = 150_000;
+const MOST_BYTES: i64 = 4 << 20;
+
+record! {
+    pub struct Sweep {
+        pub run: String,
+        pub source: String,
+        pub handed: Vec<String>,
+    }
+}
+
+record! {
+    /// Ages rather than times, because the databases' clocks differ.
+    pub struct Contents {
+        pub oldest_age: f64,
+        pub newest_age: f64,
+        pub keys: Vec<String>,
+    }
+}
+
+/// Moves the oldest records that have waited for `delay` into a new sweep, and returns how many
+/// keys that was. The inbox is consumed, never read past, so commit order does not matter.
+pub async fn cut(tx: &Tx, source: &str, delay: Duration) -> Result<i64> {
+    let statement = "WITH oldest AS ( \
+           SELECT ctid, sum(size) OVER running - size AS keys_before, \
+                  sum(pg_column_size(keys)) OVER running - pg_column_size(keys) AS bytes_before \
+           FROM (SELECT ctid, size, keys FROM pgsweep.deleted WHERE source = $1 AND at <= now() - $2 * interval '1 s' \
+                 ORDER BY at LIMIT $3 FOR UPDATE SKIP LOCKED) due \
+           WINDOW running AS (ROWS UNBOUNDED PRECEDING) \
+         ), taken AS ( \
+           DELETE FROM pgsweep.deleted \
+           WHERE ctid = ANY (ARRAY(SELECT ctid FROM oldest WHERE keys_before < $4 AND bytes_before < $5)) \
+           RETURNING at, id, size, keys \
+         ) \
+         INSERT INTO pgsweep.sweeps (source, oldest, newest, size, keys) \
+         SELECT $1, min(at), max(at), sum(size), ARRAY( \
+           SELECT '{' || string_agg(substr(literal, 2, length(literal) - 2), ',' ORDER BY at, id) || '}' \
+           FROM taken, unnest(keys) WITH ORDINALITY k (literal, position) GROUP BY position ORDER BY position) \
+         FROM taken HAVING count(*) > 0 RETURNING size";
+    let delay = delay.as_secs_f64();
+    let records = records_needed(tx, source, delay).await?;
+    Ok(tx.column(statement, &[&source, &delay, &records, &MOST_KEYS, &MOST_BYTES]).await?.pop().unwrap_or(0))
+}
+
+/// About how many of the oldest records make one sweep, judged by the first few.
+async fn records_needed(tx: &Tx, source: &str, delay: f64) -> Result<i64> {
+    let statement = "SELECT coalesce(ceil($3 / avg(size)), 0)::int8 FROM (SELECT size FROM pgsweep.deleted \
+                     WHERE source = $1 AND at <= now() - $2 * interval '1 s' ORDER BY at LIMIT 200) first";
+    tx.value(statement, &[&source, &delay, &MOST_KEYS]).await
+}
+
+/// In one statement: which of the sources have a record that has waited long enough, and whether
+/// any of them has a sweep.
+pub async fn poll(tx: &Tx, sources: &[String], delays: &Vec<f64>) -> Result<(Vec<String>, bool)> {
+    let statement = "SELECT ARRAY(SELECT name FROM unnest($1, $2) s (name, delay) \
+           WHERE (SELECT min(at) FROM pgsweep.deleted WHERE source = s.name) <= now() - delay * interval '1 s'), \
+         EXISTS (SELECT FROM pgsweep.sweeps WHERE source = ANY ($1))";
+    tx.one(statement, &[&sources, delays]).await
+}
+
+/// The oldest sweeps that still lack one of the (source, mark) pairs.
+pub async fn lacking(tx: &Tx, sources: &[String], marks: &[String]) -> Result<Vec<Sweep>> {
+    let statement = "SELECT run, source, handed FROM pgsweep.sweeps s WHERE EXISTS ( \
+           SELECT FROM unnest($1, $2) m (source, mark) WHERE m.source = s.source AND mark <> ALL (handed)) \
+         ORDER BY oldest LIMIT 100";
+    tx.all(statement, &[&sources, &marks]).await
+}
+
+pub async fn contents(tx: &Tx, run: &str) -> Result<Option<Contents>> {
+    let statement = "SELECT extract(epoch FROM now() - oldest)::float8 AS oldest_age, \
+         extract(epoch FROM now() - newest)::float8 AS newest_age, keys FROM pgsweep.sweeps WHERE run = $1";
+    tx.first(statement, &[&run]).await
+}
+
+pub fn mark(rule: &str, database: &str) -> String {
+    format!("{rule}@{database}")
+}
+
+pub async fn note_handed(tx: &Tx, run: &str, marks: &[String]) -> Result<()> {
+    let statement = "UPDATE pgsweep.sweeps SET handed = ARRAY(SELECT DISTINCT unnest(handed || $2)) WHERE run = $1";
+    tx.execute(statement, &[&run, &marks]).await.map(drop)
+}
+
+/// Drops the sweeps that every registered link has, this process's or not.
+pub async fn drop_handed(tx: &Tx) -> Result<i64> {
+    let statement = "DELETE FROM pgsweep.sweeps WHERE run IN ( \
+           SELECT run FROM pgsweep.sweeps s WHERE handed @> ( \
+             SELECT array_agg(name || '@' || shard) FROM pgsweep.rules r, unnest(shards) shard WHERE r.source = s.source) \
+           FOR UPDATE SKIP LOCKED)";
+    tx.execute(statement, &[]).await
+}
+
+/// Stores a sweep's keys in a child's database.
+pub async fn store_keyset(tx: &Tx, run: &str, keys: &Keys) -> Result<()> {
+    let statement = "INSERT INTO pgsweep.keysets (run, size, keys) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+    tx.execute(statement, &[&run, &(keys.count() as i64), &keys.0]).await.map(drop)
+}
+
+pub async fn keyset(tx: &Tx, run: &str) -> Result<Option<Keys>> {
+    Ok(tx.column("SELECT keys FROM pgsweep.keysets WHERE run = $1", &[&run]).await?.pop().map(Keys))
+}
+
+pub async fn drop_unused_keysets(tx: &Tx) -> Result<()> {
+    let statement = "DELETE FROM pgsweep.keysets WHERE run IN (SELECT run FROM pgsweep.keysets k \
+                     WHERE NOT EXISTS (SELECT FROM pgsweep.jobs WHERE keyset = k.run) FOR UPDATE SKIP LOCKED)";
+    tx.execute(statement, &[]).await.map(drop)
+}

@@ -1,0 +1,79 @@
+//! The library's one handle.
+
+use std::fmt;
+use std::future::Future;
+use std::sync::Arc;
+
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::ops::{check, control, install, run, status, uninstall};
+use crate::{Check, Config, Install, Installed, Ran, Run, Script, Status};
+
+/// Everything that pgsweep can do, for one config. Clones share their connections.
+#[derive(Clone)]
+pub struct Sweeper {
+    pub(crate) engine: Arc<Engine>,
+}
+
+impl Sweeper {
+    /// Connects only when a method needs to.
+    pub fn new(config: Config) -> Result<Self> {
+        Ok(Self { engine: Arc::new(Engine::new(config)?) })
+    }
+
+    /// Checks the config against the live schemas, and changes nothing.
+    pub async fn check(&self) -> Result<Check> {
+        check::check(&self.engine).await
+    }
+
+    /// Creates or updates pgsweep's schema, rules and triggers. Safe to repeat.
+    pub async fn install(&self, request: Install) -> Result<Installed> {
+        install::install(&self.engine, &request).await
+    }
+
+    /// What [`Self::install`] would run.
+    pub async fn install_sql(&self, request: Install) -> Result<Vec<Script>> {
+        install::scripts(&self.engine, &request).await
+    }
+
+    /// Removes all that [`Self::install`] made. Discarding pending work takes `force`.
+    pub async fn uninstall(&self, force: bool) -> Result<()> {
+        uninstall::uninstall(&self.engine, force).await
+    }
+
+    /// What [`Self::uninstall`] would run.
+    pub async fn uninstall_sql(&self) -> Result<Vec<Script>> {
+        uninstall::scripts(&self.engine).await
+    }
+
+    /// Drops one table's triggers and keeps its queue. [`Self::install`] puts them back.
+    pub async fn untrack(&self, table: &str) -> Result<()> {
+        uninstall::untrack(&self.engine, table, true).await.map(drop)
+    }
+
+    /// What [`Self::untrack`] would run.
+    pub async fn untrack_sql(&self, table: &str) -> Result<Vec<Script>> {
+        uninstall::untrack(&self.engine, table, false).await
+    }
+
+    /// Runs the workers until `stop` completes, or until idle if the request says so.
+    pub async fn run(&self, request: Run, stop: impl Future<Output = ()>) -> Result<Ran> {
+        run::run(&self.engine, &request, stop).await
+    }
+
+    /// What waits, what was done and what is wrong.
+    pub async fn status(&self) -> Result<Status> {
+        status::status(&self.engine).await
+    }
+
+    /// Ends the back-off of one rule's blocked jobs, or of all, and returns how many there were.
+    pub async fn retry(&self, rule: Option<&str>) -> Result<i64> {
+        control::retry(&self.engine, rule).await
+    }
+}
+
+impl fmt::Debug for Sweeper {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Sweeper").field("config", &self.engine.config).finish()
+    }
+}
