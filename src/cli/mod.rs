@@ -2,6 +2,7 @@
 
 mod check;
 mod control;
+mod demo;
 mod install;
 mod output;
 mod run;
@@ -51,6 +52,8 @@ struct Global {
 
 #[derive(Subcommand)]
 enum Command {
+    /// See it work, on a throwaway PostgreSQL with two databases
+    Demo,
     /// Check the config against the live schemas; changes nothing
     Check,
     /// Create or update pgsweep's schema, rules and triggers
@@ -72,7 +75,10 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return output::usage(&error),
     };
-    output::start_log();
+    // Log lines would tear the demo's progress bars.
+    if !matches!(cli.command, Command::Demo) {
+        output::start_log();
+    }
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let result = runtime.map_err(Error::failed).and_then(|runtime| {
         let result = runtime.block_on(dispatch(cli.command, &cli.global));
@@ -90,6 +96,7 @@ pub fn main() -> ExitCode {
 async fn dispatch(command: Command, global: &Global) -> Result<Exit> {
     let output = Output { json: global.json };
     match command {
+        Command::Demo => demo::run(output).await,
         Command::Check => check::run(&global.configured()?, output).await,
         Command::Install(args) => install::install(&global.configured()?, args, output).await,
         Command::Uninstall(args) => install::uninstall(&global.sweeper()?, args, output).await,
