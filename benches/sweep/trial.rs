@@ -54,7 +54,9 @@ impl Trial {
     /// Times the last crawl of the links that are settling, straight away and so before any vacuum.
     pub fn measure_settling(&self, config: &str) -> Result<Cost> {
         let impatient = Pgsweep::new(&self.url, &format!("{config}\nsettle: 0s"))?;
-        meter::measure(&self.url, || impatient.run(&["run", "--until-idle"]).map(drop))
+        let cost = meter::measure(&self.url, || impatient.run(&["run", "--until-idle"]).map(drop))?;
+        self.sql.require("NOT EXISTS (SELECT FROM pgsweep.jobs WHERE state = 'settling')")?;
+        Ok(cost)
     }
 
     /// Requires the condition both when the clock stopped and now.
