@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressStyle};
 
 use super::audit::Forecast;
 use crate::Sweeper;
@@ -26,7 +26,7 @@ impl Progress {
         let group = MultiProgress::new();
         let bar = |forecast: &Forecast| {
             let bar = group.add(ProgressBar::new(forecast.doomed.unsigned_abs())).with_style(style.clone());
-            (forecast.link.rule_name(), bar.with_prefix(forecast.link.child).with_finish(ProgressFinish::Abandon))
+            (forecast.link.rule_name(), bar.with_prefix(forecast.link.child))
         };
         Ok(Self { bars: forecasts.iter().map(bar).collect(), started: Instant::now() })
     }
@@ -59,5 +59,15 @@ impl Progress {
 
     fn is_plain(&self) -> bool {
         self.bars.iter().all(|(_, bar)| bar.is_hidden())
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bars.iter().for_each(|(_, bar)| bar.abandon());
+        if !self.is_plain() {
+            // The cursor is at the end of the last bar.
+            note("");
+        }
     }
 }
