@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Location, Spanned};
 
-use super::node::{Node, Place, Value};
+use super::node::{Node, Place, Value, hide_secrets};
 use crate::error::{Error, Result};
 
 const MAX_BYTES: usize = 1 << 20;
@@ -20,7 +20,7 @@ pub fn read(path: &Path) -> Result<Node> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| Error::invalid(format!("cannot read {name}: {error}")))?;
+        .map_err(|error| Error::invalid(hide_secrets(&format!("cannot read {name}: {error}"))))?;
     check_size(bytes.len(), &name)?;
     // Windows editors save UTF-16, and say so with a byte order mark.
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
@@ -51,7 +51,15 @@ pub fn parse(text: &str, name: &str) -> Result<Node> {
         Ok(raw) => resolve(raw, text, &file),
         Err(error) => {
             let place = error.location().map_or(Place::file(&file), |location| place(&file, location));
-            Err(place.error(explain(&error)))
+            let message = explain(&error);
+            // The parser blames the value before a line that is indented with a tab.
+            let mut later_lines = text.lines().zip(1..).skip_while(|&(_, line)| line < place.line);
+            match later_lines.find(|(written, _)| written.trim_start_matches(' ').starts_with('\t')) {
+                Some((_, line)) if message.contains("tab") => {
+                    Err(Place { line, column: 1, ..place }.error("not valid YAML: indent with spaces, not tabs"))
+                }
+                _ => Err(place.error(message)),
+            }
         }
     }
 }
@@ -67,8 +75,10 @@ fn explain(error: &serde_saphyr::Error) -> String {
     let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
     let message = message.lines().next().unwrap_or_default();
     let message = message.rsplit_once(" at line ").map_or(message, |(message, _)| message);
-    if ["limit", "budget"].iter().any(|word| message.contains(word)) {
-        format!("{message}; the limits are {MAX_DEPTH} levels of nesting and {MAX_VALUES} values with aliases expanded")
+    if ["limit", "budget", "too complex"].iter().any(|word| message.contains(word)) {
+        format!(
+            "too complex; the limits are {MAX_DEPTH} levels of nesting and {MAX_VALUES} values with aliases expanded"
+        )
     } else if message.contains("duplicate") {
         format!("{message}; merge the two entries or remove one")
     } else {
