@@ -261,6 +261,15 @@ pub async fn foreign_keys(tx: &Tx, near: Option<Vec<i64>>) -> Result<Vec<Foreign
     tx.documents(include_str!("foreign_keys.sql"), &[&near.unwrap_or_default(), &everywhere]).await
 }
 
+/// Whether the server, this database or some role defaults to `session_replication_role = replica`.
+pub async fn skips_triggers(tx: &Tx) -> Result<bool> {
+    let statement = "SELECT current_setting('session_replication_role') = 'replica' OR EXISTS ( \
+           SELECT FROM pg_db_role_setting, unnest(setconfig) setting \
+           WHERE lower(setting) = 'session_replication_role=replica' \
+             AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database())))";
+    tx.value(statement, &[]).await
+}
+
 /// Every table of the application that is not a partition.
 pub async fn table_names(tx: &Tx) -> Result<Vec<TableName>> {
     let statement = "SELECT jsonb_build_object('schema', nspname, 'name', relname) \

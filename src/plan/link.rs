@@ -19,7 +19,14 @@ pub fn plan(config: &Config, link: &config::Link, schemas: &Schemas<'_>, notes: 
         let own = columns(table, &link.columns, notes)?;
         let (mut key, mut planned_parents) = (Vec::new(), Vec::new());
         for home in &parents {
-            let (_, parent) = home.found?;
+            let (parent_schema, parent) = home.found?;
+            if parent_schema.skips_triggers {
+                notes.warn(format!(
+                    "some sessions of database {} start with session_replication_role = replica, and their deletes \
+                     fire no trigger; reset it, or run `pgsweep orphans`",
+                    home.database
+                ));
+            }
             let referenced = parent_key(parent, link.references.as_deref(), notes)?;
             let (child_side, parent_side) = pair(table, &own, parent, &referenced, notes)?;
             key = child_side;

@@ -13,6 +13,8 @@ pub struct Schema {
     pub tables: BTreeMap<TableName, Arc<Table>>,
     pub foreign_keys: Vec<ForeignKey>,
     pub all_names: Vec<TableName>,
+    /// Whether some sessions start with `session_replication_role = replica`.
+    pub skips_triggers: bool,
 }
 
 impl Schema {
@@ -28,7 +30,8 @@ impl Schema {
         let tables = catalog::tables(tx, &names).await?;
         let members = tables.values().flat_map(|table| &table.members).map(|member| member.oid).collect();
         let foreign_keys = catalog::foreign_keys(tx, Some(members)).await?;
-        Ok(Self { tables, foreign_keys, all_names: catalog::table_names(tx).await? })
+        let (all_names, skips_triggers) = (catalog::table_names(tx).await?, catalog::skips_triggers(tx).await?);
+        Ok(Self { tables, foreign_keys, all_names, skips_triggers })
     }
 }
 
