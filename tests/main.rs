@@ -1,0 +1,20 @@
+//! The real binary against real PostgreSQL, with a database per test.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a helper fails its test by panicking")]
+
+mod support;
+
+mod actions;
+mod bad_input;
+mod batches;
+mod blocked;
+mod capture;
+mod check;
+mod install;
+mod keys;
+mod missed_rows;
+mod partitions;
+mod processes;
+mod redefinition;
+mod status;
+mod wrong_rows;
