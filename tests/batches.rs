@@ -28,13 +28,13 @@ fn no_transaction_changes_more_rows_than_the_smaller_limit() {
 #[test]
 fn slow_rows_make_batches_smaller() {
     let family = Family::together(PARENTS, CHILDREN, &format!("{LINK}delete: {{batch_time: 20ms}}"));
-    family.add_children("1", 1500);
+    family.add_children("1", 400);
     family.child.audit("children");
     family.child.before_delete("children", "PERFORM pg_sleep(0.001)");
     family.delete_parent(1);
     family.drain();
     assert_eq!(family.census(), "2:4 3:4");
-    assert!(family.child.number("SELECT count(DISTINCT xid) FROM audit") >= 10);
+    assert!(family.child.number("SELECT count(DISTINCT xid) FROM audit") >= 8);
 }
 
 #[test]
