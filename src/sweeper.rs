@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::ops::{check, control, install, run, status, uninstall};
-use crate::{Check, Config, Install, Installed, Ran, Run, Script, Status};
+use crate::ops::{check, control, install, purge, run, status, uninstall};
+use crate::{Check, Config, Install, Installed, Progress, Purge, PurgePlan, Purged, Ran, Run, Script, Status};
 
 /// Everything that pgsweep can do, for one config. Clones share their connections.
 #[derive(Clone)]
@@ -59,6 +59,27 @@ impl Sweeper {
     /// Runs the workers until `stop` completes, or until idle if the request says so.
     pub async fn run(&self, request: Run, stop: impl Future<Output = ()>) -> Result<Ran> {
         run::run(&self.engine, &request, stop).await
+    }
+
+    /// Runs one purge now, or takes up its run. `planned` is called before any row changes.
+    pub async fn purge(
+        &self,
+        request: Purge,
+        planned: impl FnOnce(&PurgePlan),
+        progress: impl FnMut(&Progress),
+        stop: impl Future<Output = ()>,
+    ) -> Result<Purged> {
+        purge::purge(&self.engine, &request, planned, progress, stop).await
+    }
+
+    /// Counts a purge's rows exactly, and changes nothing.
+    pub async fn purge_dry_run(&self, request: Purge) -> Result<PurgePlan> {
+        purge::dry_run(&self.engine, &request).await
+    }
+
+    /// Discards one rule's pending work, or all, and returns how many jobs there were.
+    pub async fn cancel(&self, rule: Option<&str>) -> Result<i64> {
+        control::cancel(&self.engine, rule).await
     }
 
     /// What waits, what was done and what is wrong.

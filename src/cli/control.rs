@@ -1,4 +1,4 @@
-//! `pgsweep retry`
+//! `pgsweep retry` and `cancel`
 
 use clap::Args;
 use serde_json::json;
@@ -16,5 +16,11 @@ pub struct RuleArg {
 pub async fn retry(sweeper: &Sweeper, args: RuleArg, output: Output) -> Result<Exit> {
     let jobs = sweeper.retry(args.rule.as_deref()).await?;
     output.report(&json!({ "jobs": jobs }), |_| vec![format!("{} due again", plural(jobs, "blocked job"))]);
+    Ok(Exit::Done)
+}
+
+pub async fn cancel(sweeper: &Sweeper, args: RuleArg, output: Output) -> Result<Exit> {
+    let jobs = sweeper.cancel(args.rule.as_deref()).await?;
+    output.report(&json!({ "jobs": jobs }), |_| vec![format!("cancelled {}", plural(jobs, "job"))]);
     Ok(Exit::Done)
 }

@@ -5,6 +5,8 @@ mod control;
 mod demo;
 mod install;
 mod output;
+mod progress;
+mod purge;
 mod run;
 mod signals;
 mod status;
@@ -68,6 +70,10 @@ enum Command {
     Status,
     /// Try blocked jobs again now
     Retry(control::RuleArg),
+    /// End a purge's run, or discard a link's pending work
+    Cancel(control::RuleArg),
+    /// Run one purge now, in the foreground
+    Purge(purge::PurgeArgs),
 }
 
 pub fn main() -> ExitCode {
@@ -102,6 +108,9 @@ async fn dispatch(command: Command, global: &Global) -> Result<Exit> {
         Command::Uninstall(args) => install::uninstall(&global.sweeper()?, args, output).await,
         Command::Untrack(args) => install::untrack(&global.sweeper()?, args, output).await,
         Command::Run(args) => run::run(global, args, output).await,
+        Command::Cancel(args) => control::cancel(&global.sweeper()?, args, output).await,
+        Command::Purge(args) if args.name.is_some() => purge::run(&global.configured()?, args, output).await,
+        Command::Purge(args) => purge::run(&global.sweeper()?, args, output).await,
         Command::Status => status::run(&global.sweeper()?, output).await,
         Command::Retry(args) => control::retry(&global.sweeper()?, args, output).await,
     }

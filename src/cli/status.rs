@@ -16,6 +16,7 @@ pub async fn run(sweeper: &Sweeper, output: Output) -> Result<Exit> {
 
 fn lines(status: &Status) -> Vec<String> {
     let mut lines = if status.rules.is_empty() { Vec::new() } else { table(HEADER, 3, status.rules.iter().map(row)) };
+    lines.extend(status.rules.iter().filter(|rule| rule.kind != "link").flat_map(purge_lines));
     for held in &status.unlinked {
         lines.push(format!(
             "{} of {} in {} wait for a link",
@@ -47,4 +48,20 @@ fn row(rule: &RuleStatus) -> Vec<String> {
         rule.oldest_seconds.map_or("-".into(), describe),
     ];
     first.into_iter().chain(counts.map(thousands)).collect()
+}
+
+fn purge_lines(rule: &RuleStatus) -> Vec<String> {
+    let mut facts = vec![
+        rule.applied_until.map_or("not yet fully applied".into(), |until| format!("fully applied up to {until:.0}")),
+    ];
+    facts.extend(rule.run_rows.map(|rows| format!("{} so far in this run", plural(rows, "row"))));
+    facts.extend(rule.seconds_left.map(|seconds| format!("about {} left", describe(seconds))));
+    facts.extend(rule.next_run.map(|next| format!("next run at {next:.0}")));
+    let mut lines = vec![String::new(), format!("{} in {}: {}", rule.name, rule.database, facts.join("; "))];
+    for (index, run) in rule.runs.iter().take(3).enumerate() {
+        let took = describe(run.finished_at.duration_since(run.started_at).as_secs_f64());
+        lines.push(format!("  {:.0}  {}, {} in {took}", run.started_at, run.outcome, plural(run.rows, "row")));
+        lines.extend(run.notes.iter().filter(|_| index == 0).map(|note| format!("    {note}")));
+    }
+    lines
 }

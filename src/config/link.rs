@@ -19,6 +19,7 @@ const KEYS: &[&str] = &[
     "target_value",
     "delete_limit",
     "delay",
+    "archive_to",
     "worker_class",
 ];
 
@@ -35,6 +36,7 @@ pub struct Link {
     pub references: Option<Vec<String>>,
     pub on_delete: OnDelete,
     pub conditions: Vec<Condition>,
+    pub archive_to: Option<TableName>,
     #[serde(skip)]
     pub delete_limit: Option<i64>,
     #[serde(skip)]
@@ -103,6 +105,12 @@ fn parse(child: &TableName, entry: &Node) -> Result<Link> {
         Some(list) => list.items().iter().map(condition).collect::<Result<_>>()?,
         None => Vec::new(),
     };
+    let (on_delete, archive_to) = (on_delete(&fields)?, fields.parse("archive_to", TableName::parse)?);
+    if archive_to.is_some() && on_delete != OnDelete::Delete {
+        return Err(entry
+            .place
+            .error("`archive_to` keeps removed rows, so it goes only with `on_delete: async_delete`"));
+    }
     Ok(Link {
         name: link_name(child, &columns, &parent),
         place: entry.place.clone(),
@@ -110,7 +118,8 @@ fn parse(child: &TableName, entry: &Node) -> Result<Link> {
         columns,
         parent,
         references: fields.written("references").map(column_list).transpose()?,
-        on_delete: on_delete(&fields)?,
+        on_delete,
+        archive_to,
         conditions,
         delete_limit: fields.parse("delete_limit", units::count(1, MAX_BATCH))?,
         delay: fields.parse("delay", units::duration)?,

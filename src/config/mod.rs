@@ -3,6 +3,8 @@
 mod database;
 mod link;
 mod node;
+mod purge;
+mod schedule;
 pub mod units;
 mod yaml;
 
@@ -15,12 +17,15 @@ pub use link::{Condition, Link, OnDelete};
 use node::{Fields, Node, Value};
 pub use node::{Place, hide_secrets, suggestion};
 
+pub use purge::{OlderThan, Purge, condition};
+
 use crate::error::Result;
 use crate::pg::TableName;
 
-const MAX_BATCH: i64 = 1_000_000;
+pub const MAX_BATCH: i64 = 1_000_000;
 const MAX_WORKERS: i64 = 64;
-const KEYS: &[&str] = &["databases", "loose_foreign_keys", "track", "delay", "settle", "timezone", "crawl", "delete"];
+const KEYS: &[&str] =
+    &["databases", "loose_foreign_keys", "track", "purges", "delay", "settle", "timezone", "crawl", "delete"];
 
 /// A parsed `pgsweep.yml`. Reading one touches no database.
 #[derive(Clone, Debug)]
@@ -28,6 +33,7 @@ pub struct Config {
     /// Empty when the environment names the only database.
     databases: Vec<DatabaseConfig>,
     pub(crate) links: Vec<Link>,
+    pub(crate) purges: Vec<Purge>,
     pub(crate) track: Vec<(TableName, Place)>,
     pub(crate) delay: Duration,
     pub(crate) settle: Duration,
@@ -51,6 +57,7 @@ impl Default for Config {
         Self {
             databases: Vec::new(),
             links: Vec::new(),
+            purges: Vec::new(),
             track: Vec::new(),
             delay: Duration::ZERO,
             settle: Duration::from_secs(60),
@@ -88,6 +95,11 @@ impl Config {
         if self.databases.is_empty() { Ok(vec![DatabaseConfig::unnamed(None)?]) } else { Ok(self.databases.clone()) }
     }
 
+    /// The same databases and settings, with `purge` as the only rule.
+    pub(crate) fn only(&self, purge: Purge) -> Self {
+        Self { links: Vec::new(), track: Vec::new(), purges: vec![purge], ..self.clone() }
+    }
+
     pub(crate) fn timezone_name(&self) -> &str {
         self.timezone.iana_name().unwrap_or("UTC")
     }
@@ -109,6 +121,7 @@ impl Config {
         for table in fields.get("track").map_or(&[][..], Node::items) {
             config.track.push((table.parse(TableName::parse)?, table.place.clone()));
         }
+        config.purges = fields.get("purges").map(purge::parse_all).transpose()?.unwrap_or_default();
         config.delay = fields.parse("delay", units::duration)?.unwrap_or(config.delay);
         config.settle = fields.parse("settle", units::duration)?.unwrap_or(config.settle);
         config.timezone = fields.parse("timezone", timezone)?.unwrap_or(config.timezone);

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use super::verdict::{self, History, Verdict};
-use super::{Engine, Round, scan, writers};
+use super::{Engine, Round, partitions, scan, vacuum, writers};
 use crate::error::Result;
 use crate::pg::{Bounds, Database, Fault, Keys, Tx};
 use crate::plan::Rule;
 use crate::store::jobs::{self, Due, Job, State};
 use crate::store::progress::{Manner, Obstacle, Pass, Progress};
-use crate::store::{batches, sweeps};
+use crate::store::{batches, runs, sweeps};
 
 /// How often a settling job looks whether the writers it waits for have ended.
 const WRITER_POLL: Duration = Duration::from_millis(500);
@@ -60,6 +60,7 @@ async fn step(engine: &Engine, database: &Database, rule: &Rule, due: &Due) -> R
     };
     let Some(mut job) = jobs::claim(&tx, due, rule).await? else { return tx.rollback().await.map(|()| Step::Taken) };
     let open = collect(&tx, &mut job).await?;
+    let rule = &*rule.as_of(job.newest);
     let step = if job.fingerprint != rule.fingerprint {
         batches::discard(&tx, job.id).await?;
         job = Job { fingerprint: rule.fingerprint.clone(), progress: Progress::default(), settle_from: None, ..job };
@@ -69,15 +70,22 @@ async fn step(engine: &Engine, database: &Database, rule: &Rule, due: &Due) -> R
     } else {
         advance(engine, &tx, rule, &mut job, &keys.unwrap_or_default(), open).await?
     };
-    match step {
-        Step::Finished => jobs::finish(&tx, &job, rule).await?,
-        _ => jobs::save(&tx, &job).await?,
+    let finished = matches!(step, Step::Finished);
+    let wants_vacuum = finished && vacuum::review(&tx, rule, &mut job).await?;
+    jobs::save(&tx, &job).await?;
+    if finished {
+        let applied_until = rule.purge().map(|_| rule.age().map_or(job.newest, |age| age.cutoff(job.newest)));
+        runs::end(&tx, &[job.id], "done", applied_until).await?;
     }
     if job.state != State::Crawling && job.rows_done > 0 {
         // Flushing this flushes the batches' commits too, before anyone is told that they are done.
         tx.run("SET LOCAL synchronous_commit = on").await?;
     }
-    tx.commit().await.map(|()| step)
+    tx.commit().await?;
+    if wants_vacuum {
+        engine.start_vacuum(rule);
+    }
+    Ok(step)
 }
 
 /// Adds finished batches to the job's tally, and returns whether others remain.
@@ -102,7 +110,13 @@ async fn advance(engine: &Engine, tx: &Tx, rule: &Rule, job: &mut Job, keys: &Ke
         };
         let mut more = false;
         if !pass.tally.halted {
-            match tx.attempt(scan::step(engine, tx, rule, job, &mut pass, keys)).await? {
+            let crawl = async {
+                match partitions::step(tx, rule, job).await? {
+                    true => Ok(scan::Scanned { staged: 0, more: true }),
+                    false => scan::step(engine, tx, rule, job, &mut pass, keys).await,
+                }
+            };
+            match tx.attempt(crawl).await? {
                 Ok(scanned) => (open, more) = (open || scanned.staged > 0, scanned.more),
                 Err(error) if error.is(Fault::TooSlow) && scan::ease(&mut pass) => more = true,
                 Err(error) => {

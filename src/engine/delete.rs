@@ -10,6 +10,7 @@ use crate::pg::{Bounds, Database, Fault, sql};
 use crate::plan::Rule;
 use crate::store::batches::{self, Next, Ready};
 use crate::store::progress::Obstacle;
+use crate::store::rules;
 
 /// Gives each rule that has batches one turn.
 pub async fn run_once(engine: &Engine, database: &Database, round: &mut Round) -> Result<()> {
@@ -25,6 +26,10 @@ pub async fn run_once(engine: &Engine, database: &Database, round: &mut Round) -
         let Some(rule) = rules.iter().find(|rule| rule.name == ready.rule && !had_turn.contains(&rule.name)) else {
             continue;
         };
+        if rule.interval.is_some() && ready.wait > 0.0 {
+            round.come_back_in(Duration::try_from_secs_f64(ready.wait).unwrap_or_default());
+            continue;
+        }
         match take(engine, database, rule, ready).await {
             Ok(Some(rows)) => (round.worked, round.rows) = (true, round.rows + rows),
             Ok(None) => {
@@ -44,13 +49,16 @@ pub async fn run_once(engine: &Engine, database: &Database, round: &mut Round) -
 async fn take(engine: &Engine, database: &Database, rule: &Rule, ready: &Ready) -> Result<Option<i64>> {
     // At READ COMMITTED, a statement that waited for a row does not test subqueries again. A chase
     // needs that level to follow a row as it moves, so it locks in one statement and changes in the next.
-    let bounds = Bounds { one_snapshot: !ready.chasing, durable: false, ..Bounds::USUAL };
+    let bounds = Bounds { one_snapshot: !ready.chasing, durable: rule.change.archive.is_some(), ..Bounds::USUAL };
     let mut tx = database.begin_with(bounds).await?;
     let statement_bound = (engine.config.batch_time * 20).clamp(Duration::from_secs(2), Duration::from_secs(120));
     tx.allow(statement_bound.max(super::batch::SINGLE_ROW_BOUND));
     // A deferred constraint would fail at COMMIT, outside every bound, and undo the claim.
     tx.run(sql!("SET CONSTRAINTS ALL IMMEDIATE")).await?;
-    let Some(mut batch) = batches::claim(&tx, ready, rule).await? else { return tx.rollback().await.map(|()| None) };
+    let has_turn = rule.interval.is_none() || rules::take_turn(&tx, rule).await?;
+    let batch = if has_turn { batches::claim(&tx, ready, rule).await? } else { None };
+    let Some(mut batch) = batch else { return tx.rollback().await.map(|()| None) };
+    let rule = &*rule.as_of(batch.as_of);
     let before = batch.tally.0.changed;
     let next = match Worker::open(engine, &tx, rule, batch.leaf, statement_bound).await? {
         Ok(Some(worker)) if ready.chasing => worker.chase(&mut batch).await?,
@@ -71,6 +79,9 @@ async fn take(engine: &Engine, database: &Database, rule: &Rule, ready: &Ready) 
         }
     };
     batches::save(&tx, &batch, next).await?;
+    if let Some(interval) = rule.interval.filter(|_| batch.tally.0.changed > before) {
+        rules::end_turn(&tx, rule, interval).await?;
+    }
     tx.commit().await?;
     Ok(Some(batch.tally.0.changed - before))
 }

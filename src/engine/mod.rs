@@ -7,8 +7,11 @@ mod delete;
 mod intake;
 mod keys;
 mod pace;
+mod partitions;
 mod scan;
+pub mod schedule;
 pub mod survey;
+mod vacuum;
 mod verdict;
 pub mod workers;
 mod writers;
@@ -26,7 +29,7 @@ use crate::plan::Rule;
 
 /// Connections per database beyond one per worker. Other databases' workers probe through them,
 /// so two databases whose workers wait on each other cannot deadlock.
-const SPARE_CONNECTIONS: usize = 2;
+const SPARE_CONNECTIONS: usize = 3;
 
 /// One of the engine's two stages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -57,6 +60,8 @@ pub struct Engine {
     pub databases: Databases,
     served: RwLock<Arc<Served>>,
     sizes: pace::BatchSizes,
+    vacuums: tokio_util::task::TaskTracker,
+    vacuum_turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// What one call of a stage did.
@@ -66,6 +71,8 @@ pub struct Round {
     pub worked: bool,
     /// Work is due, but another worker holds it.
     pub waiting: bool,
+    /// Work is due after this long, by a pace.
+    pub due_in: Option<std::time::Duration>,
     pub rows: i64,
     /// Failures that held up one rule or database, and not the rest.
     pub errors: Vec<Error>,
@@ -80,7 +87,17 @@ impl Engine {
             Ok((listed.name.clone(), database))
         };
         let databases = Databases(listed.iter().map(open).collect::<Result<_>>()?);
-        Ok(Self { config, listed, databases, served: RwLock::default(), sizes: pace::BatchSizes::default() })
+        Ok(Self::assemble(config, listed, databases))
+    }
+
+    /// Other rules, over the same connections.
+    pub fn with_config(&self, config: Config) -> Self {
+        Self::assemble(config, self.listed.clone(), self.databases.clone())
+    }
+
+    fn assemble(config: Config, listed: Vec<DatabaseConfig>, databases: Databases) -> Self {
+        let (served, sizes, vacuums, vacuum_turn) = Default::default();
+        Self { config, listed, databases, served, sizes, vacuums, vacuum_turn }
     }
 
     pub fn serve(&self, survey: &Survey) {
@@ -105,6 +122,10 @@ impl Engine {
 }
 
 impl Round {
+    fn come_back_in(&mut self, wait: std::time::Duration) {
+        self.due_in = Some(self.due_in.map_or(wait, |known| known.min(wait)));
+    }
+
     /// Keeps a failure for the caller, so that the round can go on to other rules.
     fn absorb<T>(&mut self, result: Result<T>) -> Option<T> {
         result.map_err(|error| self.errors.push(error)).ok()

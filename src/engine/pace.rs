@@ -15,7 +15,11 @@ const FASTEST_GROWTH: f64 = 10.0;
 pub struct BatchSizes(Mutex<HashMap<(String, String), Size>>);
 
 impl BatchSizes {
+    /// With an `interval`, the size is part of the pace, and stays.
     pub fn get(&self, rule: &Rule) -> i64 {
+        if rule.interval.is_some() {
+            return rule.batch_size;
+        }
         self.with(rule, |size| size.rows as i64).clamp(1, rule.batch_size)
     }
 

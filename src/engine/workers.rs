@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::{Engine, Round, Stage, audit, crawl, delete, intake};
+use super::{Engine, Round, Stage, audit, crawl, delete, intake, schedule};
 use crate::error::Error;
 use crate::pg::Database;
 
@@ -22,6 +22,12 @@ const EAGER: Duration = Duration::from_secs(1);
 const RECHECK: Duration = Duration::from_millis(50);
 const TRIES_BEFORE_GIVING_UP: u32 = 4;
 const SURVEY_EVERY: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Until {
+    Stopped,
+    Idle,
+}
 
 pub struct Outcome {
     pub rows: i64,
@@ -48,7 +54,8 @@ struct State {
     worked_at: [u64; 2],
 }
 
-pub async fn run(engine: &Arc<Engine>, stages: &[Stage], until_idle: bool, stop: impl Future<Output = ()>) -> Outcome {
+pub async fn run(engine: &Arc<Engine>, stages: &[Stage], until: Until, stop: impl Future<Output = ()>) -> Outcome {
+    let until_idle = until == Until::Idle;
     let (epoch, state) = (watch::Sender::new(0), Mutex::default());
     let crew = Arc::new(Crew { engine: Arc::clone(engine), until_idle, stop: CancellationToken::new(), epoch, state });
     let mut workers = Vec::new();
@@ -62,12 +69,20 @@ pub async fn run(engine: &Arc<Engine>, stages: &[Stage], until_idle: bool, stop:
         State { idle_at: vec![None; workers.len()], errors: vec![Vec::new(); workers.len()], ..State::default() };
     let mut tasks = JoinSet::new();
     for (index, (database, stage, leads)) in workers.into_iter().enumerate() {
-        let worker = Worker { crew: Arc::clone(&crew), database, stage, leads, index, intake_at: Instant::now() };
+        let worker = Worker {
+            crew: Arc::clone(&crew),
+            database,
+            stage,
+            leads,
+            index,
+            intake_at: Instant::now(),
+            scheduled: false,
+        };
         tasks.spawn(worker.run());
     }
     tokio::select! {
         () = stop => crew.stop.cancel(),
-        () = crew.stop.cancelled() => {}
+        () = async { crew.stop.cancelled().await; engine.finish_vacuums().await } => {}
         () = resurvey(engine) => {}
     }
     // Whatever is cut off after that rolls back, and is taken up again by the next process.
@@ -119,6 +134,7 @@ struct Worker {
     leads: bool,
     index: usize,
     intake_at: Instant,
+    scheduled: bool,
 }
 
 impl Worker {
@@ -136,15 +152,17 @@ impl Worker {
             // What another process has just finished may be work for this one's other stage.
             let moved = round.worked || (was_waiting && !round.waiting);
             was_waiting = round.waiting;
-            let unfinished = round.waiting || (1..TRIES_BEFORE_GIVING_UP).contains(&failures);
+            let due_in = round.due_in;
+            let unfinished = round.waiting || due_in.is_some() || (1..TRIES_BEFORE_GIVING_UP).contains(&failures);
             self.report(round, moved, (!moved && !unfinished).then_some(epoch));
             if moved {
                 continue;
             }
-            let pause = if crew.until_idle && unfinished {
-                RECHECK * (1 + 2 * failures)
-            } else {
-                tick.min(if crew.until_idle { EAGER } else { tick })
+            let pause = match due_in {
+                _ if crew.until_idle && (was_waiting || failures > 0) => RECHECK * (1 + 2 * failures.min(10)),
+                Some(due_in) => due_in.min(tick),
+                None if crew.until_idle => EAGER,
+                None => tick,
             };
             let hears_other_stage = crew.until_idle || tick <= EAGER;
             let woken = async {
@@ -157,7 +175,7 @@ impl Worker {
             tokio::select! {
                 () = crew.stop.cancelled() => {}
                 () = woken => {}
-                () = tokio::time::sleep(pause), if self.leads || crew.until_idle => {}
+                () = tokio::time::sleep(pause), if self.leads || crew.until_idle || due_in.is_some() => {}
             }
         }
     }
@@ -173,6 +191,11 @@ impl Worker {
         round.absorb(result);
         // Jobs go first and sweeps wait for the tick: the busier the stage, the wider they get.
         if self.leads && (Instant::now() >= self.intake_at || (self.crew.until_idle && !round.worked)) {
+            // Until idle, a purge gets one slot, or one that is always due would never let it end.
+            let new_slots = !(self.crew.until_idle && self.scheduled);
+            let (errors, scheduled) =
+                (round.errors.len(), schedule::run_once(engine, &self.database, new_slots, &mut round).await);
+            self.scheduled |= round.absorb(scheduled).is_some() && round.errors.len() == errors;
             let more = intake::run_once(engine, &self.database, &mut round).await;
             self.intake_at = Instant::now() + if round.absorb(more) == Some(true) { Duration::ZERO } else { tick / 2 };
         }

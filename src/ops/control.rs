@@ -6,7 +6,7 @@ use crate::config::suggestion;
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
-use crate::store::{jobs, rules};
+use crate::store::{gaps, jobs, rules, runs, sweeps};
 
 /// The registered rules that `selector` picks, or all of them.
 pub fn select(survey: &Survey, selector: Option<&str>) -> Result<Vec<String>> {
@@ -39,4 +39,28 @@ pub async fn retry(engine: &Engine, selector: Option<&str>) -> Result<i64> {
         woken += site.database.retrying(|tx| async move { jobs::retry(&tx, rules).await }).await?;
     }
     survey.require_reachable().map(|()| woken)
+}
+
+/// Discards the rules' pending work, and returns how many jobs that was. A link that loses keys gets a known gap.
+pub async fn cancel(engine: &Engine, selector: Option<&str>) -> Result<i64> {
+    let survey = engine.survey().await?;
+    let (rules, mut cancelled) = (&select(&survey, selector)?, 0);
+    // Queues first, so that nothing is handed on to a database whose jobs are already gone.
+    for site in survey.installed() {
+        for link in site.rules.iter().filter(|rule| rules.contains(&rule.name)) {
+            let Some(source) = &link.source else { continue };
+            while site.database.retrying(|tx| async move { sweeps::withhold(&tx, source, link).await }).await? {}
+        }
+    }
+    for site in survey.installed() {
+        let cancel = site.database.retrying(|tx| async move {
+            let jobs = jobs::lock_all(&tx, rules).await?;
+            gaps::record_cancelled(&tx, &jobs).await?;
+            runs::end(&tx, &jobs, "cancelled", None).await?;
+            sweeps::drop_handed(&tx).await?;
+            sweeps::drop_unused_keysets(&tx).await.map(|()| jobs.len() as i64)
+        });
+        cancelled += cancel.await?;
+    }
+    survey.require_reachable().map(|()| cancelled)
 }

@@ -98,7 +98,7 @@ async fn prepare(survey: &Survey, request: &Install) -> Result<(Vec<Script>, BTr
     let (mut scripts, mut retired, mut losses) = (Vec::new(), BTreeSet::new(), Vec::new());
     for (site, captures) in survey.sites.values().zip(captures.values()) {
         let here = registrations(survey, site, captures);
-        let leaving = site.rules.iter().filter(|old| fates.retires(old, &here));
+        let leaving = site.rules.iter().filter(|old| !old.adhoc && fates.retires(old, &here));
         let leaving: Vec<String> = leaving.map(|old| old.name.clone()).collect();
         if site.version != Version::Missing && !request.force {
             let pending = backlog::pending(&site.database.begin().await?, &leaving, &captures.retired).await?;

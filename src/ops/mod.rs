@@ -2,7 +2,11 @@
 
 pub mod check;
 pub mod control;
+mod count;
+pub mod foreground;
 pub mod install;
+mod pages;
+pub mod purge;
 pub mod run;
 mod script;
 pub mod status;

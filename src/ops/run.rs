@@ -54,7 +54,13 @@ pub async fn run(engine: &Arc<Engine>, request: &Run, stop: impl Future<Output =
         stop.await;
         stopped = true;
     };
-    let outcome = workers::run(engine, &stages, request.until_idle, stop).await;
+    let outcome = workers::run(
+        engine,
+        &stages,
+        if request.until_idle { workers::Until::Idle } else { workers::Until::Stopped },
+        stop,
+    )
+    .await;
     if stopped {
         return Ok(Ran { rows: outcome.rows, problems: Vec::new() });
     }

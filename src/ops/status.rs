@@ -1,5 +1,6 @@
 //! `status`: gathers what waits, what was done and what is wrong, from every database.
 
+mod purges;
 mod report;
 
 use futures_util::future::join_all;
@@ -17,6 +18,7 @@ struct Reading {
     unhanded: Vec<Unhanded>,
     work: Vec<RuleWork>,
     gaps: Vec<Gap>,
+    purges: purges::Reading,
 }
 
 pub async fn status(engine: &Engine) -> Result<Status> {
@@ -37,6 +39,10 @@ pub async fn status(engine: &Engine) -> Result<Status> {
     }
     readings.iter().for_each(|(site, reading)| describe_work(site, reading, &mut status));
     readings.iter().for_each(|(site, reading)| describe_queues(site, reading, &mut status));
+    readings
+        .iter()
+        .for_each(|(site, reading)| purges::describe(engine, site.database.name(), &reading.purges, &mut status));
+    purges::describe_holds(engine, &mut status);
     for rule in &mut status.rules {
         let delay = survey.plan.rules.iter().find(|planned| planned.name == rule.name).map(|planned| planned.delay());
         rule.state = rule.summary(delay.unwrap_or_default().as_secs_f64()).to_owned();
@@ -47,7 +53,7 @@ pub async fn status(engine: &Engine) -> Result<Status> {
 }
 
 async fn read(survey: &Survey, site: &Site) -> Result<Reading> {
-    let (names, delays) = survey
+    let (names, delays): (Vec<_>, Vec<_>) = survey
         .plan
         .rules
         .iter()
@@ -60,6 +66,7 @@ async fn read(survey: &Survey, site: &Site) -> Result<Reading> {
         unhanded: backlog::unhanded(&tx).await?,
         work: backlog::work(&tx, &names, &delays).await?,
         gaps: gaps::open(&tx).await?,
+        purges: purges::read(&tx).await?,
     })
 }
 

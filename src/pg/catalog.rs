@@ -81,7 +81,6 @@ pub struct Trigger {
     pub oid: i64,
     /// Changes whenever the trigger is altered, even if it is put back as it was.
     pub version: String,
-    pub cloned: bool,
     /// Its function's name, if that is in pgsweep's schema.
     pub function: Option<String>,
     bits: u8,

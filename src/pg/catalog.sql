@@ -18,7 +18,7 @@ SELECT w.position, jsonb_build_object(
   'has_ancestor', EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid),
   'columns', ARRAY(
     SELECT jsonb_build_object(
-      'name', a.attname, 'number', a.attnum, 'generated', a.attgenerated <> '' OR a.attidentity = 'a',
+      'name', a.attname, 'number', a.attnum, 'generated', a.attgenerated <> '',
       'not_null', base.not_null OR EXISTS (
         SELECT FROM pg_attribute m WHERE m.attrelid = ANY (f.members) AND m.attname = a.attname AND m.attnotnull),
       'has_default', a.atthasdef OR a.attidentity <> '',
@@ -64,7 +64,7 @@ SELECT w.position, jsonb_build_object(
         WHERE i.indrelid = m.oid AND i.indisvalid AND am.amname IN ('btree', 'hash')),
       'triggers', ARRAY(
         SELECT jsonb_build_object(
-          'name', t.tgname, 'bits', t.tgtype, 'enabled', t.tgenabled, 'cloned', t.tgparentid <> 0,
+          'name', t.tgname, 'bits', t.tgtype, 'enabled', t.tgenabled,
           'oid', t.oid::int8, 'version', t.xmin::text,
           'function', CASE WHEN p.pronamespace = to_regnamespace('pgsweep') THEN p.proname END)
         FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid

@@ -52,7 +52,13 @@ impl From<tokio_postgres::Error> for Error {
             Some(ErrorPosition::Original(position)) => Some(*position),
             _ => None,
         };
-        Self::database(Fault::of(server.code().code()), describe(server), position)
+        // A stray `$1` in a condition is reported in the class of connection failures.
+        let fault = if server.routine() == Some("exec_bind_message") {
+            Fault::Rejected
+        } else {
+            Fault::of(server.code().code())
+        };
+        Self::database(fault, describe(server), position)
     }
 }
 

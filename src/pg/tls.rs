@@ -17,6 +17,7 @@ use crate::error::{Error, Result};
 
 /// With `in_use` false the driver only needs a connector to exist, and no file is read.
 pub fn connector(info: &ConnInfo, in_use: bool) -> Result<MakeRustlsConnect> {
+    #[allow(deprecated, reason = "the other provider takes minutes to build")]
     let provider = Arc::new(crypto::ring::default_provider());
     let trust = if in_use { Trust::load(info, &provider)? } else { None };
     let verifier = Verifier { trust, check_name: info.sslmode() == "verify-full", provider: Arc::clone(&provider) };

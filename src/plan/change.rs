@@ -1,11 +1,12 @@
 //! Checks that a table can be read and changed as a rule asks.
 
 use super::finding::Notes;
-use super::rule::{Assignment, Change};
+use super::rule::{Archive, Assignment, Change};
 use super::schemas::{Schema, column};
 use super::{Trial, key};
+use crate::config::suggestion;
 use crate::pg::catalog::{Column, Kind, Table};
-use crate::pg::{Sql, sql};
+use crate::pg::{Sql, TableName, sql};
 
 /// The table is real, wholly visible, and grants `privileges`; on every leaf too if `on_leaves`.
 pub fn check_access(table: &Table, privileges: &[&str], on_leaves: bool, notes: &mut Notes<'_>) -> Option<()> {
@@ -67,7 +68,7 @@ impl Change {
             table.members.iter().take(1).flat_map(|root| &root.triggers).filter(|trigger| !trigger.per_row());
         let through_root = table.members.iter().flat_map(|member| &member.partition_columns).any(moves_rows)
             || triggers.any(|trigger| if assignments.is_empty() { trigger.on_delete() } else { trigger.on_update() });
-        Self { assignments, through_root }
+        Self { assignments, through_root, archive: None }
     }
 }
 
@@ -93,6 +94,58 @@ pub fn assignment(column: &Column, value: Option<&str>, trials: &mut Vec<Trial>)
         }
     };
     Assignment { column: column.name.clone(), value, pending }
+}
+
+/// Matches the archive's columns with the table's by name.
+pub fn archive(
+    schema: &Schema,
+    table: &Table,
+    name: &TableName,
+    trials: &mut Vec<Trial>,
+    notes: &mut Notes<'_>,
+) -> Option<Archive> {
+    let Some(archive) = schema.tables.get(name) else {
+        let hint = suggestion(&name.to_string(), schema.all_names.iter().map(|name| name.short().to_string()));
+        return notes
+            .error(format!("the archive table {name} does not exist in the database of {}{hint}", table.label()));
+    };
+    let overlaps =
+        table.has_member(archive.oid) || (archive.kind == Kind::Partitioned && archive.has_member(table.oid));
+    notes.require(!overlaps, || format!("{name} would put the rows back where they were; archive to another table"))?;
+    check_access(archive, &["INSERT"], false, notes)?;
+    let (shared, own): (Vec<&Column>, Vec<&Column>) = archive
+        .columns
+        .iter()
+        .filter(|column| !column.generated)
+        .partition(|column| table.column(&column.name).is_some());
+    notes.require(!shared.is_empty(), || {
+        format!("the archive table {name} shares no column name with {}", table.label())
+    })?;
+    if let Some(required) = own.iter().find(|column| column.not_null && !column.has_default) {
+        return notes.error(format!(
+            "column {} of the archive table {name} is not in {}; give it a default",
+            required.name,
+            table.label()
+        ));
+    }
+    let archive = Archive { table: archive.sql(), columns: Sql::list(shared.iter().map(|column| column.sql())) };
+    trials.push(Trial::statement(
+        &archive.insert_from(&table.sql()),
+        format!("the archive table {name} cannot take the rows"),
+    ));
+    Some(archive)
+}
+
+impl Archive {
+    pub fn insert_from(&self, source: &Sql) -> Sql {
+        let (table, columns) = (&self.table, &self.columns);
+        sql!(
+            "INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {source}",
+            table,
+            columns,
+            source
+        )
+    }
 }
 
 pub fn warn_of_blocking_keys(schema: &Schema, table: &Table, notes: &mut Notes<'_>) {

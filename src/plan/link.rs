@@ -42,28 +42,23 @@ pub fn plan(config: &Config, link: &config::Link, schemas: &Schemas<'_>, notes: 
             OnDelete::Nullify => link.columns.iter().map(|name| (name.clone(), None)).collect(),
             OnDelete::Update { column, value } => vec![(column.clone(), value.clone())],
         };
-        let change = change::plan(table, &values, &mut trials, notes)?;
+        let mut change = change::plan(table, &values, &mut trials, notes)?;
+        if let Some(name) = &link.archive_to {
+            change.archive = Some(change::archive(schema, table, name, &mut trials, notes)?);
+        }
         let filters = link.conditions.iter().map(|condition| filter(table, condition, &mut trials, notes));
         let filters = filters.collect::<Option<Vec<_>>>()?;
         let fixed: Vec<String> = link.conditions.iter().map(|condition| condition.column.clone()).collect();
         let indexed = check_index(table, &link.columns, &fixed, notes);
         warn_of_real_keys(schema, table, link, notes);
+        let kind = Kind::Link(Link { parents: planned_parents, delay: link.delay.unwrap_or(config.delay) });
         let rule = Rule {
-            name: link.name.clone(),
-            fingerprint: fingerprint.clone(),
-            database: database.to_owned(),
-            table: table.clone(),
-            change,
+            shards: shards.clone(),
             key,
             filters,
             indexed,
             batch_size: link.delete_limit.unwrap_or(i64::MAX).min(config.batch_size),
-            rank: 0,
-            kind: Kind::Link(Link {
-                parents: planned_parents,
-                shards: shards.clone(),
-                delay: link.delay.unwrap_or(config.delay),
-            }),
+            ..Rule::new(&link.name, &fingerprint, database, table, change, kind)
         };
         drafts.push(Draft { rule, trials });
     }

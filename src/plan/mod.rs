@@ -4,8 +4,10 @@ mod change;
 mod finding;
 mod key;
 mod link;
+mod purge;
 mod rule;
 mod schemas;
+mod trial;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,14 +16,16 @@ use finding::Notes;
 pub use finding::{Finding, Severity};
 pub use key::{Fit, KeyColumn, prints_plainly};
 use petgraph::prelude::DiGraphMap;
+pub use purge::Age;
 pub use rule::{Parent, Rule, fingerprint};
 pub use schemas::Schema;
 use schemas::Schemas;
+use trial::Trial;
 
 use crate::config::{Config, DatabaseConfig};
 use crate::error::Result;
-use crate::pg::catalog::{Column, Table};
-use crate::pg::{Databases, Sql, TableName, Tx, sql};
+use crate::pg::catalog::Table;
+use crate::pg::{Databases, TableName};
 
 #[derive(Default)]
 pub struct Plan {
@@ -45,30 +49,10 @@ struct Draft {
     trials: Vec<Trial>,
 }
 
-/// A query that changes nothing and must not fail or return false.
-struct Trial {
-    query: Sql,
-    subject: String,
-}
-
-impl Trial {
-    fn value(column: &Column, text: &str, test: &Sql) -> Self {
-        let subject = format!("{text:?} does not fit column {} ({})", column.name, column.full_type());
-        Self { query: sql!("SELECT {test}", test), subject }
-    }
-
-    async fn complaint(&self, tx: &Tx) -> Result<Option<String>> {
-        Ok(match tx.attempt(tx.column::<bool>(&self.query, &[])).await? {
-            Ok(answers) => answers.contains(&false).then(|| self.subject.clone()),
-            Err(error) if error.is_rejection() => Some(format!("{}: {error}", self.subject)),
-            Err(_) => None,
-        })
-    }
-}
-
 pub fn wanted_tables(config: &Config) -> Vec<TableName> {
-    let linked = config.links.iter().flat_map(|link| [&link.child, &link.parent]);
-    let names: BTreeSet<_> = linked.chain(config.track.iter().map(|(name, _)| name)).cloned().collect();
+    let linked = config.links.iter().flat_map(|link| [&link.child, &link.parent].into_iter().chain(&link.archive_to));
+    let purged = config.purges.iter().flat_map(|purge| [&purge.table].into_iter().chain(&purge.archive_to));
+    let names: BTreeSet<_> = linked.chain(purged).chain(config.track.iter().map(|(name, _)| name)).cloned().collect();
     names.into_iter().collect()
 }
 
@@ -86,6 +70,12 @@ impl Plan {
             let mut notes =
                 Notes { rule: Some(&link.name), place: Some(link.place.to_string()), findings: &mut plan.findings };
             let drafts = link::plan(config, link, &schemas, &mut notes);
+            rules.extend(try_out(drafts.unwrap_or_default(), connections, &mut notes).await?);
+        }
+        for purge in &config.purges {
+            let (rule, place) = (!purge.adhoc).then(|| (purge.name.as_str(), purge.place.to_string())).unzip();
+            let mut notes = Notes { rule, place, findings: &mut plan.findings };
+            let drafts = purge::plan(config, purge, &schemas, &mut notes);
             rules.extend(try_out(drafts.unwrap_or_default(), connections, &mut notes).await?);
         }
         rank(&mut rules, read);
@@ -117,14 +107,20 @@ impl Plan {
     }
 }
 
-async fn try_out(drafts: Vec<Draft>, connections: &Databases, notes: &mut Notes<'_>) -> Result<Vec<Rule>> {
-    for draft in drafts.iter().filter(|draft| !draft.trials.is_empty()) {
-        let tx = connections.get(&draft.rule.database)?.begin().await?;
-        for trial in &draft.trials {
+async fn try_out(mut drafts: Vec<Draft>, connections: &Databases, notes: &mut Notes<'_>) -> Result<Vec<Rule>> {
+    for Draft { rule, trials } in
+        drafts.iter_mut().filter(|draft| !draft.trials.is_empty() || draft.rule.key.is_empty())
+    {
+        let tx = connections.get(&rule.database)?.begin().await?;
+        for trial in trials {
             if let Some(complaint) = trial.complaint(&tx).await? {
                 return Ok(notes.error(complaint).unwrap_or_default());
             }
         }
+        if rule.key.is_empty() {
+            trial::consult_planner(&tx, rule).await?;
+        }
+        tx.rollback().await?;
     }
     Ok(drafts.into_iter().map(|draft| draft.rule).collect())
 }

@@ -1,12 +1,15 @@
 //! A checked rule: everything that its statements are built from.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::KeyColumn;
+use super::{Age, KeyColumn};
+use crate::config;
 use crate::pg::Sql;
 use crate::pg::catalog::Table;
 
@@ -17,15 +20,21 @@ pub struct Rule {
     /// Stands for the definition. Work staged under one fingerprint never runs under another.
     pub fingerprint: String,
     pub database: String,
+    /// Every database that holds the table, reachable or not.
+    pub shards: Vec<String>,
     pub table: Arc<Table>,
     pub change: Change,
     /// The columns that must hold one of the job's keys.
     pub key: Vec<KeyColumn>,
     /// What else a row must meet.
     pub filters: Vec<Sql>,
-    /// Whether every leaf has an index that finds rows by `key`.
+    /// Whether every leaf has an index that finds the rows.
     pub indexed: bool,
+    /// The filters have a subquery too large to hash for each batch, so the planner must join it.
+    pub joins: bool,
     pub batch_size: i64,
+    /// From one batch to the next, over all workers.
+    pub interval: Option<Duration>,
     /// Within one sweep, lower ranks go first: their rows hold the others' by real keys.
     pub rank: i64,
     pub kind: Kind,
@@ -34,14 +43,19 @@ pub struct Rule {
 #[derive(Clone, Debug)]
 pub enum Kind {
     Link(Link),
+    Purge(Box<Purge>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Purge {
+    pub config: config::Purge,
+    pub age: Option<Age>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Link {
     /// A key is absent only if it is absent from every one.
     pub parents: Vec<Parent>,
-    /// Every database that holds the child, reachable or not.
-    pub shards: Vec<String>,
     pub delay: Duration,
 }
 
@@ -59,6 +73,14 @@ pub struct Change {
     pub assignments: Vec<Assignment>,
     /// Aim at the partitioned table, not the leaf: it has statement triggers, or rows may move.
     pub through_root: bool,
+    pub archive: Option<Archive>,
+}
+
+/// Where deleted rows are kept.
+#[derive(Clone, Debug)]
+pub struct Archive {
+    pub table: Sql,
+    pub columns: Sql,
 }
 
 #[derive(Clone, Debug)]
@@ -82,10 +104,52 @@ impl Parent {
 }
 
 impl Rule {
-    pub fn link(&self) -> Option<&Link> {
-        match &self.kind {
-            Kind::Link(link) => Some(link),
+    /// A rule that takes every row, for its planner to narrow.
+    pub(super) fn new(
+        name: &str,
+        fingerprint: &str,
+        database: &str,
+        table: &Arc<Table>,
+        change: Change,
+        kind: Kind,
+    ) -> Self {
+        Self {
+            name: name.to_owned(),
+            fingerprint: fingerprint.to_owned(),
+            database: database.to_owned(),
+            shards: vec![database.to_owned()],
+            table: Arc::clone(table),
+            change,
+            key: Vec::new(),
+            filters: Vec::new(),
+            indexed: false,
+            joins: false,
+            batch_size: 1,
+            interval: None,
+            rank: 0,
+            kind,
         }
+    }
+
+    /// The rule as one job runs it, with its cutoff fixed.
+    pub fn as_of(&self, time: Timestamp) -> Cow<'_, Self> {
+        let Some(age) = self.age() else { return Cow::Borrowed(self) };
+        Cow::Owned(Self {
+            filters: [age.filter(time)].into_iter().chain(self.filters.clone()).collect(),
+            ..self.clone()
+        })
+    }
+
+    pub fn age(&self) -> Option<&Age> {
+        self.purge()?.age.as_ref()
+    }
+
+    pub fn purge(&self) -> Option<&Purge> {
+        if let Kind::Purge(purge) = &self.kind { Some(purge) } else { None }
+    }
+
+    pub fn link(&self) -> Option<&Link> {
+        if let Kind::Link(link) = &self.kind { Some(link) } else { None }
     }
 
     pub fn parents(&self) -> &[Parent] {
@@ -99,6 +163,7 @@ impl Rule {
     pub fn kind_name(&self) -> &'static str {
         match self.kind {
             Kind::Link(_) => "link",
+            Kind::Purge(_) => "purge",
         }
     }
 }

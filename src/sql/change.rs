@@ -20,7 +20,14 @@ fn change(rule: &Rule, leaf: &Leaf, condition: &Sql) -> Sql {
         false => (only(rule, leaf), condition.clone()),
     };
     let Some(pending) = pending(rule) else {
-        return sql!("DELETE FROM {table}\nWHERE {condition}", table, condition);
+        let delete = sql!("DELETE FROM {table}\nWHERE {condition}", table, condition);
+        let Some(archive) = &rule.change.archive else { return delete };
+        return sql!(
+            "WITH pgsweep_gone AS (\n{delete}\nRETURNING {columns}\n), pgsweep_kept AS (\n  {insert}\n)\nSELECT FROM pgsweep_gone",
+            delete,
+            columns = archive.columns,
+            insert = archive.insert_from(&sql!("pgsweep_gone"))
+        );
     };
     let assignments = rule.change.assignments.iter();
     let set = assignments.map(|set| sql!("{column} = {value}", column = Sql::ident(&set.column), value = set.value));

@@ -21,6 +21,9 @@ pub fn searchable(rule: &Rule, first: usize) -> Sql {
 /// For testing rows that were found by address. COALESCE hides it from the planner, which would
 /// otherwise prefer an index to the addresses, and spend time estimating each key.
 pub fn fenced(rule: &Rule, first: usize) -> Sql {
+    if rule.joins {
+        return searchable(rule, first);
+    }
     // `= ANY` and `IN` are hashed only when both sides have one type.
     let same_type = |column: &KeyColumn| sql!("{name}::{element}", name = column.sql(), element = column.element);
     // A row comparison has one operator for all columns, so citext cannot bring its own.
@@ -91,8 +94,22 @@ pub fn only(rule: &Rule, leaf: &Leaf) -> Sql {
     }
 }
 
-pub fn pages(range: &std::ops::Range<i64>) -> Sql {
-    sql!("ctid >= '({start},0)' AND ctid < '({end},0)'", start = range.start, end = range.end)
+/// `FROM` and `WHERE` for the rule's rows on some pages.
+pub fn on_pages(rule: &Rule, leaf: &Leaf, range: &std::ops::Range<i64>, first: usize) -> Sql {
+    let (name, condition) = (Sql::ident(&rule.table.name), fenced(rule, first));
+    let pages = sql!("ctid >= '({start},0)' AND ctid < '({end},0)'", start = range.start, end = range.end);
+    let leaf = only(rule, leaf);
+    match rule.joins {
+        // OFFSET keeps the planner from trading the page range for an index.
+        true => sql!(
+            "FROM (SELECT ctid, tableoid, * FROM {leaf} WHERE {pages} OFFSET 0) {name}\n    WHERE {condition}",
+            leaf,
+            pages,
+            name,
+            condition
+        ),
+        false => sql!("FROM {leaf}\n    WHERE {pages} AND {condition}", leaf, pages, condition),
+    }
 }
 
 /// A row's address and key, for [`aggregated`].

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::condition::{address_and_key, aggregated, fenced, key_literals, only, pages, searchable};
+use super::condition::{address_and_key, aggregated, fenced, key_literals, on_pages, searchable};
 use crate::pg::catalog::Leaf;
 use crate::pg::{Sql, sql};
 use crate::plan::Rule;
@@ -25,13 +25,11 @@ pub fn whole(rule: &Rule, limit: i64) -> Sql {
 /// The rows on some pages of one leaf.
 pub fn slice(rule: &Rule, leaf: &Leaf, range: &Range<i64>) -> Sql {
     let found = sql!(
-        "SELECT {oid}::int8 AS leaf, {arrays} FROM (\n    SELECT {columns} FROM {leaf}\n    WHERE {pages} AND {condition}\n  ) slice",
+        "SELECT {oid}::int8 AS leaf, {arrays} FROM (\n    SELECT {columns} {rows}\n  ) slice",
         oid = leaf.oid,
         arrays = aggregated(rule),
         columns = address_and_key(rule),
-        leaf = only(rule, leaf),
-        pages = pages(range),
-        condition = fenced(rule, 2)
+        rows = on_pages(rule, leaf, range, 2)
     );
     stage(rule, &found)
 }
@@ -43,6 +41,19 @@ pub fn count(rule: &Rule, limit: i64) -> Sql {
         table = rule.table.sql(),
         condition = searchable(rule, 1),
         limit
+    )
+}
+
+pub fn count_slice(rule: &Rule, leaf: &Leaf, range: &Range<i64>) -> Sql {
+    sql!("SELECT count(*) {rows}", rows = on_pages(rule, leaf, range, 1))
+}
+
+/// Counts the rows on `$1` percent of the pages, for a rule with no key.
+pub fn count_sample(rule: &Rule) -> Sql {
+    sql!(
+        "SELECT count(*) FROM {table} TABLESAMPLE SYSTEM ($1) WHERE {condition}",
+        table = rule.table.sql(),
+        condition = fenced(rule, 2)
     )
 }
 

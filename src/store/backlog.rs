@@ -44,6 +44,32 @@ record! {
     }
 }
 
+record! {
+    /// A purge's run that is under way.
+    pub struct Running {
+        pub started_at: jiff::Timestamp,
+        pub rows_done: i64,
+        pub staged_rows: i64,
+        pub estimated_rows: Option<i64>,
+        pub paused: bool,
+        pub resting: bool,
+        pub on_lock: bool,
+        pub strikes: i64,
+        pub cause: Option<String>,
+    }
+}
+
+pub async fn run_of(tx: &Tx, rule: &str) -> Result<Option<Running>> {
+    let statement = "SELECT newest AS started_at, estimated_rows, strikes, cause, paused <> '{}' AS paused, \
+           state = 'blocked' AS resting, hold IS NOT DISTINCT FROM 'lock' AS on_lock, \
+           (j.rows_done + coalesce(changed, 0))::int8 AS rows_done, coalesce(staged, 0)::int8 AS staged_rows \
+         FROM pgsweep.jobs j JOIN pgsweep.rules r ON r.name = j.rule, LATERAL ( \
+           SELECT sum((tally ->> 'changed')::int8) AS changed, sum(size - taken) FILTER (WHERE b.state <> 'done') AS staged \
+           FROM pgsweep.batches b WHERE job = j.id) batches \
+         WHERE rule = $1 AND run = 'purge'";
+    tx.first(statement, &[&rule]).await
+}
+
 pub async fn inboxes(tx: &Tx) -> Result<Vec<Inbox>> {
     // Beyond the bound, the ids of the first and last records tell how many there can be.
     let statement = "SELECT s.name AS source, records >= $1 AS estimated, \
@@ -67,8 +93,8 @@ pub async fn unhanded(tx: &Tx) -> Result<Vec<Unhanded>> {
 }
 
 /// One row per rule whose table is in this database.
-pub async fn work(tx: &Tx, rules: &Vec<&str>, delays: &Vec<f64>) -> Result<Vec<RuleWork>> {
-    tx.all(include_str!("rule_work.sql"), &[rules, delays]).await
+pub async fn work(tx: &Tx, rules: &[&str], delays: &[f64]) -> Result<Vec<RuleWork>> {
+    tx.all(include_str!("rule_work.sql"), &[&rules, &delays]).await
 }
 
 /// Those of the rules and sources that have any work left.

@@ -17,6 +17,8 @@ record! {
         pub rule: String,
         /// Whether they are in the `chasing` state, which needs another isolation level.
         pub chasing: bool,
+        /// Seconds until the rule's `interval` allows a batch.
+        pub wait: f64,
     }
 }
 
@@ -34,6 +36,7 @@ record! {
         pub addresses: Vec<Address>,
         pub keys: Vec<String>,
         pub may_chase: bool,
+        pub as_of: jiff::Timestamp,
     }
 }
 
@@ -44,8 +47,9 @@ pub async fn any_open(tx: &Tx) -> Result<bool> {
 /// A few jobs of each rule. Picking at random shares out turns with no state to keep in step.
 pub async fn ready(tx: &Tx, rules: &[Arc<Rule>]) -> Result<Vec<Ready>> {
     let (names, fingerprints) = identify(rules);
-    let statement = "SELECT job, rule, chasing FROM ( \
-           SELECT b.*, j.rule, row_number() OVER (PARTITION BY j.rule ORDER BY random()) AS turn \
+    let statement = "SELECT job, rule, chasing, wait FROM ( \
+           SELECT b.*, j.rule, row_number() OVER (PARTITION BY j.rule ORDER BY random()) AS turn, \
+             coalesce(extract(epoch FROM next_batch_at - clock_timestamp()), 0)::float8 AS wait \
            FROM (SELECT DISTINCT job, state = 'chasing' AS chasing FROM pgsweep.batches WHERE state <> 'done') b \
            JOIN pgsweep.jobs j ON j.id = b.job \
            JOIN pgsweep.rules r ON r.name = j.rule AND r.fingerprint = j.fingerprint \
@@ -56,7 +60,7 @@ pub async fn ready(tx: &Tx, rules: &[Arc<Rule>]) -> Result<Vec<Ready>> {
 
 /// Locks the job's first free batch, if it was staged under the definition that the caller holds.
 pub async fn claim(tx: &Tx, ready: &Ready, rule: &Rule) -> Result<Option<Batch>> {
-    let statement = "SELECT b.job, b.id, leaf, size, taken, step, tally, addresses, keys, \
+    let statement = "SELECT b.job, b.id, leaf, size, taken, step, tally, addresses, keys, j.newest AS as_of, \
            coalesce((progress #> '{pass,manner,chase}')::bool, false) AS may_chase \
          FROM pgsweep.batches b JOIN pgsweep.jobs j ON j.id = b.job JOIN pgsweep.rules r ON r.name = j.rule \
          WHERE b.job = $1 AND b.state = $2 AND j.fingerprint = $3 AND r.fingerprint = $3 \

@@ -5,6 +5,8 @@ use jiff::Timestamp;
 use crate::error::Result;
 use crate::pg::{Sql, Tx, record, sql};
 
+pub const CANCELLED: &str = "pending work was cancelled";
+
 record! {
     pub struct Gap {
         pub reason: String,
@@ -25,4 +27,11 @@ pub async fn open(tx: &Tx) -> Result<Vec<Gap>> {
          JOIN pgsweep.rules r ON (r.source = g.source OR r.name = g.rule) AND g.at > coalesce(r.verified_at, '-infinity') \
          GROUP BY reason ORDER BY 2";
     tx.all(statement, &[]).await
+}
+
+/// For those of the jobs that are links'.
+pub async fn record_cancelled(tx: &Tx, jobs: &[i64]) -> Result<()> {
+    let statement = "INSERT INTO pgsweep.gaps (rule, reason) \
+                     SELECT DISTINCT rule, $2 FROM pgsweep.jobs WHERE id = ANY ($1) AND keyset IS NOT NULL";
+    tx.execute(statement, &[&jobs, &CANCELLED]).await.map(drop)
 }

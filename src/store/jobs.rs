@@ -30,6 +30,7 @@ pub struct Job {
     pub id: i64,
     pub fingerprint: String,
     pub state: State,
+    pub newest: Timestamp,
     pub due_at: Timestamp,
     pub pass_started_at: Option<Timestamp>,
     pub settle_from: Option<Timestamp>,
@@ -134,16 +135,18 @@ pub async fn note_change(tx: &Tx, rule: &Rule) -> Result<()> {
     tx.execute("UPDATE pgsweep.rules SET changed_at = now() WHERE name = $1", &[&rule.name]).await.map(drop)
 }
 
-pub async fn finish(tx: &Tx, job: &Job, rule: &Rule) -> Result<()> {
-    let statement = "WITH finished AS (DELETE FROM pgsweep.jobs WHERE id = $1) \
-         UPDATE pgsweep.rules SET jobs_done = jobs_done + 1, rows_done = rows_done + $3 WHERE name = $2";
-    tx.execute(statement, &[&job.id, &rule.name, &job.rows_done]).await.map(drop)
-}
-
 /// Ends the back-off of the rules' blocked jobs, and returns how many there were.
 pub async fn retry(tx: &Tx, rules: &[String]) -> Result<i64> {
     let statement = "UPDATE pgsweep.jobs SET due_at = now(), strikes = 0 WHERE rule = ANY ($1) AND cause IS NOT NULL";
     tx.execute(statement, &[&rules]).await
+}
+
+/// Locks the rules' jobs for removal.
+pub async fn lock_all(tx: &Tx, rules: &[String]) -> Result<Vec<i64>> {
+    // A crawl step has to end first, and only pgsweep ever waits for these rows.
+    tx.run("SET LOCAL lock_timeout = '5s'").await?;
+    let jobs = tx.column("SELECT id FROM pgsweep.jobs WHERE rule = ANY ($1) ORDER BY id FOR UPDATE", &[&rules]).await?;
+    tx.execute("SELECT FROM pgsweep.batches WHERE job = ANY ($1) FOR UPDATE", &[&jobs]).await.map(|_| jobs)
 }
 
 /// Ends the waits for other transactions, which may be over by now.

@@ -7,6 +7,7 @@ pub mod jobs;
 pub mod pairing;
 pub mod progress;
 pub mod rules;
+pub mod runs;
 pub mod schema;
 pub mod sources;
 pub mod sweeps;

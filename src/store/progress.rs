@@ -14,6 +14,9 @@ pub struct Progress {
     pub revived: bool,
     /// How the next pass goes.
     pub next: Manner,
+    pub partitions_done: bool,
+    /// For the history of a purge.
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

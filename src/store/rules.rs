@@ -17,11 +17,14 @@ record! {
         pub target: Option<i64>,
         pub target_name: Option<String>,
         pub columns: Vec<String>,
+        pub adhoc: bool,
+        /// The stages that are paused.
+        pub paused: Vec<String>,
     }
 }
 
 pub async fn all(tx: &Tx) -> Result<Vec<Registered>> {
-    let statement = "SELECT name, kind, fingerprint, source, shards, target::oid::int8, target_name, columns \
+    let statement = "SELECT name, kind, fingerprint, source, shards, target::oid::int8, target_name, columns, adhoc, paused \
                      FROM pgsweep.rules ORDER BY name";
     tx.all(statement, &[]).await
 }
@@ -31,15 +34,17 @@ pub fn register(rule: &Rule, holds_target: bool, source: Option<&str>) -> Sql {
     let target = rule.table.sql();
     let target = Sql::optional(holds_target.then_some(target.as_str()));
     sql!(
-        "INSERT INTO pgsweep.rules (name, kind, fingerprint, source, shards, target, target_name, columns)\n  \
-         VALUES ({name}, {kind}, {fingerprint}, {source}, {shards}, {target}, {target}, {columns})\n  \
+        "INSERT INTO pgsweep.rules AS r (name, kind, fingerprint, source, shards, target, target_name, columns, adhoc)\n  \
+         VALUES ({name}, {kind}, {fingerprint}, {source}, {shards}, {target}, {target}, {columns}, {adhoc})\n  \
          ON CONFLICT (name) DO UPDATE SET (kind, fingerprint, source, shards, target, target_name, columns) = (excluded.kind,\n    \
-         excluded.fingerprint, excluded.source, excluded.shards, excluded.target, excluded.target_name, excluded.columns);",
+         excluded.fingerprint, excluded.source, excluded.shards, excluded.target, excluded.target_name, excluded.columns),\n    \
+         applied_until = CASE r.fingerprint WHEN excluded.fingerprint THEN r.applied_until END;",
+        adhoc = Sql::from(if rule.purge().is_some_and(|purge| purge.config.adhoc) { "true" } else { "false" }),
         name = Sql::literal(&rule.name),
         kind = Sql::literal(rule.kind_name()),
         fingerprint = Sql::literal(&rule.fingerprint),
         source = Sql::optional(source),
-        shards = Sql::text_array(rule.link().map_or(&[][..], |link| &link.shards)),
+        shards = Sql::text_array(&rule.shards),
         target,
         columns = Sql::text_array(rule.key.iter().map(|column| &column.name))
     )
@@ -55,11 +60,25 @@ pub fn retire(name: &str) -> Sql {
     sql!("DELETE FROM pgsweep.rules WHERE name = {name};", name = Sql::literal(name))
 }
 
-/// Drops what was staged under a definition that is gone. The jobs keep their keys and start over.
-pub const DROP_STALE_WORK: &str = "UPDATE pgsweep.jobs j SET fingerprint = '' FROM pgsweep.rules r\n  \
+/// Drops what was staged under a definition that is gone. A link's jobs keep their keys and start over.
+pub const DROP_STALE_WORK: &str = "DELETE FROM pgsweep.jobs j USING pgsweep.rules r\n  \
+     WHERE r.name = j.rule AND r.kind <> 'link' AND j.fingerprint NOT IN ('', r.fingerprint);\n\
+     UPDATE pgsweep.jobs j SET fingerprint = '' FROM pgsweep.rules r\n  \
      WHERE r.name = j.rule AND j.fingerprint NOT IN ('', r.fingerprint);\n\
      DELETE FROM pgsweep.batches b USING pgsweep.jobs j WHERE j.id = b.job AND j.fingerprint = '';\n\
      DELETE FROM pgsweep.keysets k WHERE NOT EXISTS (SELECT FROM pgsweep.jobs WHERE keyset = k.run);";
+
+/// Locks the rule for one batch, if its `interval` has passed and no other worker has it.
+pub async fn take_turn(tx: &Tx, rule: &Rule) -> Result<bool> {
+    let statement = "SELECT FROM pgsweep.rules WHERE name = $1 AND coalesce(next_batch_at <= clock_timestamp(), true) \
+                     FOR NO KEY UPDATE SKIP LOCKED";
+    Ok(tx.execute(statement, &[&rule.name]).await? > 0)
+}
+
+pub async fn end_turn(tx: &Tx, rule: &Rule, interval: std::time::Duration) -> Result<()> {
+    let statement = "UPDATE pgsweep.rules SET next_batch_at = now() + $2 * interval '1 s' WHERE name = $1";
+    tx.execute(statement, &[&rule.name, &interval.as_secs_f64()]).await.map(drop)
+}
 
 /// The names that `selector` picks: a whole name, or a link's `child` or `child.column`.
 pub fn select<'a>(selector: &str, names: impl Iterator<Item = &'a str> + Clone) -> Vec<&'a str> {

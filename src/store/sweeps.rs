@@ -59,11 +59,11 @@ async fn records_needed(tx: &Tx, source: &str, delay: f64) -> Result<i64> {
 
 /// In one statement: which of the sources have a record that has waited long enough, and whether
 /// any of them has a sweep.
-pub async fn poll(tx: &Tx, sources: &[String], delays: &Vec<f64>) -> Result<(Vec<String>, bool)> {
+pub async fn poll(tx: &Tx, sources: &[String], delays: &[f64]) -> Result<(Vec<String>, bool)> {
     let statement = "SELECT ARRAY(SELECT name FROM unnest($1, $2) s (name, delay) \
            WHERE (SELECT min(at) FROM pgsweep.deleted WHERE source = s.name) <= now() - delay * interval '1 s'), \
          EXISTS (SELECT FROM pgsweep.sweeps WHERE source = ANY ($1))";
-    tx.one(statement, &[&sources, delays]).await
+    tx.one(statement, &[&sources, &delays]).await
 }
 
 /// The oldest sweeps that still lack one of the (source, mark) pairs.
@@ -87,6 +87,18 @@ pub fn mark(rule: &str, database: &str) -> String {
 pub async fn note_handed(tx: &Tx, run: &str, marks: &[String]) -> Result<()> {
     let statement = "UPDATE pgsweep.sweeps SET handed = ARRAY(SELECT DISTINCT unnest(handed || $2)) WHERE run = $1";
     tx.execute(statement, &[&run, &marks]).await.map(drop)
+}
+
+/// Marks queued keys as handed to `link` without handing them, and returns whether more may be queued.
+/// The source's other links still get them.
+pub async fn withhold(tx: &Tx, source: &str, link: &super::rules::Registered) -> Result<bool> {
+    let keys = cut(tx, source, Duration::ZERO).await?;
+    let marks: Vec<String> = link.shards.iter().map(|shard| mark(&link.name, shard)).collect();
+    let statement = "WITH withheld AS ( \
+           UPDATE pgsweep.sweeps SET handed = handed || $2 WHERE source = $1 AND NOT handed @> $2 RETURNING 1) \
+         INSERT INTO pgsweep.gaps (rule, reason) SELECT $3, $4 WHERE EXISTS (SELECT FROM withheld)";
+    tx.execute(statement, &[&source, &marks, &link.name, &super::gaps::CANCELLED]).await?;
+    Ok(keys >= MOST_KEYS / 10)
 }
 
 /// Drops the sweeps that every registered link has, this process's or not.

@@ -1,6 +1,9 @@
 //! What `status` reports.
 
+use jiff::Timestamp;
 use serde::Serialize;
+
+use crate::store::runs::PastRun;
 
 /// The state of all work, as the databases know it. It is the same from any process.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -22,11 +25,11 @@ pub struct Status {
 pub struct RuleStatus {
     /// The rule's name.
     pub name: String,
-    /// `link`.
+    /// `link` or `purge`.
     pub kind: String,
     /// Where its rows are.
     pub database: String,
-    /// The most pressing of `blocked`, `working`, `waiting`, `delayed`, `settling` and `idle`.
+    /// The most pressing of `blocked`, `held`, `working`, `waiting`, `delayed`, `settling` and `idle`.
     pub state: String,
     /// Deleted parents whose children may remain, whether still queued or in a job.
     pub waiting_keys: i64,
@@ -54,6 +57,18 @@ pub struct RuleStatus {
     pub jobs_done: i64,
     /// Why jobs are blocked, in the server's words.
     pub causes: Vec<String>,
+    /// The blocked purge that this one waits for.
+    pub held_by: Option<String>,
+    /// The purge's last runs, newest first.
+    pub runs: Vec<PastRun>,
+    /// The cutoff of the purge's last complete run, or with no `older_than` its start.
+    pub applied_until: Option<Timestamp>,
+    /// When the purge's next slot begins.
+    pub next_run: Option<Timestamp>,
+    /// The rows that the purge's present run has changed.
+    pub run_rows: Option<i64>,
+    /// About how long that run has to go, at its rate so far.
+    pub seconds_left: Option<f64>,
 }
 
 /// Deleted keys that are kept for a link to come.
@@ -97,6 +112,8 @@ pub enum ProblemKind {
     Gap,
     /// Rows resist.
     Blocked,
+    /// A purge waits for one that is blocked.
+    Held,
 }
 
 impl Status {
@@ -120,6 +137,7 @@ impl RuleStatus {
         match self {
             Self { blocked_jobs: 1.., .. } => "blocked",
             _ if self.crawling_jobs + self.deleting_jobs > 0 => "working",
+            Self { held_by: Some(_), .. } => "held",
             Self { waiting_keys: 1.., oldest_seconds, .. } if *oldest_seconds >= Some(delay_seconds) => "waiting",
             Self { waiting_keys: 1.., .. } => "delayed",
             Self { settling_jobs: 1.., .. } => "settling",

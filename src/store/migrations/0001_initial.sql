@@ -30,7 +30,17 @@ CREATE TABLE pgsweep.rules (
   rows_done bigint NOT NULL DEFAULT 0,
   jobs_done bigint NOT NULL DEFAULT 0,
   changed_at timestamptz,
-  verified_at timestamptz
+  verified_at timestamptz,
+  installed_at timestamptz NOT NULL DEFAULT now(),
+  paused text[] NOT NULL DEFAULT '{}',
+  -- The rest is for purges.
+  adhoc boolean NOT NULL DEFAULT false,
+  slot timestamptz,
+  followed bigint[] NOT NULL DEFAULT '{}',
+  next_batch_at timestamptz,
+  detaching regclass,
+  applied_until timestamptz,
+  history jsonb[] NOT NULL DEFAULT '{}'
 );
 
 -- Times when deletes may have gone unseen. One is open for a rule until the rule is verified.
@@ -71,6 +81,7 @@ CREATE TABLE pgsweep.keysets (
   keys text[] NOT NULL
 );
 
+-- A link's delay runs from `newest`, and a purge's cutoff is fixed by it.
 CREATE TABLE pgsweep.jobs (
   id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
   rule text NOT NULL REFERENCES pgsweep.rules ON UPDATE CASCADE ON DELETE CASCADE,
@@ -89,6 +100,7 @@ CREATE TABLE pgsweep.jobs (
   hold text,
   cause text,
   rows_done bigint NOT NULL DEFAULT 0,
+  estimated_rows bigint,
   progress jsonb NOT NULL DEFAULT '{}',
   UNIQUE (run, rule)
 ) WITH (fillfactor = 70);

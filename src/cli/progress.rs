@@ -1,0 +1,59 @@
+//! Shows progress on stderr: a bar on a terminal, and otherwise a line now and then.
+
+use std::io::IsTerminal;
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::output;
+use crate::Progress;
+use crate::config::units::{describe, thousands};
+
+const LINE_EVERY: Duration = Duration::from_secs(2);
+
+pub struct Meter {
+    bar: Option<ProgressBar>,
+    unit: &'static str,
+    /// The first reading. A run that was resumed does not start from zero.
+    first: Option<(Instant, i64)>,
+    printed: Option<(Instant, i64, Option<String>)>,
+}
+
+impl Meter {
+    pub fn new(unit: &'static str) -> Self {
+        Self { bar: None, unit, first: None, printed: None }
+    }
+
+    pub fn show(&mut self, progress: &Progress) {
+        let (since, from) = *self.first.get_or_insert((Instant::now(), progress.done));
+        let rate = (progress.done - from) as f64 / since.elapsed().as_secs_f64().max(0.001);
+        let mut line = format!("{} of about {} {}", thousands(progress.done), thousands(progress.total), self.unit);
+        if rate > 0.0 {
+            line += &format!(
+                ", {}/s, {} left",
+                thousands(rate as i64),
+                describe((progress.total - progress.done) as f64 / rate)
+            );
+        }
+        line.extend(progress.note.iter().map(|note| format!(" ({note})")));
+        if std::io::stderr().is_terminal() {
+            let style =
+                || ProgressStyle::with_template("{bar:30} {wide_msg}").unwrap_or_else(|_| ProgressStyle::default_bar());
+            let bar = self.bar.get_or_insert_with(|| ProgressBar::no_length().with_style(style()));
+            bar.set_length(progress.total.unsigned_abs());
+            bar.set_position(progress.done.unsigned_abs());
+            bar.set_message(output::printable(&line));
+        } else if self.printed.as_ref().is_none_or(|(at, done, note)| {
+            at.elapsed() >= LINE_EVERY && (*done, note) != (progress.done, &progress.note)
+        }) {
+            output::note(line);
+            self.printed = Some((Instant::now(), progress.done, progress.note.clone()));
+        }
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}

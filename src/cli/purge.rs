@@ -1,0 +1,92 @@
+//! `pgsweep purge`
+
+use std::time::Duration;
+
+use clap::Args;
+use jiff::Timestamp;
+
+use super::output::{self, Exit, Output, plural};
+use super::progress::Meter;
+use super::signals;
+use crate::config::units::{self, describe};
+use crate::error::Result;
+use crate::{Ending, Purge, PurgePlan, Sweeper};
+
+#[derive(Args)]
+pub struct PurgeArgs {
+    /// A purge in the config
+    #[arg(required_unless_present = "table", conflicts_with_all = ["table", "condition"])]
+    pub name: Option<String>,
+    /// Delete from this table instead; needs no config
+    #[arg(long, requires = "condition")]
+    table: Option<String>,
+    /// The rows to delete from --table, as one SQL condition
+    #[arg(long = "where", value_name = "SQL", requires = "table", allow_hyphen_values = true)]
+    condition: Option<String>,
+    /// The most rows in one transaction
+    #[arg(long, value_name = "ROWS", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    batch_size: Option<u32>,
+    /// The time from one batch to the next, such as 2s
+    #[arg(long, value_name = "TIME", value_parser = units::duration)]
+    interval: Option<Duration>,
+    /// Count the rows exactly, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Accepted for symmetry with `delete`; a purge never asks
+    #[arg(long, short, hide = true)]
+    yes: bool,
+}
+
+pub async fn run(sweeper: &Sweeper, args: PurgeArgs, output: Output) -> Result<Exit> {
+    let mut request = match args.name {
+        Some(name) => Purge::named(name),
+        None => Purge::rows(args.table.unwrap_or_default(), args.condition.unwrap_or_default()),
+    };
+    request = args.batch_size.into_iter().fold(request, Purge::batch_size);
+    request = args.interval.into_iter().fold(request, Purge::interval);
+    if args.dry_run {
+        let plan = sweeper.purge_dry_run(request).await?;
+        output.report(&plan, |plan| [lines(plan), vec!["dry run: nothing was changed".into()]].concat());
+        return Ok(Exit::Done);
+    }
+    let mut meter = Meter::new("rows");
+    let planned = |plan: &PurgePlan| lines(plan).into_iter().for_each(output::note);
+    let purged = sweeper.purge(request, planned, move |progress| meter.show(progress), signals::stop()?).await?;
+    output.report(&purged, |purged| {
+        let summary = format!("{}d {} in {}", purged.plan.action, plural(purged.rows, "row"), purged.plan.table);
+        [vec![summary], purged.notes.clone(), ending(purged.ending, &purged.causes)].concat()
+    });
+    Ok(exit(purged.ending))
+}
+
+fn lines(plan: &PurgePlan) -> Vec<String> {
+    let (rows, size) = (plural(plan.rows, "row"), plural(plan.batch_size, "row"));
+    let pace = plan
+        .interval_seconds
+        .map_or("as fast as the brakes allow".into(), |seconds| format!("one batch every {}", describe(seconds)));
+    let left = describe(plan.expected_finish.duration_since(Timestamp::now()).as_secs_f64());
+    vec![
+        format!("{}{}: {} in {}", if plan.resumes { "resuming " } else { "" }, plan.name, plan.action, plan.table),
+        format!("  rows:    {rows}{}", if plan.exact { "" } else { ", estimated" }),
+        format!("  batches: {} of up to {size}", plural(plan.batches, "batch")),
+        format!("  pace:    {pace}"),
+        format!("  finish:  expected in {left}, at {:.0}", plan.expected_finish),
+    ]
+}
+
+pub fn ending(ending: Ending, causes: &[String]) -> Vec<String> {
+    match ending {
+        Ending::Done => Vec::new(),
+        Ending::Blocked => causes.iter().map(|cause| format!("blocked: {cause}")).collect(),
+        Ending::Interrupted => vec!["interrupted: the same command resumes it".into()],
+        Ending::Cancelled => vec!["cancelled".into()],
+    }
+}
+
+pub fn exit(ending: Ending) -> Exit {
+    match ending {
+        Ending::Done => Exit::Done,
+        Ending::Blocked => Exit::Unhealthy,
+        Ending::Interrupted | Ending::Cancelled => Exit::Failed,
+    }
+}

@@ -1,0 +1,155 @@
+//! The `purges` section.
+
+use std::time::Duration;
+
+use jiff::{Span, Timestamp};
+use serde::Serialize;
+
+use super::node::{Node, Place, suggestion};
+use super::schedule::Schedule;
+use super::{MAX_BATCH, units};
+use crate::error::Result;
+use crate::pg::{TableName, parse_column};
+
+const KEYS: &[&str] = &[
+    "table",
+    "older_than",
+    "where",
+    "set",
+    "every",
+    "after",
+    "batch_size",
+    "interval",
+    "archive_to",
+    "drop_partitions",
+    "vacuum",
+];
+
+/// The serialized fields are the purge's definition: a change to one ends a run that is under way.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Purge {
+    #[serde(skip)]
+    pub name: String,
+    #[serde(skip)]
+    pub place: Place,
+    pub table: TableName,
+    pub older_than: Option<OlderThan>,
+    pub condition: Option<String>,
+    /// Empty for a delete. `None` is NULL.
+    pub set: Vec<(String, Option<String>)>,
+    pub archive_to: Option<TableName>,
+    pub drop_partitions: bool,
+    #[serde(skip)]
+    pub every: Option<Schedule>,
+    #[serde(skip)]
+    pub after: Option<String>,
+    #[serde(skip)]
+    pub batch_size: Option<i64>,
+    #[serde(skip)]
+    pub interval: Option<Duration>,
+    #[serde(skip)]
+    pub vacuum: bool,
+    /// It comes from the command line, so `install` neither adds nor retires it.
+    #[serde(skip)]
+    pub adhoc: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct OlderThan {
+    pub column: String,
+    pub age: Span,
+}
+
+pub fn parse_all(section: &Node) -> Result<Vec<Purge>> {
+    let purges: Vec<Purge> =
+        section.entries()?.iter().map(|(name, entry)| parse(name, entry)).collect::<Result<_>>()?;
+    let find = |name: &String| purges.iter().find(|purge| purge.name == *name);
+    for purge in &purges {
+        let Some(after) = &purge.after else { continue };
+        if find(after).is_none() {
+            let hint = suggestion(after, purges.iter().map(|purge| &purge.name));
+            return Err(purge.place.error(format!("`after` names {after}, and there is no such purge{hint}")));
+        }
+        let mut predecessors =
+            std::iter::successors(find(after), |earlier| find(earlier.after.as_ref()?)).take(purges.len());
+        if predecessors.any(|earlier| earlier.name == purge.name) {
+            return Err(purge.place.error(format!("{} waits for itself through `after`; break the cycle", purge.name)));
+        }
+    }
+    Ok(purges)
+}
+
+fn parse(name: &Node, entry: &Node) -> Result<Purge> {
+    let fields = entry.fields(KEYS)?;
+    let flag = |key| fields.written(key).map_or(Ok(false), Node::flag);
+    let purge = Purge {
+        name: name.parse(purge_name)?,
+        place: name.place.clone(),
+        table: fields.require("table")?.parse(TableName::parse)?,
+        older_than: fields.written("older_than").map(older_than).transpose()?,
+        condition: fields.parse("where", condition)?,
+        set: fields.written("set").map(assignments).transpose()?.unwrap_or_default(),
+        archive_to: fields.parse("archive_to", TableName::parse)?,
+        drop_partitions: flag("drop_partitions")?,
+        every: fields.parse("every", Schedule::parse)?,
+        after: fields.parse("after", purge_name)?,
+        batch_size: fields.parse("batch_size", units::count(1, MAX_BATCH))?,
+        interval: fields.parse("interval", units::duration)?.filter(|interval| !interval.is_zero()),
+        vacuum: flag("vacuum")?,
+        adhoc: false,
+    };
+    if purge.older_than.is_none() && purge.condition.is_none() {
+        return Err(name
+            .place
+            .error(format!("purge {} has no condition; give it `older_than`, `where` or both", purge.name)));
+    }
+    if !purge.set.is_empty() && (purge.archive_to.is_some() || purge.drop_partitions) {
+        return Err(name.place.error("`set` removes no rows, so it cannot go with `archive_to` or `drop_partitions`"));
+    }
+    Ok(purge)
+}
+
+/// A colon marks the names of links and of requests from the command line.
+fn purge_name(text: &str) -> Result<String, String> {
+    if text.is_empty() || text.contains(':') {
+        Err("a purge's name cannot be empty or hold a colon".into())
+    } else {
+        Ok(text.into())
+    }
+}
+
+pub fn condition(text: &str) -> Result<String, String> {
+    match text.trim() {
+        "" => Err("the condition is empty; write `true` if you do mean every row".into()),
+        text if text.contains('\0') => Err("the condition holds a NUL character".into()),
+        _ => Ok(text.trim_end().to_owned()),
+    }
+}
+
+fn older_than(node: &Node) -> Result<OlderThan> {
+    let fields = node.fields(&["column", "age"])?;
+    let age = |text: &str| match units::span(text)? {
+        age if age.is_zero() => Err("an age of zero would take every row; give one such as 90d".to_owned()),
+        age if Timestamp::UNIX_EPOCH
+            .in_tz("UTC")
+            .and_then(|epoch| epoch.checked_sub(age))
+            .is_ok_and(|then| then.year() > 0) =>
+        {
+            Ok(age)
+        }
+        _ => Err(format!("`{text}` is too long an age")),
+    };
+    Ok(OlderThan { column: fields.require("column")?.parse(parse_column)?, age: fields.require("age")?.parse(age)? })
+}
+
+/// An empty `set` must not turn a mark into a delete.
+fn assignments(node: &Node) -> Result<Vec<(String, Option<String>)>> {
+    match node.entries()? {
+        [] => Err(node
+            .place
+            .error("`set` is empty; indent `column: value` lines under it, or remove it to delete the rows")),
+        entries => {
+            entries.iter().map(|(column, value)| Ok((column.parse(parse_column)?, value.nullable_text()?))).collect()
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! What follows a large purge: a word on space, and a `VACUUM` if the rule asks for one.
+
+use std::time::Duration;
+
+use super::Engine;
+use crate::error::Result;
+use crate::pg::{Tx, sql};
+use crate::plan::Rule;
+use crate::store::jobs::Job;
+
+const LARGE: i64 = 10_000;
+const PATIENCE: Duration = Duration::from_secs(12 * 3600);
+
+/// Adds the notes to the job, and returns whether to vacuum.
+pub async fn review(tx: &Tx, rule: &Rule, job: &mut Job) -> Result<bool> {
+    let Some(purge) = rule.purge() else { return Ok(false) };
+    let table_rows: i64 = rule.table.leaves().map(|leaf| leaf.rows).sum();
+    if job.rows_done < LARGE.min(table_rows / 10).max(1) {
+        return Ok(false);
+    }
+    let statement = "SELECT holder FROM ( \
+           SELECT CASE backend_type WHEN 'walsender' THEN 'the standby on backend ' ELSE 'the open transaction of backend ' END \
+                  || pid || coalesce(', since ' || date_trunc('second', xact_start), '') AS holder, \
+                  greatest(age(backend_xmin), age(backend_xid)) AS age \
+           FROM pg_stat_activity WHERE (datname = current_database() OR datname IS NULL) AND pid <> pg_backend_pid() \
+             AND coalesce(xact_start < $1, true) AND backend_type IS DISTINCT FROM 'autovacuum worker' \
+           UNION ALL SELECT 'replication slot ' || slot_name, age(xmin) FROM pg_replication_slots \
+           UNION ALL SELECT 'prepared transaction ' || gid, age(transaction) FROM pg_prepared_xacts \
+           WHERE database = current_database()) holders \
+         WHERE age > 0 ORDER BY age DESC LIMIT 3";
+    let holders: Vec<String> = tx.column(statement, &[&job.newest]).await?;
+    let table = rule.table.label();
+    job.progress.notes.extend([
+        format!(
+            "once vacuumed, the space in {table} is reused for new rows; it is not returned to the operating system"
+        ),
+        match holders.is_empty() {
+            true => "nothing is holding vacuum back".into(),
+            false => format!("vacuum is held back by {}", holders.join("; ")),
+        },
+    ]);
+    Ok(purge.config.vacuum)
+}
+
+impl Engine {
+    /// Runs beside the stages, since it can take hours. If it is lost, autovacuum does the same later.
+    pub(super) fn start_vacuum(&self, rule: &Rule) {
+        let Ok(database) = self.databases.get(&rule.database).cloned() else { return };
+        // Truncating the file would lock the application out.
+        let statement = sql!("VACUUM (SKIP_LOCKED, TRUNCATE false, ANALYZE) {table}", table = rule.table.sql());
+        let (table, turn) = (rule.table.label(), self.vacuum_turn.clone());
+        self.vacuums.spawn(async move {
+            let _one_connection = turn.lock().await;
+            match async { database.session(PATIENCE).await?.run(statement).await }.await {
+                Ok(()) => tracing::info!(table, "vacuumed"),
+                Err(error) => tracing::warn!(table, cause = error.to_string(), "vacuum failed"),
+            }
+        });
+    }
+
+    pub async fn finish_vacuums(&self) {
+        self.vacuums.close();
+        self.vacuums.wait().await;
+    }
+}

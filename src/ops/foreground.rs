@@ -1,0 +1,176 @@
+//! Sees one rule's run through in this process, for a command that waits for it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::Script;
+use crate::engine::survey::Survey;
+use crate::engine::workers::{self, Until};
+use crate::engine::{Engine, Stage};
+use crate::error::{Error, Result};
+use crate::pg::Sql;
+use crate::plan::Rule;
+use crate::store::runs::{self, PastRun};
+use crate::store::schema;
+use crate::store::{backlog, rules};
+
+const REPORT_EVERY: Duration = Duration::from_millis(250);
+/// Locked rows are retried with back-off. After this many tries, about 15 s, the command gives up.
+const LOCK_STRIKES: i64 = 5;
+
+/// How far a command has come.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Rows changed, or pages read.
+    pub done: i64,
+    /// About how many there are in all.
+    pub total: i64,
+    /// What it is doing or waiting for, if that needs saying.
+    pub note: Option<String>,
+}
+
+/// How a command's run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Ending {
+    /// Nothing is left.
+    Done,
+    /// Some rows resist. The same command tries them again.
+    Blocked,
+    /// It was asked to stop. The same command resumes it.
+    Interrupted,
+    /// `cancel` ended it.
+    Cancelled,
+}
+
+pub struct Seen {
+    pub ending: Ending,
+    pub rows: i64,
+    pub causes: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+/// The surveyed rules, or why there are none.
+pub fn checked(survey: &Survey) -> Result<&[Arc<Rule>]> {
+    let errors: Vec<String> =
+        survey.plan.findings.iter().filter(|finding| finding.is_error()).map(ToString::to_string).collect();
+    if !errors.is_empty() {
+        return Err(Error::invalid(errors.join("\n")));
+    }
+    let rules = &survey.plan.rules;
+    if rules.is_empty()
+        || rules.iter().flat_map(|rule| &rule.shards).any(|shard| survey.unreachable.contains_key(shard))
+    {
+        survey.require_reachable()?;
+    }
+    survey.require_paired().map(|()| rules.as_slice())
+}
+
+/// Sets up the schema if it is missing, registers the rule, and starts a run unless one is under way.
+pub async fn start(engine: &Engine, survey: &Survey, rule: &Rule, estimated_rows: i64) -> Result<()> {
+    let database = engine.databases.get(&rule.database)?;
+    let mut script = Script::new(database);
+    if !survey.installed().any(|site| site.database.name() == rule.database) {
+        script.push([schema::migrate()]);
+    }
+    if !survey.is_installed(rule) {
+        script.push([rules::register(rule, true, None), Sql::from(rules::DROP_STALE_WORK)]);
+    }
+    script.run(database).await?;
+    let start = database.retrying(|tx| async move {
+        runs::start(&tx, rule, Some(estimated_rows)).await?;
+        runs::forget_old_requests(&tx).await
+    });
+    start.await
+}
+
+/// Runs the workers until the jobs of `rules`, which are one rule's shards, end or are blocked.
+pub async fn see_through(
+    engine: &Arc<Engine>,
+    rules: &[Arc<Rule>],
+    mut report: impl FnMut(&Progress),
+    stop: impl Future<Output = ()>,
+) -> Result<Seen> {
+    engine.serve(&engine.survey().await?);
+    let since = started_at(engine, rules).await?;
+    let work = async {
+        loop {
+            let outcome = workers::run(engine, &Stage::BOTH, Until::Idle, std::future::pending()).await;
+            let (seen, waits) = look(engine, rules, &since).await?;
+            match outcome.errors.into_iter().next() {
+                _ if !waits => return Ok(seen),
+                Some(error) => return Err(error),
+                None => tokio::time::sleep(REPORT_EVERY).await,
+            }
+        }
+    };
+    let watch = async {
+        loop {
+            tokio::time::sleep(REPORT_EVERY).await;
+            if let Ok(progress) = progress(engine, rules).await {
+                progress.iter().for_each(&mut report);
+            }
+        }
+    };
+    tokio::select! {
+        seen = work => seen,
+        () = stop => Ok(Seen { ending: Ending::Interrupted, ..look(engine, rules, &since).await?.0 }),
+        never = watch => never,
+    }
+}
+
+/// Each shard's job's start, which identifies it in the history.
+async fn started_at(engine: &Engine, rules: &[Arc<Rule>]) -> Result<Vec<Option<Timestamp>>> {
+    let mut starts = Vec::new();
+    for rule in rules {
+        let tx = engine.databases.get(&rule.database)?.begin().await?;
+        starts.push(backlog::run_of(&tx, &rule.name).await?.map(|run| run.started_at));
+    }
+    Ok(starts)
+}
+
+/// Where the run stands, and whether to go on waiting for it.
+async fn look(engine: &Engine, rules: &[Arc<Rule>], since: &[Option<Timestamp>]) -> Result<(Seen, bool)> {
+    let (mut seen, mut waits) = (Seen { ending: Ending::Done, rows: 0, causes: Vec::new(), notes: Vec::new() }, false);
+    for (rule, since) in rules.iter().zip(since) {
+        let tx = engine.databases.get(&rule.database)?.begin().await?;
+        let running = backlog::run_of(&tx, &rule.name).await?.filter(|run| Some(run.started_at) == *since);
+        if let Some(run) = running {
+            waits |= !run.resting || (run.on_lock && run.strikes < LOCK_STRIKES);
+            seen.rows += run.rows_done;
+            seen.causes.extend(run.cause);
+            seen.ending = seen.ending.max(Ending::Blocked);
+            continue;
+        }
+        let history =
+            runs::histories(&tx).await?.into_iter().filter(|entry| entry.0 == rule.name).flat_map(|entry| entry.1);
+        match history.into_iter().find(|past| since.is_none_or(|since| past.started_at == since)) {
+            Some(PastRun { outcome, rows, notes, .. }) => {
+                seen.rows += rows;
+                seen.notes.extend(notes);
+                seen.ending = seen.ending.max(if outcome == "done" { Ending::Done } else { Ending::Cancelled });
+            }
+            None => seen.ending = Ending::Cancelled,
+        }
+    }
+    Ok((seen, waits))
+}
+
+async fn progress(engine: &Engine, rules: &[Arc<Rule>]) -> Result<Option<Progress>> {
+    let mut progress = None::<Progress>;
+    for rule in rules {
+        let tx = engine.databases.get(&rule.database)?.begin().await?;
+        let Some(run) = backlog::run_of(&tx, &rule.name).await? else { continue };
+        let progress = progress.get_or_insert_default();
+        progress.done += run.rows_done;
+        progress.total += run.estimated_rows.unwrap_or_default().max(run.rows_done + run.staged_rows);
+        let paused = run.paused.then(|| "paused; `pgsweep resume` goes on".to_owned());
+        progress.note = progress.note.take().or(paused).or(run.cause);
+    }
+    Ok(progress)
+}

@@ -1,0 +1,198 @@
+//! `purge`: one purge now, from the config or from a table and a condition.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::count;
+use super::foreground::{self, Ending, Progress};
+use crate::config::{self, Place, suggestion};
+use crate::engine::Engine;
+use crate::engine::survey::Survey;
+use crate::error::{Error, Result};
+use crate::pg::TableName;
+use crate::plan::{Rule, fingerprint};
+use crate::store::backlog;
+
+/// A request to purge.
+#[derive(Clone, Debug)]
+pub struct Purge {
+    subject: Subject,
+    batch_size: Option<i64>,
+    interval: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+enum Subject {
+    Named(String),
+    Rows { table: String, condition: String },
+}
+
+impl Purge {
+    /// The config's purge of this name.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self { subject: Subject::Named(name.into()), batch_size: None, interval: None }
+    }
+
+    /// Deletes the rows of `table` that meet `condition`, which is SQL.
+    pub fn rows(table: impl Into<String>, condition: impl Into<String>) -> Self {
+        Self {
+            subject: Subject::Rows { table: table.into(), condition: condition.into() },
+            batch_size: None,
+            interval: None,
+        }
+    }
+
+    /// The most rows in one transaction.
+    #[must_use]
+    pub fn batch_size(self, rows: u32) -> Self {
+        Self { batch_size: Some(i64::from(rows).clamp(1, config::MAX_BATCH)), ..self }
+    }
+
+    /// The time from one batch to the next, over all workers.
+    #[must_use]
+    pub fn interval(self, interval: Duration) -> Self {
+        Self { interval: Some(interval).filter(|interval| !interval.is_zero()), ..self }
+    }
+
+    /// An engine that knows this purge and no other rule.
+    fn engine(&self, engine: &Engine) -> Result<Arc<Engine>> {
+        let mut purge = match &self.subject {
+            Subject::Named(name) => {
+                engine.config.purges.iter().find(|purge| purge.name == *name).cloned().ok_or_else(|| {
+                    let hint = suggestion(name, engine.config.purges.iter().map(|purge| &purge.name));
+                    Error::invalid(format!("the config has no purge named {name}{hint}"))
+                })?
+            }
+            Subject::Rows { table, condition } => adhoc("purge", table, condition)?,
+        };
+        (purge.every, purge.after) = (None, None);
+        (purge.batch_size, purge.interval) = (self.batch_size.or(purge.batch_size), self.interval.or(purge.interval));
+        Ok(Arc::new(engine.with_config(engine.config.only(purge))))
+    }
+}
+
+/// Its name comes from its definition, so the same command finds the same run again.
+pub fn adhoc(verb: &str, table: &str, condition: &str) -> Result<config::Purge> {
+    let table = TableName::parse(table).map_err(Error::invalid)?;
+    let condition = config::condition(condition).map_err(Error::invalid)?;
+    let name = format!("{verb}:{table}:{}", &fingerprint(&condition)[..8]);
+    Ok(config::Purge {
+        name,
+        place: Place::default(),
+        table,
+        condition: Some(condition),
+        adhoc: true,
+        ..config::Purge::default()
+    })
+}
+
+/// What a purge is about to do.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PurgePlan {
+    /// The name that `status`, `pause` and `cancel` know it by.
+    pub name: String,
+    /// Its table.
+    pub table: String,
+    /// `delete` or `update`.
+    pub action: String,
+    /// The rows that meet it now.
+    pub rows: i64,
+    /// Whether `rows` was counted rather than estimated.
+    pub exact: bool,
+    /// The most rows in one transaction.
+    pub batch_size: i64,
+    /// How many batches that makes.
+    pub batches: i64,
+    /// The fixed time from one batch to the next, if there is one.
+    pub interval_seconds: Option<f64>,
+    /// When it should be done, if batches keep to `batch_time` and no brake holds.
+    pub expected_finish: Timestamp,
+    /// Whether it takes up a run that was begun earlier.
+    pub resumes: bool,
+}
+
+/// What a purge did.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Purged {
+    /// What was planned at the start.
+    pub plan: PurgePlan,
+    /// How it ended.
+    pub ending: Ending,
+    /// Rows deleted or updated in this run, before an interruption too.
+    pub rows: i64,
+    /// Why rows resist.
+    pub causes: Vec<String>,
+    /// What else it did or noticed.
+    pub notes: Vec<String>,
+}
+
+pub async fn dry_run(engine: &Engine, request: &Purge) -> Result<PurgePlan> {
+    let engine = request.engine(engine)?;
+    Ok(plan(&engine, &engine.survey().await?, true).await?.0)
+}
+
+pub async fn purge(
+    engine: &Engine,
+    request: &Purge,
+    planned: impl FnOnce(&PurgePlan),
+    report: impl FnMut(&Progress),
+    stop: impl Future<Output = ()>,
+) -> Result<Purged> {
+    let engine = request.engine(engine)?;
+    let survey = engine.survey().await?;
+    let (plan, rows_by_shard) = plan(&engine, &survey, false).await?;
+    planned(&plan);
+    for (rule, rows) in survey.plan.rules.iter().zip(rows_by_shard) {
+        foreground::start(&engine, &survey, rule, rows).await?;
+    }
+    let seen = foreground::see_through(&engine, &survey.plan.rules, report, stop).await?;
+    Ok(Purged { plan, ending: seen.ending, rows: seen.rows, causes: seen.causes, notes: seen.notes })
+}
+
+async fn plan(engine: &Engine, survey: &Survey, exact: bool) -> Result<(PurgePlan, Vec<i64>)> {
+    let rules = foreground::checked(survey)?;
+    let (mut rows_by_shard, mut resumes) = (Vec::new(), false);
+    for rule in rules {
+        let database = engine.databases.get(&rule.database)?;
+        let tx = database.begin().await?;
+        let running = if survey.is_installed(rule) { backlog::run_of(&tx, &rule.name).await? } else { None };
+        let running = running.filter(|run| !run.resting);
+        let rule = rule.as_of(running.as_ref().map_or(tx.value("SELECT now()", &[]).await?, |run| run.started_at));
+        tx.rollback().await?;
+        resumes |= running.is_some();
+        rows_by_shard.push(if exact {
+            count::exactly(database, &rule).await?
+        } else {
+            count::roughly(database, &rule).await?
+        });
+    }
+    let rule = rules.first().ok_or_else(|| Error::failed("the purge has no table"))?;
+    let batches = |rows: i64| (rows + rule.batch_size - 1) / rule.batch_size;
+    let largest = rows_by_shard.iter().copied().max().unwrap_or_default();
+    let plan = PurgePlan {
+        name: rule.name.clone(),
+        table: rule.table.label(),
+        action: if rule.change.deletes() { "delete" } else { "update" }.into(),
+        rows: rows_by_shard.iter().sum(),
+        exact,
+        batch_size: rule.batch_size,
+        batches: rows_by_shard.iter().copied().map(batches).sum(),
+        interval_seconds: rule.interval.map(|interval| interval.as_secs_f64()),
+        expected_finish: Timestamp::now()
+            .checked_add(expected_time(engine, rule, batches(largest)))
+            .unwrap_or(Timestamp::MAX),
+        resumes,
+    };
+    Ok((plan, rows_by_shard))
+}
+
+fn expected_time(engine: &Engine, rule: &Rule, batches: i64) -> Duration {
+    let flat_out = batches as f64 * engine.config.batch_time.as_secs_f64() / engine.config.delete.count as f64;
+    let paced = (batches - 1) as f64 * rule.interval.unwrap_or_default().as_secs_f64();
+    Duration::try_from_secs_f64(flat_out.max(paced)).unwrap_or(Duration::MAX)
+}

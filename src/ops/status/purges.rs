@@ -1,0 +1,59 @@
+//! The part of `status` that only purges have.
+
+use super::{ProblemKind, Status};
+use crate::engine::{Engine, schedule};
+use crate::error::Result;
+use crate::pg::Tx;
+use crate::store::backlog::{self, Running};
+use crate::store::runs::{self, PastRun, Standing};
+
+pub struct Reading {
+    purges: Vec<(Standing, Option<Running>)>,
+    histories: Vec<(String, Vec<PastRun>)>,
+}
+
+pub async fn read(tx: &Tx) -> Result<Reading> {
+    let mut purges = Vec::new();
+    for standing in runs::standings(tx).await? {
+        let running = if standing.job.is_some() { backlog::run_of(tx, &standing.name).await? } else { None };
+        purges.push((standing, running));
+    }
+    Ok(Reading { purges, histories: runs::histories(tx).await? })
+}
+
+pub fn describe(engine: &Engine, database: &str, reading: &Reading, status: &mut Status) {
+    for (standing, running) in &reading.purges {
+        let Some(rule) = status.rules.iter_mut().find(|rule| rule.name == standing.name && rule.database == database)
+        else {
+            continue;
+        };
+        let purge = engine.config.purges.iter().find(|purge| purge.name == standing.name);
+        rule.runs = reading
+            .histories
+            .iter()
+            .filter(|entry| entry.0 == standing.name)
+            .flat_map(|entry| entry.1.clone())
+            .collect();
+        rule.applied_until = standing.applied_until;
+        rule.next_run = purge.and_then(|purge| schedule::next_slot(engine, purge, standing));
+        rule.run_rows = running.as_ref().map(|run| run.rows_done);
+        rule.seconds_left = running.as_ref().filter(|run| run.rows_done > 0 && !run.resting).map(|run| {
+            let left = (run.estimated_rows.unwrap_or_default() - run.rows_done).max(run.staged_rows);
+            standing.now.duration_since(run.started_at).as_secs_f64() * left as f64 / run.rows_done as f64
+        });
+    }
+}
+
+pub fn describe_holds(engine: &Engine, status: &mut Status) {
+    let find = |name: &String| engine.config.purges.iter().find(|purge| purge.name == *name);
+    for purge in &engine.config.purges {
+        let mut predecessors = std::iter::successors(purge.after.as_ref(), |earlier| find(earlier)?.after.as_ref());
+        let is_stuck = |name: &&String| status.problems.iter().any(|problem| problem.rule.as_ref() == Some(name));
+        let Some(stuck) = predecessors.find(is_stuck) else { continue };
+        for rule in status.rules.iter_mut().filter(|rule| rule.name == purge.name) {
+            rule.held_by = Some(stuck.clone());
+        }
+        let message = format!("{} is held: it waits for {stuck}, which is blocked", purge.name);
+        status.complain(ProblemKind::Held, None, Some(&purge.name), message);
+    }
+}

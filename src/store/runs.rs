@@ -1,0 +1,109 @@
+//! Runs of purges: starting one at most once per slot, and the history of the last few.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::pg::{Tx, record};
+use crate::plan::Rule;
+
+const KEPT_RUNS: i64 = 10;
+
+/// One finished run of a purge.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PastRun {
+    /// When it began, by the database's clock.
+    pub started_at: Timestamp,
+    /// When it ended.
+    pub finished_at: Timestamp,
+    /// `done`, `cancelled`, or `superseded` by the next run or by a new definition.
+    pub outcome: String,
+    /// Rows deleted or updated, not counting those in dropped partitions.
+    pub rows: i64,
+    /// What else it did or noticed.
+    pub notes: Vec<String>,
+}
+
+record! {
+    /// Where one purge stands in one database.
+    #[derive(Clone, Debug)]
+    pub struct Standing {
+        pub name: String,
+        pub installed_at: Timestamp,
+        pub slot: Option<Timestamp>,
+        /// Each shard's `jobs_done` of its predecessor, when it last started.
+        pub followed: Vec<i64>,
+        pub jobs_done: i64,
+        pub applied_until: Option<Timestamp>,
+        pub job: Option<i64>,
+        pub resting: bool,
+        pub cause: Option<String>,
+        pub paused: bool,
+        pub now: Timestamp,
+    }
+}
+
+pub async fn standings(tx: &Tx) -> Result<Vec<Standing>> {
+    let statement = "SELECT name, installed_at, slot, followed, jobs_done, applied_until, j.id AS job, \
+           coalesce(j.state = 'blocked', false) AS resting, j.cause, paused <> '{}' AS paused, now() AS now \
+         FROM pgsweep.rules r LEFT JOIN pgsweep.jobs j ON j.rule = r.name AND j.run = 'purge' WHERE kind <> 'link'";
+    tx.all(statement, &[]).await
+}
+
+/// Takes the slot, unless another process has since `seen` was read.
+pub async fn take_slot(
+    tx: &Tx,
+    rule: &Rule,
+    seen: &Standing,
+    slot: Option<Timestamp>,
+    followed: &[i64],
+) -> Result<bool> {
+    let statement = "UPDATE pgsweep.rules SET slot = $5, followed = $6 \
+         WHERE name = $1 AND fingerprint = $2 AND slot IS NOT DISTINCT FROM $3 AND followed = $4";
+    Ok(tx.execute(statement, &[&rule.name, &rule.fingerprint, &seen.slot, &seen.followed, &slot, &followed]).await? > 0)
+}
+
+/// Starts a run unless one is under way: all of a purge's jobs have one `run`, so they cannot overlap.
+/// A blocked one gives way, or one bad row would freeze the cutoff for all the others.
+pub async fn start(tx: &Tx, rule: &Rule, estimated_rows: Option<i64>) -> Result<bool> {
+    let statement = "SELECT id, hold, cause FROM pgsweep.jobs WHERE rule = $1 AND run = 'purge' AND state = 'blocked' FOR UPDATE SKIP LOCKED";
+    let blocked: Option<(i64, Option<String>, Option<String>)> = tx.first(statement, &[&rule.name]).await?;
+    let (blocked, hold, cause) = blocked.map_or((Vec::new(), None, None), |(id, hold, cause)| (vec![id], hold, cause));
+    end(tx, &blocked, "superseded", None).await?;
+    let statement = "INSERT INTO pgsweep.jobs (rule, run, fingerprint, hold, cause, estimated_rows) \
+                     VALUES ($1, 'purge', $2, $3, $4, $5) ON CONFLICT DO NOTHING";
+    Ok(tx.execute(statement, &[&rule.name, &rule.fingerprint, &hold, &cause, &estimated_rows]).await? > 0)
+}
+
+/// Removes jobs of any kind, adds them to their rules' totals, and puts purges' in the history.
+pub async fn end(tx: &Tx, jobs: &[i64], outcome: &str, applied_until: Option<Timestamp>) -> Result<()> {
+    let statement = "WITH ended AS ( \
+           DELETE FROM pgsweep.jobs j WHERE id = ANY ($1) RETURNING id, rule, run, newest, progress, \
+             rows_done + coalesce((SELECT sum((tally ->> 'changed')::int8) FROM pgsweep.batches WHERE job = j.id), 0) AS rows \
+         ), totals AS (SELECT rule, sum(rows) AS rows, count(*) AS jobs FROM ended GROUP BY rule) \
+         UPDATE pgsweep.rules r SET rows_done = rows_done + totals.rows, \
+           jobs_done = jobs_done + CASE $2 WHEN 'done' THEN totals.jobs ELSE 0 END, \
+           applied_until = coalesce($3, applied_until), \
+           history = (ARRAY( \
+             SELECT jsonb_build_object('started_at', newest, 'finished_at', clock_timestamp(), 'outcome', $2, 'rows', ended.rows, \
+                                       'notes', coalesce(progress -> 'notes', '[]')) \
+             FROM ended WHERE rule = r.name AND run = 'purge') || history)[:$4] \
+         FROM totals WHERE totals.rule = r.name";
+    if jobs.is_empty() {
+        return Ok(());
+    }
+    tx.execute(statement, &[&jobs, &outcome, &applied_until, &KEPT_RUNS]).await.map(drop)
+}
+
+/// Each purge's last runs, newest first.
+pub async fn histories(tx: &Tx) -> Result<Vec<(String, Vec<PastRun>)>> {
+    tx.documents("SELECT jsonb_build_array(name, history) FROM pgsweep.rules WHERE history <> '{}'", &[]).await
+}
+
+/// Forgets requests from the command line that ended a week ago.
+pub async fn forget_old_requests(tx: &Tx) -> Result<()> {
+    let statement = "DELETE FROM pgsweep.rules r WHERE adhoc AND (history[1] ->> 'finished_at')::timestamptz < now() - interval '7 d' \
+                     AND NOT EXISTS (SELECT FROM pgsweep.jobs WHERE rule = r.name)";
+    tx.execute(statement, &[]).await.map(drop)
+}
