@@ -34,6 +34,7 @@ pub use engine::Stage;
 pub use error::{Error, ErrorKind};
 pub use ops::Script;
 pub use ops::check::Check;
+pub use ops::explain::{Explain, Explained, ExplainedRule, Statement};
 pub use ops::foreground::{Ending, Progress};
 pub use ops::install::{Install, Installed};
 pub use ops::purge::{Purge, PurgePlan, Purged};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::engine::Engine;
 use crate::error::Result;
+use crate::ops::explain::{self, Explain, Explained};
 use crate::ops::{check, control, install, purge, run, status, uninstall};
 use crate::{Check, Config, Install, Installed, Progress, Purge, PurgePlan, Purged, Ran, Run, Script, Status};
 
@@ -24,6 +25,11 @@ impl Sweeper {
     /// Checks the config against the live schemas, and changes nothing.
     pub async fn check(&self) -> Result<Check> {
         check::check(&self.engine).await
+    }
+
+    /// The statements of each stage, with their plans. It commits nothing.
+    pub async fn explain(&self, request: Explain) -> Result<Explained> {
+        explain::explain(&self.engine, &request).await
     }
 
     /// Creates or updates pgsweep's schema, rules and triggers. Safe to repeat.

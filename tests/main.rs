@@ -10,6 +10,7 @@ mod batches;
 mod blocked;
 mod capture;
 mod check;
+mod explain;
 mod install;
 mod keys;
 mod missed_rows;

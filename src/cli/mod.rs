@@ -3,6 +3,7 @@
 mod check;
 mod control;
 mod demo;
+mod explain;
 mod install;
 mod output;
 mod progress;
@@ -58,6 +59,8 @@ enum Command {
     Demo,
     /// Check the config against the live schemas; changes nothing
     Check,
+    /// Show the statements of each stage, with their plans
+    Explain(explain::ExplainArgs),
     /// Create or update pgsweep's schema, rules and triggers
     Install(install::InstallArgs),
     /// Remove pgsweep's schema, rules and triggers
@@ -104,6 +107,7 @@ async fn dispatch(command: Command, global: &Global) -> Result<Exit> {
     match command {
         Command::Demo => demo::run(output).await,
         Command::Check => check::run(&global.configured()?, output).await,
+        Command::Explain(args) => explain::run(&global.configured()?, args, output).await,
         Command::Install(args) => install::install(&global.configured()?, args, output).await,
         Command::Uninstall(args) => install::uninstall(&global.sweeper()?, args, output).await,
         Command::Untrack(args) => install::untrack(&global.sweeper()?, args, output).await,

@@ -18,8 +18,10 @@ pub const LONGEST: Duration = Duration::from_secs(20);
 const MOST_BY_INDEX: i64 = 100_000;
 const SAMPLED_KEYS: usize = 500;
 /// A table of no more pages than this is read in one statement.
-const FIRST_STRIDE: i64 = 2048;
+pub const FIRST_STRIDE: i64 = 2048;
 const LONGEST_STRIDE: i64 = 16_384;
+/// With many keys and a LIMIT, the planner would gamble on a sequential scan.
+pub const PREFER_INDEX: &str = "SET LOCAL enable_seqscan = off";
 
 pub struct Scanned {
     pub staged: i64,
@@ -44,8 +46,7 @@ pub async fn step(engine: &Engine, tx: &Tx, rule: &Rule, job: &Job, pass: &mut P
         return by_pages(tx, rule, job, pass, &leaves, &keys.literals(), engine.config.batch_time * 2).await;
     }
     if rule.indexed {
-        // With many keys and a LIMIT, the planner would gamble on a sequential scan.
-        tx.run("SET LOCAL enable_seqscan = off").await?;
+        tx.run(PREFER_INDEX).await?;
     }
     let limit = most_by_index(rule);
     let staged = tx.value(crawl::whole(rule, limit), &with_keys(&[&job.id], &keys.literals())).await?;
@@ -66,7 +67,7 @@ pub fn ease(pass: &mut Pass) -> bool {
 }
 
 /// Cutting one array into very many batches costs more than crawling again.
-fn most_by_index(rule: &Rule) -> i64 {
+pub fn most_by_index(rule: &Rule) -> i64 {
     (rule.batch_size * 5000).min(MOST_BY_INDEX)
 }
 

@@ -3,6 +3,7 @@
 pub mod check;
 pub mod control;
 mod count;
+pub mod explain;
 pub mod foreground;
 pub mod install;
 mod pages;

@@ -10,7 +10,12 @@ use crate::plan::Rule;
 
 /// Up to `limit` rows of all leaves, in one snapshot, by whatever index there is.
 pub fn whole(rule: &Rule, limit: i64) -> Sql {
-    let found = sql!(
+    stage(rule, &all_found(rule, limit))
+}
+
+/// The query inside [`whole`].
+pub fn all_found(rule: &Rule, limit: i64) -> Sql {
+    sql!(
         "SELECT leaf, {arrays} FROM (\n    SELECT * FROM (\n      SELECT tableoid::int8 AS leaf, {columns} FROM {table}\n      \
          WHERE {condition} LIMIT {limit}\n    ) bounded ORDER BY leaf, address\n  ) sorted GROUP BY leaf",
         arrays = aggregated(rule),
@@ -18,20 +23,23 @@ pub fn whole(rule: &Rule, limit: i64) -> Sql {
         table = rule.table.sql(),
         condition = if rule.indexed { searchable(rule, 2) } else { fenced(rule, 2) },
         limit
-    );
-    stage(rule, &found)
+    )
 }
 
 /// The rows on some pages of one leaf.
 pub fn slice(rule: &Rule, leaf: &Leaf, range: &Range<i64>) -> Sql {
-    let found = sql!(
+    stage(rule, &found_on(rule, leaf, range))
+}
+
+/// The query inside [`slice`].
+pub fn found_on(rule: &Rule, leaf: &Leaf, range: &Range<i64>) -> Sql {
+    sql!(
         "SELECT {oid}::int8 AS leaf, {arrays} FROM (\n    SELECT {columns} {rows}\n  ) slice",
         oid = leaf.oid,
         arrays = aggregated(rule),
         columns = address_and_key(rule),
         rows = on_pages(rule, leaf, range, 2)
-    );
-    stage(rule, &found)
+    )
 }
 
 /// Counts up to `limit` rows. Keys are from `$1`.
@@ -58,7 +66,7 @@ pub fn count_sample(rule: &Rule) -> Sql {
 }
 
 // Slicing one big array is several times faster than numbering the rows and grouping them.
-fn stage(rule: &Rule, found: &Sql) -> Sql {
+pub fn stage(rule: &Rule, found: &Sql) -> Sql {
     let slice = sql!("[first:first + {last}]", last = rule.batch_size - 1);
     sql!(
         "WITH pgsweep_found AS MATERIALIZED (\n  {found}\n), pgsweep_staged AS (\n  \

@@ -5,3 +5,4 @@ pub mod change;
 mod condition;
 pub mod crawl;
 pub mod probe;
+pub mod sample;

@@ -1,0 +1,178 @@
+//! `explain`: the statements that the engine would run for a rule, with their plans.
+
+mod planner;
+mod report;
+mod sample;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use planner::{Question, is_large};
+pub use report::{Explained, ExplainedRule, Statement};
+use sample::Sample;
+
+use super::control::select_among;
+use crate::config::units::thousands;
+use crate::engine::{Engine, Stage, keys, scan};
+use crate::error::{Error, Result};
+use crate::pg::{Bounds, Database, Sql, Tx, catalog, with_keys};
+use crate::plan::{Parent, Rule};
+use crate::sql::{change, crawl, probe};
+
+/// A request to explain.
+#[derive(Clone, Debug, Default)]
+pub struct Explain {
+    rule: Option<String>,
+    analyze: bool,
+}
+
+impl Explain {
+    /// Only the rules that this name selects, instead of all.
+    #[must_use]
+    pub fn rule(self, name: impl Into<String>) -> Self {
+        Self { rule: Some(name.into()), ..self }
+    }
+
+    /// Run each statement once, on a small sample of live rows, and roll it back.
+    #[must_use]
+    pub fn analyze(self, analyze: bool) -> Self {
+        Self { analyze, ..self }
+    }
+}
+
+pub async fn explain(engine: &Engine, request: &Explain) -> Result<Explained> {
+    let (links, purges) = (engine.config.links.iter(), engine.config.purges.iter());
+    let names: BTreeSet<&str> = links.map(|link| &*link.name).chain(purges.map(|purge| &*purge.name)).collect();
+    let selected = select_among(&names, request.rule.as_deref())?;
+    let survey = engine.survey().await?;
+    survey.require_reachable()?;
+    let errors = survey.plan.findings.iter().filter(|finding| finding.is_error());
+    let errors = errors.filter(|finding| finding.rule.as_ref().is_some_and(|name| selected.contains(name)));
+    let errors: Vec<String> = errors.map(ToString::to_string).collect();
+    if !errors.is_empty() {
+        return Err(Error::invalid(errors.join("\n")));
+    }
+    let mut rules = Vec::new();
+    for rule in survey.plan.rules.iter().filter(|rule| selected.contains(&rule.name)) {
+        let explained = explain_rule(engine, rule, survey.is_installed(rule), request.analyze).await;
+        rules.push(explained.map_err(|error| error.context(&rule.name))?);
+    }
+    Ok(Explained { rules })
+}
+
+async fn explain_rule(engine: &Engine, rule: &Rule, installed: bool, analyze: bool) -> Result<ExplainedRule> {
+    let database = engine.databases.get(&rule.database)?;
+    let tx = begin(database, false).await?;
+    let rule = &*rule.as_of(tx.value("SELECT now()", &[]).await?);
+    let leaves = catalog::leaves(&tx, &rule.table).await?;
+    let sample = Sample::take(&tx, rule, &leaves).await?;
+    tx.rollback().await?;
+
+    let (name, table) = (rule.name.clone(), rule.table.label());
+    let mut report = ExplainedRule { name, database: rule.database.clone(), table, ..ExplainedRule::default() };
+    let Some(sample) = sample else {
+        report.notes.push(format!("{} has no partitions yet, so there is nothing to plan", report.table));
+        return Ok(report);
+    };
+    report.notes = notes(rule, &sample, installed);
+    let pages: i64 = leaves.iter().map(|leaf| leaf.pages).sum();
+    if !rule.indexed && is_large(pages, rule.table.leaves().map(|leaf| leaf.rows).sum()) {
+        report.warnings.push(format!(
+            "no index finds this rule's rows, so each crawl amounts to a sequential scan on {} ({} pages)",
+            report.table,
+            thousands(pages)
+        ));
+    }
+
+    let subject = Subject { database, rule, sample, installed, analyze };
+    // A link always ends on one whole crawl, however it found its rows.
+    if rule.indexed || rule.link().is_some() || pages <= scan::FIRST_STRIDE {
+        let purpose = if rule.indexed { "find rows by index" } else { "find rows in the whole table" };
+        report.statements.push(subject.crawl(purpose, crawl::all_found(rule, scan::most_by_index(rule)), true).await?);
+    }
+    let slice = crawl::found_on(rule, &subject.sample.leaf, &subject.sample.pages);
+    report.statements.push(subject.crawl("find rows in a slice of pages", slice, false).await?);
+    for parent in rule.parents() {
+        report.statements.push(subject.probe(engine.databases.get(&parent.database)?, parent).await?);
+    }
+    report.statements.push(subject.change().await?);
+    Ok(report)
+}
+
+fn notes(rule: &Rule, sample: &Sample, installed: bool) -> Vec<String> {
+    let mut notes = vec![match sample.addresses.len() as i64 {
+        0 => "no matching rows were found for a sample, so the plans are for an empty batch".to_owned(),
+        rows => format!(
+            "the plans are for a sample of {} rows; a batch takes up to {}",
+            thousands(rows),
+            thousands(rule.batch_size)
+        ),
+    }];
+    if !installed {
+        notes.push("the rule is not installed, so the crawls' plans leave out the INSERT into pgsweep.batches".into());
+    }
+    if rule.purge().is_some_and(|purge| purge.config.drop_partitions) {
+        notes.push("these statements take the rows that `drop_partitions` leaves".into());
+    }
+    notes
+}
+
+/// The time bound is short because an analyzed batch holds locks on live rows.
+async fn begin(database: &Database, one_snapshot: bool) -> Result<Tx> {
+    database.begin_with(Bounds { statement: Duration::from_secs(3), one_snapshot, ..Bounds::USUAL }).await
+}
+
+struct Subject<'a> {
+    database: &'a Database,
+    rule: &'a Rule,
+    sample: Sample,
+    installed: bool,
+    analyze: bool,
+}
+
+impl Subject<'_> {
+    async fn crawl(&self, purpose: &str, found: Sql, whole: bool) -> Result<Statement> {
+        let (tx, rule) = (begin(self.database, false).await?, self.rule);
+        let job: i64 = match self.installed && self.analyze {
+            // Staged batches must belong to a job. This one is never committed.
+            true => {
+                let statement = "INSERT INTO pgsweep.jobs (rule, run, fingerprint) \
+                                 VALUES ($1, gen_random_uuid(), $2) RETURNING id";
+                tx.value(statement, &[&rule.name, &rule.fingerprint]).await?
+            }
+            false => 0,
+        };
+        if whole && rule.indexed {
+            tx.run(scan::PREFER_INDEX).await?;
+        }
+        let (shown, keys) = (crawl::stage(rule, &found), self.sample.keys.literals());
+        let planned = if self.installed { shown.clone() } else { found };
+        let parameters = self.parameters(Some("the job's id"));
+        let question = Question { stage: Stage::Crawl, purpose, shown, planned, parameters };
+        question.ask(tx, &with_keys(&[&job], &keys), self.analyze).await
+    }
+
+    async fn probe(&self, database: &Database, parent: &Parent) -> Result<Statement> {
+        let tx = begin(database, false).await?;
+        let keys = keys::fitting(&tx, &parent.key, &self.sample.keys).await?.keys.literals();
+        let (purpose, shown) = ("spare the children of parents that exist again", probe::present(parent));
+        let parameters = self.parameters(None);
+        let question = Question { stage: Stage::Delete, purpose, planned: shown.clone(), shown, parameters };
+        question.ask(tx, &with_keys(&[], &keys), self.analyze).await
+    }
+
+    async fn change(&self) -> Result<Statement> {
+        let tx = begin(self.database, true).await?;
+        tx.run("SET CONSTRAINTS ALL IMMEDIATE").await?;
+        let purpose = if self.rule.change.deletes() { "delete one batch" } else { "update one batch" };
+        let (shown, keys) = (change::at_addresses(self.rule, &self.sample.leaf), self.sample.keys.literals());
+        let parameters = self.parameters(Some("the rows' addresses"));
+        let question = Question { stage: Stage::Delete, purpose, planned: shown.clone(), shown, parameters };
+        question.ask(tx, &with_keys(&[&self.sample.addresses], &keys), self.analyze).await
+    }
+
+    fn parameters(&self, first: Option<&str>) -> Vec<String> {
+        let keys = self.rule.key.iter().map(|column| format!("deleted keys, for {}", column.name));
+        first.map(str::to_owned).into_iter().chain(keys).collect()
+    }
+}
