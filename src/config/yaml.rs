@@ -51,6 +51,9 @@ pub fn parse(text: &str, name: &str) -> Result<Node> {
         Ok(raw) => resolve(raw, text, &file),
         Err(error) => {
             let place = error.location().map_or(Place::file(&file), |location| place(&file, location));
+            if let Some((line, cause)) = pasted(text, place.line) {
+                return Err(Place { line, column: 1, ..place }.error(format!("not valid YAML: {cause}")));
+            }
             let message = explain(&error);
             // The parser blames the value before a line that is indented with a tab.
             let mut later_lines = text.lines().zip(1..).skip_while(|&(_, line)| line < place.line);
@@ -62,6 +65,18 @@ pub fn parse(text: &str, name: &str) -> Result<Node> {
             }
         }
     }
+}
+
+/// What pasting from a web page leaves behind, on the line that the parser blames or the one before.
+fn pasted(text: &str, blamed: u64) -> Option<(u64, &'static str)> {
+    let mut near = text.lines().zip(1..).filter(|&(_, line)| line == blamed || line + 1 == blamed);
+    near.find_map(|(written, line)| {
+        if written.starts_with("```") {
+            return Some((line, "remove this Markdown fence"));
+        }
+        let has_no_break = written.contains(":\u{a0}") || written.trim_start_matches([' ', '-']).starts_with('\u{a0}');
+        has_no_break.then_some((line, "this line has a no-break space; type an ordinary one in its place"))
+    })
 }
 
 fn check_size(bytes: usize, name: &str) -> Result<()> {
@@ -166,5 +181,16 @@ impl<'de> Visitor<'de> for RawVisitor {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Raw, A::Error> {
         std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Raw::Map)
+    }
+}
+
+#[test]
+fn what_pasting_leaves_behind_is_named() {
+    for (text, message) in [
+        ("```yaml\ndelay: 5m\n```\n", "f:1:1: not valid YAML: remove this Markdown fence"),
+        ("crawl:\n  workers:\u{a0}2\n  every: 1s\n", "f:2:1: not valid YAML: this line has a no-break space"),
+    ] {
+        let error = parse(text, "f").unwrap_err().to_string();
+        assert!(error.starts_with(message), "{error}");
     }
 }

@@ -62,6 +62,9 @@ fn split(mut text: &str) -> Result<Vec<String>, String> {
                 let (part, rest) = text.split_at(text.find('.').unwrap_or(text.len()));
                 (part.to_owned(), rest)
             });
+        if part.is_empty() && !(parts.is_empty() && rest.is_empty()) {
+            return Err("a dot needs a schema before it and a table after it; remove the stray one".into());
+        }
         if part.is_empty() || part.contains('\0') {
             return Err("a name cannot be empty or hold a NUL character".into());
         }
@@ -90,5 +93,5 @@ fn quotes_are_needed_only_around_a_dot() {
     let parts = |text| TableName::parse(text).map(|table| (table.schema, table.name));
     assert_eq!(parts("My \"big\" table"), Ok((None, "My \"big\" table".into())));
     assert_eq!(parts("\"a.b\".\"c\"\"d\""), Ok((Some("a.b".into()), "c\"d".into())));
-    assert!(parts("a.b.c").is_err() && parts("a.").is_err());
+    assert!(parts("a.b.c").is_err() && parts("a.").is_err_and(|cause| cause.contains("stray")));
 }
