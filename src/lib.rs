@@ -30,7 +30,7 @@ mod store;
 mod sweeper;
 
 pub use config::Config;
-pub use engine::Stage;
+pub use engine::{Brake, Stage};
 pub use error::{Error, ErrorKind};
 pub use ops::Script;
 pub use ops::check::Check;

@@ -8,7 +8,7 @@ use crate::engine::Engine;
 use crate::error::Result;
 use crate::ops::explain::{self, Explain, Explained};
 use crate::ops::{check, control, install, purge, run, status, uninstall};
-use crate::{Check, Config, Install, Installed, Progress, Purge, PurgePlan, Purged, Ran, Run, Script, Status};
+use crate::{Check, Config, Install, Installed, Progress, Purge, PurgePlan, Purged, Ran, Run, Script, Stage, Status};
 
 /// Everything that pgsweep can do, for one config. Clones share their connections.
 #[derive(Clone)]
@@ -83,9 +83,21 @@ impl Sweeper {
         purge::dry_run(&self.engine, &request).await
     }
 
-    /// Discards one rule's pending work, or all, and returns how many jobs there were.
-    pub async fn cancel(&self, rule: Option<&str>) -> Result<i64> {
-        control::cancel(&self.engine, rule).await
+    /// Stops one rule or all, in one stage or both, in every process, and returns the rules' names.
+    /// Once it returns, no more of their rows change.
+    pub async fn pause(&self, rule: Option<&str>, stage: Option<Stage>) -> Result<Vec<String>> {
+        control::set_paused(&self.engine, rule, stage, true).await
+    }
+
+    /// Undoes [`Self::pause`].
+    pub async fn resume(&self, rule: Option<&str>, stage: Option<Stage>) -> Result<Vec<String>> {
+        control::set_paused(&self.engine, rule, stage, false).await
+    }
+
+    /// Discards the work of one rule or all that waits for one stage or either, and returns how
+    /// many jobs that was. A link that loses keys has a known gap afterwards.
+    pub async fn cancel(&self, rule: Option<&str>, stage: Option<Stage>) -> Result<i64> {
+        control::cancel(&self.engine, rule, stage).await
     }
 
     /// What waits, what was done and what is wrong.

@@ -51,6 +51,9 @@ struct Global {
     /// Print the report as JSON
     #[arg(long, global = true)]
     json: bool,
+    /// How to write the log on stderr
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    log_format: output::LogFormat,
 }
 
 #[derive(Subcommand)]
@@ -74,7 +77,11 @@ enum Command {
     /// Try blocked jobs again now
     Retry(control::RuleArg),
     /// End a purge's run, or discard a link's pending work
-    Cancel(control::RuleArg),
+    Cancel(control::StageArgs),
+    /// Stop work in every process, until `resume`
+    Pause(control::StageArgs),
+    /// Undo `pause`
+    Resume(control::StageArgs),
     /// Run one purge now, in the foreground
     Purge(purge::PurgeArgs),
 }
@@ -86,7 +93,7 @@ pub fn main() -> ExitCode {
     };
     // Log lines would tear the demo's progress bars.
     if !matches!(cli.command, Command::Demo) {
-        output::start_log();
+        output::start_log(cli.global.log_format);
     }
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let result = runtime.map_err(Error::failed).and_then(|runtime| {
@@ -112,6 +119,8 @@ async fn dispatch(command: Command, global: &Global) -> Result<Exit> {
         Command::Uninstall(args) => install::uninstall(&global.sweeper()?, args, output).await,
         Command::Untrack(args) => install::untrack(&global.sweeper()?, args, output).await,
         Command::Run(args) => run::run(global, args, output).await,
+        Command::Pause(args) => control::set_paused(&global.sweeper()?, args, true, output).await,
+        Command::Resume(args) => control::set_paused(&global.sweeper()?, args, false, output).await,
         Command::Cancel(args) => control::cancel(&global.sweeper()?, args, output).await,
         Command::Purge(args) if args.name.is_some() => purge::run(&global.configured()?, args, output).await,
         Command::Purge(args) => purge::run(&global.sweeper()?, args, output).await,

@@ -43,7 +43,15 @@ pub fn verbatim(text: impl Display) {
     let _ = writeln!(std::io::stdout(), "{text}");
 }
 
+/// With a JSON log, stderr holds nothing else.
 pub fn note(line: impl Display) {
+    if JSON_LOG.get().is_some() {
+        let line = line.to_string();
+        return match line.strip_prefix("error: ") {
+            Some(error) => tracing::error!("{error}"),
+            None => tracing::info!("{line}"),
+        };
+    }
     let _ = writeln!(std::io::stderr(), "{}", printable(&line.to_string()));
 }
 
@@ -88,6 +96,18 @@ pub fn usage(error: &clap::Error) -> ExitCode {
     ExitCode::from(Exit::Invalid as u8)
 }
 
-pub fn start_log() {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+static JSON_LOG: std::sync::OnceLock<()> = std::sync::OnceLock::new();
+
+pub fn start_log(format: LogFormat) {
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    match format {
+        LogFormat::Text => log.init(),
+        LogFormat::Json => *JSON_LOG.get_or_init(|| log.json().flatten_event(true).init()),
+    }
 }

@@ -1,11 +1,12 @@
 //! `pgsweep run`
 
 use clap::Args;
+use tokio::signal::unix::Signal;
 
 use super::output::{self, Exit, Output, plural};
 use super::{Global, signals};
 use crate::error::Result;
-use crate::{Run, Stage};
+use crate::{Ran, Run, Stage, Sweeper};
 
 #[derive(Args)]
 pub struct RunArgs {
@@ -18,11 +19,55 @@ pub struct RunArgs {
 }
 
 pub async fn run(global: &Global, args: RunArgs, output: Output) -> Result<Exit> {
-    let stop = signals::stop()?;
+    let (stop, mut hangups) = (signals::stop()?, signals::hangups()?);
     let request = args.only.map_or_else(Run::default, |stage| Run::default().only(stage));
     let request = if args.until_idle { request.until_idle() } else { request };
-    let ran = global.configured()?.run(request, stop).await?;
+    let ran = run_and_reload(global, global.configured()?, &request, stop, &mut hangups).await?;
     ran.problems.iter().for_each(|problem| output::note(&problem.message));
     output.report(&ran, |ran| vec![format!("changed {}", plural(ran.rows, "row"))]);
     Ok(Exit::healthy_if(ran.problems.is_empty()))
+}
+
+/// The old workers go on until a new config has passed its checks.
+async fn run_and_reload(
+    global: &Global,
+    mut sweeper: Sweeper,
+    request: &Run,
+    stop: impl Future<Output = ()>,
+    hangups: &mut Signal,
+) -> Result<Ran> {
+    let (mut stop, mut rows) = (std::pin::pin!(stop), 0);
+    loop {
+        let mut next = None;
+        let stop_or_reload = async {
+            tokio::select! {
+                () = &mut stop => {}
+                reloaded = reload(global, &sweeper, hangups) => next = Some(reloaded),
+            }
+        };
+        let ran = sweeper.run(request.clone(), stop_or_reload).await?;
+        rows += ran.rows;
+        match next {
+            Some(reloaded) => sweeper = reloaded,
+            None => return Ok(Ran { rows, ..ran }),
+        }
+    }
+}
+
+/// Completes at the first SIGHUP that finds a good config.
+async fn reload(global: &Global, running: &Sweeper, hangups: &mut Signal) -> Sweeper {
+    loop {
+        hangups.recv().await;
+        let next = async {
+            let next = global.configured()?;
+            crate::ops::run::may_replace(&running.engine, &next.engine).await.map(|()| next)
+        };
+        match next.await {
+            Ok(next) => {
+                tracing::info!("config reloaded");
+                return next;
+            }
+            Err(error) => tracing::error!(cause = error.to_string(), "config refused; the old one stays"),
+        }
+    }
 }

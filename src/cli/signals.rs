@@ -1,8 +1,8 @@
-//! Requests to stop.
+//! Requests to stop or to reload.
 
 use std::future::Future;
 
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::error::{Error, Result};
 
@@ -16,4 +16,8 @@ pub fn stop() -> Result<impl Future<Output = ()>> {
             _ = interrupt.recv() => {}
         }
     })
+}
+
+pub fn hangups() -> Result<Signal> {
+    signal(SignalKind::hangup()).map_err(Error::failed)
 }

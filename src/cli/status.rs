@@ -26,6 +26,10 @@ fn lines(status: &Status) -> Vec<String> {
         ));
     }
     lines.push(String::new());
+    for brake in status.brakes.iter().filter(|brake| brake.holding == brake.readable) {
+        let verb = if brake.holding { "holds" } else { "warns" };
+        lines.push(format!("brake {} {verb} in database {}: {}", brake.name, brake.database, brake.message));
+    }
     lines.push(if status.healthy { "healthy" } else { "unhealthy:" }.into());
     lines.extend(status.problems.iter().map(|problem| format!("  {}", problem.message)));
     lines

@@ -5,6 +5,7 @@ mod link;
 mod node;
 mod purge;
 mod schedule;
+mod throttle;
 pub mod units;
 mod yaml;
 
@@ -18,14 +19,26 @@ use node::{Fields, Node, Value};
 pub use node::{Place, hide_secrets, suggestion};
 
 pub use purge::{OlderThan, Purge, condition};
+pub use throttle::{Limit, Throttle};
 
 use crate::error::Result;
 use crate::pg::TableName;
 
 pub const MAX_BATCH: i64 = 1_000_000;
 const MAX_WORKERS: i64 = 64;
-const KEYS: &[&str] =
-    &["databases", "loose_foreign_keys", "track", "purges", "delay", "settle", "timezone", "crawl", "delete"];
+const KEYS: &[&str] = &[
+    "databases",
+    "loose_foreign_keys",
+    "track",
+    "purges",
+    "delay",
+    "settle",
+    "timezone",
+    "crawl",
+    "delete",
+    "throttle",
+    "stall_after",
+];
 
 /// A parsed `pgsweep.yml`. Reading one touches no database.
 #[derive(Clone, Debug)]
@@ -42,6 +55,8 @@ pub struct Config {
     pub(crate) delete: Workers,
     pub(crate) batch_size: i64,
     pub(crate) batch_time: Duration,
+    pub(crate) throttle: Throttle,
+    pub(crate) stall_after: Duration,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -66,6 +81,8 @@ impl Default for Config {
             delete: Workers { count: 2, every },
             batch_size: 10_000,
             batch_time: Duration::from_millis(100),
+            throttle: Throttle::default(),
+            stall_after: Duration::from_secs(300),
         }
     }
 }
@@ -123,6 +140,8 @@ impl Config {
         }
         config.purges = fields.get("purges").map(purge::parse_all).transpose()?.unwrap_or_default();
         config.delay = fields.parse("delay", units::duration)?.unwrap_or(config.delay);
+        config.throttle = fields.get("throttle").map(Throttle::parse).transpose()?.unwrap_or_default();
+        config.stall_after = fields.parse("stall_after", units::positive_duration)?.unwrap_or(config.stall_after);
         config.settle = fields.parse("settle", units::duration)?.unwrap_or(config.settle);
         config.timezone = fields.parse("timezone", timezone)?.unwrap_or(config.timezone);
         if let Some(crawl) = fields.get("crawl") {

@@ -51,6 +51,18 @@ pub fn count(least: i64, most: i64) -> impl Fn(&str) -> Result<i64, String> {
     }
 }
 
+/// Bytes: `50MB`, `10 GiB`.
+pub fn size(text: &str) -> Result<i64, String> {
+    let text = text.trim();
+    if text.parse::<f64>().is_ok() {
+        return Err(format!("`{text}` has no unit; write it as {text}MB or {text}GB"));
+    }
+    let bytes = text.parse::<bytesize::ByteSize>().ok().and_then(|size| i64::try_from(size.as_u64()).ok());
+    bytes
+        .filter(|&bytes| bytes > 0)
+        .ok_or_else(|| format!("`{text}` is not a size above zero; write it like 500kB, 50MB or 10GB"))
+}
+
 /// For people: `3m 20s`, with only the two largest units.
 pub fn describe(seconds: f64) -> String {
     let whole = seconds.max(0.0).round() as u64;

@@ -16,7 +16,7 @@ use crate::store::batches::{Batch, Next};
 use crate::store::progress::{Hold, Obstacle, Tally};
 
 /// A row that is alone cannot be halved, so it gets longer.
-pub const SINGLE_ROW_BOUND: Duration = Duration::from_secs(20);
+pub const SINGLE_ROW_BOUND: Duration = Duration::from_secs(15);
 /// The first try takes no locks beforehand, which would double its cost, and gives way at once.
 const YIELD_AFTER: Duration = Duration::from_millis(2);
 /// Past 64 subtransactions in one transaction, every snapshot on the server gets slower.
@@ -47,12 +47,12 @@ impl<'a> Worker<'a> {
         Ok(leaf.map(|leaf| Some(Self { engine, tx, rule, leaf: leaf?, statement_bound })))
     }
 
-    /// Takes the batch's next rows, as many as fit in `batch_time`.
-    pub async fn work(&self, batch: &mut Batch) -> Result<Result<Next>> {
+    /// Takes the batch's next rows, up to `most`.
+    pub async fn work(&self, batch: &mut Batch, most: i64) -> Result<Result<Next>> {
         let (keys, first) = (Keys(std::mem::take(&mut batch.keys)), batch.taken as usize);
         let (keys, left) = (keys.rows(), batch.addresses.len().saturating_sub(first));
         // Equal shares, so that no sliver is left over for a transaction of its own.
-        let share = left.div_ceil(left.div_ceil(self.engine.sizes.get(self.rule) as usize).max(1));
+        let share = left.div_ceil(left.div_ceil(most as usize).max(1));
         let rows: Vec<_> = batch
             .addresses
             .iter()
@@ -125,11 +125,11 @@ impl<'a> Worker<'a> {
     }
 
     /// Finds and locks rows that were not at their addresses, then changes them where they are now.
-    pub async fn chase(&self, batch: &mut Batch) -> Result<Result<Next>> {
+    pub async fn chase(&self, batch: &mut Batch, most: i64) -> Result<Result<Next>> {
         let keys = Keys(std::mem::take(&mut batch.keys));
         let keys = Keys::distinct(keys.width(), keys.rows().iter()).literals();
         let (addresses, tally) = (batch.addresses.as_slice(), &mut batch.tally.0);
-        let limit = tally.missed.min(self.engine.sizes.get(self.rule));
+        let limit = tally.missed.min(most);
         let find_and_change = async {
             self.bound(self.statement_bound, Bounds::USUAL.lock).await?;
             let params = with_keys(&[&addresses], &keys);

@@ -15,13 +15,17 @@ use crate::store::{batches, runs, sweeps};
 const WRITER_POLL: Duration = Duration::from_millis(500);
 
 pub async fn run_once(engine: &Engine, database: &Database, round: &mut Round) -> Result<()> {
-    let (rules, settle) = (engine.rules_in(database), engine.config.settle);
+    let (mut rules, settle) = (engine.rules_in(database), engine.config.settle);
     if rules.is_empty() || !jobs::any_may_be_due(&database.session(Bounds::USUAL.statement).await?, settle).await? {
         return Ok(());
     }
     let tx = database.begin().await?;
     let due = jobs::due(&tx, &rules, settle).await?;
     tx.rollback().await?;
+    rules.retain(|rule| due.iter().any(|due| due.rule == rule.name));
+    if !rules.is_empty() {
+        engine.release(database, &mut rules, round).await?;
+    }
     let mut any_finished = false;
     for due in &due {
         let Some(rule) = rules.iter().find(|rule| rule.name == due.rule) else { continue };
@@ -128,7 +132,7 @@ async fn advance(engine: &Engine, tx: &Tx, rule: &Rule, job: &mut Job, keys: &Ke
         job.progress.pass = Some(pass);
         job.wait(if more { State::Crawling } else { State::Deleting }, Duration::ZERO);
     }
-    if job.state == State::Deleting && !open { conclude(tx, rule, job).await } else { Ok(Step::Moved) }
+    if job.state == State::Deleting && !open { conclude(engine, tx, rule, job).await } else { Ok(Step::Moved) }
 }
 
 /// `None` if the job is settling and has to go on waiting.
@@ -149,7 +153,7 @@ async fn begin_pass(engine: &Engine, tx: &Tx, rule: &Rule, job: &mut Job) -> Res
     Ok(Some(Pass { manner: job.progress.next, settled, ..Pass::default() }))
 }
 
-async fn conclude(tx: &Tx, rule: &Rule, job: &mut Job) -> Result<Step> {
+async fn conclude(engine: &Engine, tx: &Tx, rule: &Rule, job: &mut Job) -> Result<Step> {
     let mut pass = job.progress.pass.take().unwrap_or_default();
     if scan::was_rewritten(tx, &pass).await? {
         pass.tally.missed += 1;
@@ -175,6 +179,7 @@ async fn conclude(tx: &Tx, rule: &Rule, job: &mut Job) -> Result<Step> {
         Verdict::Blocked(obstacle, manner) => {
             if job.cause.as_ref() != Some(&obstacle.cause) {
                 tracing::warn!(rule = rule.name, database = rule.database, cause = obstacle.cause, "blocked");
+                engine.doubt.notify_one();
             }
             (job.progress.next, job.progress.passes) = (manner, 0);
             job.now = tx.value("SELECT clock_timestamp()", &[]).await?;

@@ -14,24 +14,37 @@ use crate::store::rules;
 
 /// Gives each rule that has batches one turn.
 pub async fn run_once(engine: &Engine, database: &Database, round: &mut Round) -> Result<()> {
-    let rules = engine.rules_in(database);
+    let mut rules = engine.rules_in(database);
     if rules.is_empty() || !batches::any_open(&database.session(Bounds::USUAL.statement).await?).await? {
         return Ok(());
     }
     let tx = database.begin().await?;
     let ready = batches::ready(&tx, &rules).await?;
     tx.rollback().await?;
+    rules.retain(|rule| ready.iter().any(|ready| ready.rule == rule.name));
     let mut had_turn = BTreeSet::new();
     for ready in &ready {
-        let Some(rule) = rules.iter().find(|rule| rule.name == ready.rule && !had_turn.contains(&rule.name)) else {
+        // Before each batch, since a round over many rules can outlast a reading.
+        engine.release(database, &mut rules, round).await?;
+        let Some(rule) = rules.iter().find(|rule| rule.name == ready.rule && !had_turn.contains(&ready.rule)) else {
             continue;
         };
         if rule.interval.is_some() && ready.wait > 0.0 {
             round.come_back_in(Duration::try_from_secs_f64(ready.wait).unwrap_or_default());
             continue;
         }
-        match take(engine, database, rule, ready).await {
-            Ok(Some(rows)) => (round.worked, round.rows) = (true, round.rows + rows),
+        let most = match engine.pay(database, 0).await? {
+            Ok(most) => most,
+            Err(wait) => {
+                round.come_back_in(wait);
+                break;
+            }
+        };
+        match take(engine, database, rule, ready, most).await {
+            Ok(Some(rows)) => {
+                (round.worked, round.rows) = (true, round.rows + rows);
+                let _next_batch = engine.pay(database, rows).await?;
+            }
             Ok(None) => {
                 round.waiting = true;
                 continue;
@@ -40,13 +53,13 @@ pub async fn run_once(engine: &Engine, database: &Database, round: &mut Round) -
             Err(error) if error.is(Fault::Conflict) => round.worked = true,
             Err(error) => round.errors.push(error.context(&rule.name)),
         }
-        had_turn.insert(&rule.name);
+        had_turn.insert(&ready.rule);
     }
     Ok(())
 }
 
 /// The rows changed, or `None` if other workers have all of the job's batches.
-async fn take(engine: &Engine, database: &Database, rule: &Rule, ready: &Ready) -> Result<Option<i64>> {
+async fn take(engine: &Engine, database: &Database, rule: &Rule, ready: &Ready, most: i64) -> Result<Option<i64>> {
     // At READ COMMITTED, a statement that waited for a row does not test subqueries again. A chase
     // needs that level to follow a row as it moves, so it locks in one statement and changes in the next.
     let bounds = Bounds { one_snapshot: !ready.chasing, durable: rule.change.archive.is_some(), ..Bounds::USUAL };
@@ -59,10 +72,11 @@ async fn take(engine: &Engine, database: &Database, rule: &Rule, ready: &Ready) 
     let batch = if has_turn { batches::claim(&tx, ready, rule).await? } else { None };
     let Some(mut batch) = batch else { return tx.rollback().await.map(|()| None) };
     let rule = &*rule.as_of(batch.as_of);
+    let most = most.min(engine.sizes.get(rule));
     let before = batch.tally.0.changed;
     let next = match Worker::open(engine, &tx, rule, batch.leaf, statement_bound).await? {
-        Ok(Some(worker)) if ready.chasing => worker.chase(&mut batch).await?,
-        Ok(Some(worker)) => worker.work(&mut batch).await?,
+        Ok(Some(worker)) if ready.chasing => worker.chase(&mut batch, most).await?,
+        Ok(Some(worker)) => worker.work(&mut batch, most).await?,
         Ok(None) => {
             batch.tally.0.missed += batch.size - batch.taken;
             Ok(Next::Done)

@@ -2,6 +2,7 @@
 
 pub mod audit;
 mod batch;
+mod brakes;
 mod crawl;
 mod delete;
 mod intake;
@@ -18,6 +19,7 @@ mod writers;
 
 use std::sync::Arc;
 
+pub use brakes::Brake;
 use parking_lot::RwLock;
 use serde::Serialize;
 use survey::{Served, Survey};
@@ -60,6 +62,9 @@ pub struct Engine {
     pub databases: Databases,
     served: RwLock<Arc<Served>>,
     sizes: pace::BatchSizes,
+    brakes: brakes::Brakes,
+    /// Rung when a failure suggests that a schema has changed.
+    doubt: tokio::sync::Notify,
     vacuums: tokio_util::task::TaskTracker,
     vacuum_turn: Arc<tokio::sync::Mutex<()>>,
 }
@@ -73,6 +78,8 @@ pub struct Round {
     pub waiting: bool,
     /// Work is due after this long, by a pace.
     pub due_in: Option<std::time::Duration>,
+    /// A brake holds work; `true` if it is of a kind that passes by itself soon.
+    pub braked: Option<bool>,
     pub rows: i64,
     /// Failures that held up one rule or database, and not the rest.
     pub errors: Vec<Error>,
@@ -96,8 +103,8 @@ impl Engine {
     }
 
     fn assemble(config: Config, listed: Vec<DatabaseConfig>, databases: Databases) -> Self {
-        let (served, sizes, vacuums, vacuum_turn) = Default::default();
-        Self { config, listed, databases, served, sizes, vacuums, vacuum_turn }
+        let (served, sizes, brakes, doubt, vacuums, vacuum_turn) = Default::default();
+        Self { config, listed, databases, served, sizes, brakes, doubt, vacuums, vacuum_turn }
     }
 
     pub fn serve(&self, survey: &Survey) {

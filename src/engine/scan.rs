@@ -14,7 +14,7 @@ use crate::store::progress::{Cursor, Pass};
 
 const USUAL: Duration = Duration::from_secs(3);
 /// For the one statement that ends a link's job, which cannot be cut into slices.
-pub const LONGEST: Duration = Duration::from_secs(20);
+pub const LONGEST: Duration = Duration::from_secs(15);
 const MOST_BY_INDEX: i64 = 100_000;
 const SAMPLED_KEYS: usize = 500;
 /// A table of no more pages than this is read in one statement.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 
 use super::Engine;
 use crate::error::{Error, Result};
@@ -40,7 +40,12 @@ pub struct Served {
 }
 
 impl Engine {
-    pub async fn survey(&self) -> Result<Survey> {
+    /// Boxed, or the types of all the futures that await it would outgrow the compiler's limits.
+    pub fn survey(&self) -> BoxFuture<'_, Result<Survey>> {
+        Box::pin(self.take_survey())
+    }
+
+    async fn take_survey(&self) -> Result<Survey> {
         let wanted = plan::wanted_tables(&self.config);
         let visits = join_all(self.databases.iter().map(|database| visit(database, &wanted))).await;
         let (mut sites, mut unreachable, mut schemas) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());

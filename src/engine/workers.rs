@@ -21,6 +21,10 @@ const EAGER: Duration = Duration::from_secs(1);
 /// The pause before looking again at work that is due but out of reach.
 const RECHECK: Duration = Duration::from_millis(50);
 const TRIES_BEFORE_GIVING_UP: u32 = 4;
+/// How often a brake that holds is read again, and how long a run until idle waits for it.
+const BRAKE_POLL: Duration = Duration::from_millis(500);
+const BRAKE_PATIENCE: Duration = Duration::from_secs(30);
+const SOON: Duration = Duration::from_secs(1);
 const SURVEY_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,9 +97,10 @@ pub async fn run(engine: &Arc<Engine>, stages: &[Stage], until: Until, stop: imp
 
 /// Follows changes to the schemas and to what is installed: soon while anything is amiss.
 async fn resurvey(engine: &Engine) {
-    let (mut known, mut pause) = (None, Duration::from_secs(1));
+    let (mut known, mut pause) = (None, SOON);
     loop {
-        tokio::time::sleep(pause).await;
+        tokio::time::sleep(SOON).await;
+        let _ = tokio::time::timeout(pause.saturating_sub(SOON), engine.doubt.notified()).await;
         let mut complaints = BTreeSet::new();
         let mut any_down = false;
         match engine.survey().await {
@@ -119,7 +124,7 @@ async fn resurvey(engine: &Engine) {
         }
         pause = match complaints.is_empty() {
             true => SURVEY_EVERY,
-            false if any_down || known.as_ref() != Some(&complaints) => Duration::from_secs(1),
+            false if any_down || known.as_ref() != Some(&complaints) => SOON,
             false => (pause * 2).min(SURVEY_EVERY / 2),
         };
         known = Some(complaints);
@@ -143,7 +148,7 @@ impl Worker {
         let config = &crew.engine.config;
         let tick = if self.stage == Stage::Crawl { config.crawl.every } else { config.delete.every };
         let mut epochs = crew.epoch.subscribe();
-        let (mut failures, mut was_waiting) = (0, false);
+        let (mut failures, mut was_waiting, mut braked_since) = (0, false, None);
         while !crew.stop.is_cancelled() {
             let epoch = *epochs.borrow_and_update();
             self.update(|state, index| state.idle_at[index] = None);
@@ -152,7 +157,15 @@ impl Worker {
             // What another process has just finished may be work for this one's other stage.
             let moved = round.worked || (was_waiting && !round.waiting);
             was_waiting = round.waiting;
-            let due_in = round.due_in;
+            braked_since = round.braked.filter(|_| !round.worked).and(braked_since.or(Some(Instant::now())));
+            let worth_waiting = |passes: bool| {
+                !crew.until_idle || (passes && braked_since.is_some_and(|since| since.elapsed() < BRAKE_PATIENCE))
+            };
+            let due_in = round
+                .due_in
+                .into_iter()
+                .chain(round.braked.filter(|&passes| worth_waiting(passes)).map(|_| BRAKE_POLL))
+                .min();
             let unfinished = round.waiting || due_in.is_some() || (1..TRIES_BEFORE_GIVING_UP).contains(&failures);
             self.report(round, moved, (!moved && !unfinished).then_some(epoch));
             if moved {
@@ -207,7 +220,11 @@ impl Worker {
         self.update(|state, index| {
             for error in &round.errors {
                 let cause = error.to_string();
-                if !crew.until_idle && !state.errors.iter().flatten().any(|known| known.to_string() == cause) {
+                if state.errors.iter().flatten().any(|known| known.to_string() == cause) {
+                    continue;
+                }
+                crew.engine.doubt.notify_one();
+                if !crew.until_idle {
                     tracing::warn!(stage = stage.name(), cause, "failed; will try again");
                 }
             }

@@ -26,6 +26,12 @@ pub async fn check(engine: &Engine) -> Result<Check> {
     survey.require_reachable()?;
     let mut findings = findings(&survey);
     findings.extend(survey.require_paired().err().map(|error| Finding::general(Severity::Error, error)));
+    for site in survey.sites.values() {
+        let unreadable = engine.read_signals(&site.database).await?.into_iter().filter(|brake| !brake.readable);
+        findings.extend(
+            unreadable.map(|brake| Finding::general(Severity::Warning, super::status::brake_problem(&brake).message)),
+        );
+    }
     findings.sort_by_key(|finding| finding.severity);
     let names: std::collections::BTreeSet<_> = survey.plan.rules.iter().map(|rule| &rule.name).collect();
     Ok(Check { ok: !findings.iter().any(Finding::is_error), rules: names.len(), findings })

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use crate::config::suggestion;
-use crate::engine::Engine;
 use crate::engine::survey::Survey;
+use crate::engine::{Engine, Stage};
 use crate::error::{Error, Result};
-use crate::store::{gaps, jobs, rules, runs, sweeps};
+use crate::store::{controls, gaps, jobs, rules, runs, sweeps};
 
 /// The registered rules that `selector` picks, or all of them.
 pub fn select(survey: &Survey, selector: Option<&str>) -> Result<Vec<String>> {
@@ -42,11 +42,11 @@ pub async fn retry(engine: &Engine, selector: Option<&str>) -> Result<i64> {
 }
 
 /// Discards the rules' pending work, and returns how many jobs that was. A link that loses keys gets a known gap.
-pub async fn cancel(engine: &Engine, selector: Option<&str>) -> Result<i64> {
+pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage>) -> Result<i64> {
     let survey = engine.survey().await?;
     let (rules, mut cancelled) = (&select(&survey, selector)?, 0);
     // Queues first, so that nothing is handed on to a database whose jobs are already gone.
-    for site in survey.installed() {
+    for site in survey.installed().filter(|_| stage != Some(Stage::Delete)) {
         for link in site.rules.iter().filter(|rule| rules.contains(&rule.name)) {
             let Some(source) = &link.source else { continue };
             while site.database.retrying(|tx| async move { sweeps::withhold(&tx, source, link).await }).await? {}
@@ -54,7 +54,7 @@ pub async fn cancel(engine: &Engine, selector: Option<&str>) -> Result<i64> {
     }
     for site in survey.installed() {
         let cancel = site.database.retrying(|tx| async move {
-            let jobs = jobs::lock_all(&tx, rules).await?;
+            let jobs = jobs::lock_all(&tx, rules, stage.map(|stage| stage == Stage::Delete)).await?;
             gaps::record_cancelled(&tx, &jobs).await?;
             runs::end(&tx, &jobs, "cancelled", None).await?;
             sweeps::drop_handed(&tx).await?;
@@ -63,4 +63,37 @@ pub async fn cancel(engine: &Engine, selector: Option<&str>) -> Result<i64> {
         cancelled += cancel.await?;
     }
     survey.require_reachable().map(|()| cancelled)
+}
+
+/// Returns the rules' names. It acts in every database that answers before it reports one that does not.
+pub async fn set_paused(
+    engine: &Engine,
+    selector: Option<&str>,
+    stage: Option<Stage>,
+    paused: bool,
+) -> Result<Vec<String>> {
+    let survey = engine.survey().await?;
+    let rules = select(&survey, selector)?;
+    let stages: Vec<&str> =
+        stage.map_or(Stage::BOTH.to_vec(), |stage| vec![stage]).into_iter().map(Stage::name).collect();
+    let (names, stages) = (&rules, &stages);
+    for site in survey.installed() {
+        site.database
+            .retrying(|tx| async move { controls::set_paused(&tx, names, stages, paused, selector.is_none()).await })
+            .await?;
+    }
+    for site in survey.installed().filter(|_| paused && stage != Some(Stage::Crawl)) {
+        if let Err(error) = controls::await_batches(&site.database.begin().await?, names).await {
+            tracing::warn!(
+                database = site.database.name(),
+                cause = error.to_string(),
+                "a batch that began before the pause is still running"
+            );
+        }
+    }
+    survey.require_reachable()?;
+    if survey.installed().next().is_none() {
+        return Err(Error::invalid("pgsweep is not installed here; run `pgsweep install`"));
+    }
+    Ok(rules)
 }

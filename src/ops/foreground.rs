@@ -170,7 +170,13 @@ async fn progress(engine: &Engine, rules: &[Arc<Rule>]) -> Result<Option<Progres
         progress.done += run.rows_done;
         progress.total += run.estimated_rows.unwrap_or_default().max(run.rows_done + run.staged_rows);
         let paused = run.paused.then(|| "paused; `pgsweep resume` goes on".to_owned());
-        progress.note = progress.note.take().or(paused).or(run.cause);
+        tx.rollback().await?;
+        let brakes = engine.read_brakes(engine.databases.get(&rule.database)?).await?;
+        let brake = brakes
+            .into_iter()
+            .find(|brake| brake.holding && !brake.is_rate())
+            .map(|brake| format!("{}: {}", brake.name, brake.message));
+        progress.note = progress.note.take().or(paused).or(brake).or(run.cause);
     }
     Ok(progress)
 }

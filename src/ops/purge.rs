@@ -184,15 +184,16 @@ async fn plan(engine: &Engine, survey: &Survey, exact: bool) -> Result<(PurgePla
         batches: rows_by_shard.iter().copied().map(batches).sum(),
         interval_seconds: rule.interval.map(|interval| interval.as_secs_f64()),
         expected_finish: Timestamp::now()
-            .checked_add(expected_time(engine, rule, batches(largest)))
+            .checked_add(expected_time(engine, rule, largest, batches(largest)))
             .unwrap_or(Timestamp::MAX),
         resumes,
     };
     Ok((plan, rows_by_shard))
 }
 
-fn expected_time(engine: &Engine, rule: &Rule, batches: i64) -> Duration {
+fn expected_time(engine: &Engine, rule: &Rule, rows: i64, batches: i64) -> Duration {
     let flat_out = batches as f64 * engine.config.batch_time.as_secs_f64() / engine.config.delete.count as f64;
+    let braked = engine.config.throttle.rows_per_second.map_or(0.0, |rate| rows as f64 / rate as f64);
     let paced = (batches - 1) as f64 * rule.interval.unwrap_or_default().as_secs_f64();
-    Duration::try_from_secs_f64(flat_out.max(paced)).unwrap_or(Duration::MAX)
+    Duration::try_from_secs_f64(flat_out.max(paced).max(braked)).unwrap_or(Duration::MAX)
 }

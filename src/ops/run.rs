@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::status::{self, Problem, ProblemKind};
+use crate::engine::survey::Survey;
 use crate::engine::{Engine, Stage, audit, workers};
 use crate::error::{Error, Result};
 use crate::store::jobs;
@@ -67,21 +68,23 @@ pub async fn run(engine: &Arc<Engine>, request: &Run, stop: impl Future<Output =
     if let Some(error) = outcome.errors.into_iter().next() {
         return Err(error);
     }
-    let mut problems = status::status(engine).await?.problems;
+    let status = status::status(engine).await?;
+    let mut problems = status.problems;
     if let Some(down) = problems.iter().find(|problem| problem.kind == ProblemKind::Unreachable) {
         return Err(Error::failed(&down.message));
     }
     problems.retain(|problem| matches!(problem.kind, ProblemKind::Blocked | ProblemKind::Broken));
+    for brake in status.brakes.iter().filter(|brake| brake.holding && !brake.is_rate() && brake.name != "window") {
+        if status.rules.iter().any(|rule| rule.database == brake.database && rule.state == "braked") {
+            problems.push(status::brake_problem(brake));
+        }
+    }
     Ok(Ran { rows: outcome.rows, problems })
 }
 
 async fn prepare(engine: &Engine, request: &Run) -> Result<()> {
     let survey = engine.survey().await?;
-    survey.require_paired()?;
-    let complaints: Vec<String> = survey.complaints().into_iter().map(|complaint| complaint.1).collect();
-    if survey.served().rules.is_empty() && survey.unreachable.is_empty() && !complaints.is_empty() {
-        return Err(Error::invalid(complaints.join("\n")));
-    }
+    let complaints = require_runnable(&survey)?;
     survey.pair().await?;
     engine.serve(&survey);
     let faults = audit::audit(&survey).await.faults.into_iter().map(|fault| fault.1);
@@ -100,4 +103,30 @@ async fn prepare(engine: &Engine, request: &Run) -> Result<()> {
     }
     tracing::info!(rules = survey.served().rules.len(), "running");
     Ok(())
+}
+
+/// Returns what keeps some rules from running, and fails if that is all of them.
+fn require_runnable(survey: &Survey) -> Result<Vec<String>> {
+    survey.require_paired()?;
+    let complaints: Vec<String> = survey.complaints().into_iter().map(|complaint| complaint.1).collect();
+    if survey.served().rules.is_empty() && survey.unreachable.is_empty() && !complaints.is_empty() {
+        return Err(Error::invalid(complaints.join("\n")));
+    }
+    Ok(complaints)
+}
+
+/// A new config may take over if nothing is wrong with it that is not wrong already.
+#[cfg(feature = "cli")]
+pub async fn may_replace(running: &Engine, next: &Engine) -> Result<()> {
+    let (old, new) = (running.survey().await?, next.survey().await?);
+    if let Some((_, error)) = new.unreachable.iter().find(|(name, _)| !old.unreachable.contains_key(*name)) {
+        return Err(error.clone());
+    }
+    let is_known = |new: &crate::Finding| {
+        old.plan.findings.iter().any(|old| (&old.rule, &old.message) == (&new.rule, &new.message))
+    };
+    match new.plan.findings.iter().find(|finding| finding.is_error() && !is_known(finding)) {
+        Some(finding) => Err(Error::invalid(finding)),
+        None => require_runnable(&new).map(drop),
+    }
 }

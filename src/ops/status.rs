@@ -2,12 +2,13 @@
 
 mod purges;
 mod report;
+mod stalls;
 
 use futures_util::future::join_all;
 pub use report::{Problem, ProblemKind, RuleStatus, Status, Unlinked};
 
 use crate::engine::survey::{Site, Survey};
-use crate::engine::{Engine, audit};
+use crate::engine::{Brake, Engine, audit};
 use crate::error::Result;
 use crate::pg::Bounds;
 use crate::store::backlog::{self, Inbox, RuleWork, Unhanded};
@@ -18,6 +19,8 @@ struct Reading {
     unhanded: Vec<Unhanded>,
     work: Vec<RuleWork>,
     gaps: Vec<Gap>,
+    brakes: Vec<Brake>,
+    bytes: i64,
     purges: purges::Reading,
 }
 
@@ -29,7 +32,9 @@ pub async fn status(engine: &Engine) -> Result<Status> {
     let mut status = Status::default();
     describe_setup(&survey, &mut status).await;
     let mut readings = Vec::new();
-    for (site, reading) in survey.installed().zip(join_all(survey.installed().map(|site| read(&survey, site))).await) {
+    for (site, reading) in
+        survey.installed().zip(join_all(survey.installed().map(|site| read(engine, &survey, site))).await)
+    {
         match reading.map_err(|error| site.database.blame(error)) {
             Ok(reading) => readings.push((site, reading)),
             Err(error) => {
@@ -38,21 +43,32 @@ pub async fn status(engine: &Engine) -> Result<Status> {
         }
     }
     readings.iter().for_each(|(site, reading)| describe_work(site, reading, &mut status));
-    readings.iter().for_each(|(site, reading)| describe_queues(site, reading, &mut status));
+    readings.iter().for_each(|(site, reading)| describe_queues(&survey, site, reading, &mut status));
     readings
         .iter()
         .for_each(|(site, reading)| purges::describe(engine, site.database.name(), &reading.purges, &mut status));
     purges::describe_holds(engine, &mut status);
+    stalls::describe_all(engine, &mut status);
     for rule in &mut status.rules {
-        let delay = survey.plan.rules.iter().find(|planned| planned.name == rule.name).map(|planned| planned.delay());
-        rule.state = rule.summary(delay.unwrap_or_default().as_secs_f64()).to_owned();
+        let braked =
+            status.brakes.iter().any(|brake| brake.database == rule.database && brake.holding && !brake.is_rate());
+        rule.state = rule.summary(delay(&survey, &rule.name), braked).to_owned();
     }
     status.rules.sort_by(|left, right| (&left.name, &left.database).cmp(&(&right.name, &right.database)));
     status.healthy = status.problems.is_empty();
     Ok(status)
 }
 
-async fn read(survey: &Survey, site: &Site) -> Result<Reading> {
+fn delay(survey: &Survey, rule: &str) -> f64 {
+    survey.plan.rules.iter().find(|planned| planned.name == rule).map_or(0.0, |planned| planned.delay().as_secs_f64())
+}
+
+pub fn brake_problem(brake: &Brake) -> Problem {
+    let message = format!("brake {} in database {}: {}", brake.name, brake.database, brake.message);
+    Problem { kind: ProblemKind::Brake, database: Some(brake.database.clone()), rule: None, message }
+}
+
+async fn read(engine: &Engine, survey: &Survey, site: &Site) -> Result<Reading> {
     let (names, delays): (Vec<_>, Vec<_>) = survey
         .plan
         .rules
@@ -60,11 +76,14 @@ async fn read(survey: &Survey, site: &Site) -> Result<Reading> {
         .filter(|rule| rule.database == site.database.name())
         .map(|rule| (rule.name.as_str(), rule.delay().as_secs_f64()))
         .unzip();
+    let brakes = engine.read_brakes(&site.database).await?;
     let tx = site.database.begin_with(Bounds { one_snapshot: true, ..Bounds::USUAL }).await?;
     Ok(Reading {
         inboxes: backlog::inboxes(&tx).await?,
         unhanded: backlog::unhanded(&tx).await?,
-        work: backlog::work(&tx, &names, &delays).await?,
+        work: backlog::work(&tx, &names, &delays, engine.config.settle.as_secs_f64()).await?,
+        brakes,
+        bytes: backlog::bytes(&tx).await?,
         gaps: gaps::open(&tx).await?,
         purges: purges::read(&tx).await?,
     })
@@ -91,6 +110,9 @@ async fn describe_setup(survey: &Survey, status: &mut Status) {
 
 fn describe_work(site: &Site, reading: &Reading, status: &mut Status) {
     let database = site.database.name();
+    status.brakes.extend(reading.brakes.iter().cloned());
+    status.problems.extend(reading.brakes.iter().filter(|brake| brake.holding && !brake.readable).map(brake_problem));
+    status.staging_bytes.insert(database.to_owned(), reading.bytes);
     for work in &reading.work {
         for cause in &work.causes {
             let message = format!("{} is blocked: {cause}", work.name);
@@ -100,6 +122,12 @@ fn describe_work(site: &Site, reading: &Reading, status: &mut Status) {
             name: work.name.clone(),
             kind: site.registered(&work.name).map(|rule| rule.kind.clone()).unwrap_or_default(),
             database: database.to_owned(),
+            paused: site.registered(&work.name).map(|rule| rule.paused.clone()).unwrap_or_default(),
+            waits: stalls::Waits {
+                crawl_due: work.crawl_due,
+                crawl_served: work.crawl_served,
+                delete_idle: work.delete_idle,
+            },
             waiting_keys: work.keys,
             oldest_seconds: work.oldest_seconds,
             delayed_jobs: work.delayed,
@@ -126,7 +154,7 @@ fn describe_work(site: &Site, reading: &Reading, status: &mut Status) {
 }
 
 /// Keys that are still in the parent's database count towards each link that will get them.
-fn describe_queues(site: &Site, reading: &Reading, status: &mut Status) {
+fn describe_queues(survey: &Survey, site: &Site, reading: &Reading, status: &mut Status) {
     for inbox in &reading.inboxes {
         let links: Vec<_> = site.rules.iter().filter(|rule| rule.source.as_ref() == Some(&inbox.source)).collect();
         if links.is_empty() {
@@ -139,11 +167,14 @@ fn describe_queues(site: &Site, reading: &Reading, status: &mut Status) {
         for (link, shard) in links.iter().flat_map(|link| link.shards.iter().map(move |shard| (link, shard))) {
             let rule = link_status(status, &link.name, shard);
             rule.add_waiting(inbox.keys, inbox.oldest_seconds);
+            rule.waits.crawl_has_been_due(inbox.oldest_seconds - delay(survey, &link.name));
             rule.estimated |= inbox.estimated;
         }
     }
     for sweeps in &reading.unhanded {
-        link_status(status, &sweeps.rule, &sweeps.shard).add_waiting(sweeps.keys, sweeps.oldest_seconds);
+        let rule = link_status(status, &sweeps.rule, &sweeps.shard);
+        rule.add_waiting(sweeps.keys, sweeps.oldest_seconds);
+        rule.waits.crawl_has_been_due(sweeps.oldest_seconds - delay(survey, &sweeps.rule));
     }
 }
 

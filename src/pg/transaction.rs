@@ -53,8 +53,8 @@ impl Tx {
         // process is cut off by the idle and TCP timeouts, which frees what it holds.
         let prologue = sql!(
             "BEGIN ISOLATION LEVEL {isolation} READ WRITE; SET LOCAL statement_timeout = {statement}; \
-             SET LOCAL lock_timeout = {lock}; SET LOCAL idle_in_transaction_session_timeout = '20s'; \
-             SET LOCAL tcp_user_timeout = '20s'; SET LOCAL row_security = off; SET LOCAL jit = off; \
+             SET LOCAL lock_timeout = {lock}; SET LOCAL idle_in_transaction_session_timeout = '10s'; \
+             SET LOCAL tcp_user_timeout = '10s'; SET LOCAL row_security = off; SET LOCAL jit = off; \
              SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL work_mem = '64MB'; \
              SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL IntervalStyle = iso_8601; SET LOCAL extra_float_digits = 3; \
              SET LOCAL TimeZone = {timezone}; SET LOCAL synchronous_commit = {durable}",

@@ -27,7 +27,7 @@ macro_rules! params {
 
 params! {
     bool => BOOL, i64 => INT8, f64 => FLOAT8, String => TEXT, &str => TEXT, Timestamp => TIMESTAMPTZ,
-    Option<i64> => INT8, Option<f64> => FLOAT8, Option<String> => TEXT, Option<&str> => TEXT,
+    Option<bool> => BOOL, Option<i64> => INT8, Option<f64> => FLOAT8, Option<String> => TEXT, Option<&str> => TEXT,
     Option<Timestamp> => TIMESTAMPTZ, serde_json::Value => JSONB,
     Vec<i64> => INT8_ARRAY, &[i64] => INT8_ARRAY, &[f64] => FLOAT8_ARRAY, &[&str] => TEXT_ARRAY,
     Vec<f64> => FLOAT8_ARRAY, Vec<String> => TEXT_ARRAY, &[String] => TEXT_ARRAY,

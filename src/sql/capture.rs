@@ -51,14 +51,17 @@ pub fn create_trigger(table: &Table, member: &Member, event: Event, function: &s
         Event::DeleteRow => (9, sql!("DELETE ON {on} FOR EACH ROW", on = member.sql())),
         Event::Truncate => (32_usize, sql!("TRUNCATE ON {on} FOR EACH STATEMENT", on = member.sql())),
     };
-    let function = sql!("pgsweep.{function}()", function = Sql::ident(function));
+    let function = sql!("pgsweep.{function}", function = Sql::ident(function));
+    // The function tells the common case by its having no argument, which is the cheapest test there is.
+    let argument = Sql::from(if event == Event::DeleteStatement { "" } else { "'other'" });
     sql!(
         "IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = {on}::regclass AND tgtype = {bits} \
          AND tgfoid = {function_name}::regprocedure) THEN\n  \
-         CREATE TRIGGER {name} AFTER {clause} EXECUTE FUNCTION {function};\nEND IF;",
+         CREATE TRIGGER {name} AFTER {clause} EXECUTE FUNCTION {function}({argument});\nEND IF;",
         on = Sql::literal(member.sql().as_str()),
         bits,
-        function_name = Sql::literal(function.as_str()),
+        function_name = Sql::literal(&format!("{function}()")),
+        argument,
         name = Sql::ident(&trigger_name(table, event)),
         clause,
         function
@@ -66,17 +69,8 @@ pub fn create_trigger(table: &Table, member: &Member, event: Event, function: &s
 }
 
 pub fn function(name: &str, sources: &[Source<'_>]) -> Sql {
-    let gap = |source: &Source<'_>| {
-        sql!(
-            "INSERT INTO pgsweep.gaps (source, reason) VALUES ({source}, format('TRUNCATE emptied %s', TG_RELID::regclass));",
-            source = Sql::literal(source.name)
-        )
-    };
-    let body = sql!(
-        "#variable_conflict use_variable\nBEGIN\nIF TG_OP = 'TRUNCATE' THEN\n  {gaps}\n  RETURN NULL;\nEND IF;\n{captures}\nRETURN NULL;\nEND",
-        gaps = Sql::join(sources.iter().map(gap), "\n  "),
-        captures = Sql::join(sources.iter().map(capture), "\n")
-    );
+    let captures = Sql::join(sources.iter().map(capture), "\n");
+    let body = sql!("DECLARE pgsweep_queued int8;\nBEGIN\n{captures}\nRETURN NULL;\nEND", captures);
     // Each setting costs every delete a little, so only keys whose text depends on them get them.
     let plain = sources.iter().flat_map(|source| &source.columns).all(|column| prints_plainly(column));
     let settings = " SET DateStyle = 'ISO, YMD' SET TimeZone = 'UTC' SET IntervalStyle = iso_8601 \
@@ -93,40 +87,56 @@ pub fn function(name: &str, sources: &[Source<'_>]) -> Sql {
 
 /// Cached plans while the columns stand where they stood; otherwise a statement built on the spot.
 fn capture(source: &Source<'_>) -> Sql {
-    let columns = || source.columns.iter();
-    // Unlike a query on pg_attribute, this sees a rename that is newer than the snapshot.
-    let unchanged = columns().map(|column| {
-        sql!(
-            "(pg_identify_object_as_address('pg_class'::regclass, TG_RELID, {number})).object_names[3] = {name}",
-            number = column.number,
-            name = Sql::literal(&column.name)
-        )
-    });
-    // `format`, because a cast to text could run a user's function as the definer.
-    let arrays = columns().map(|column| sql!("format('%s', array_agg(gone.{name}))", name = column.sql()));
-    let insert = sql!(
-        "INSERT INTO pgsweep.deleted (source, size, keys)\n  SELECT {source}, count(*), ARRAY[{arrays}]",
-        source = Sql::literal(source.name),
-        arrays = Sql::list(arrays)
-    );
-    let key = Sql::list(columns().map(|column| sql!("gone.{name}", name = column.sql())));
-    let rows = sql!("FROM old_rows gone WHERE ({key}) IS NOT NULL", key);
+    let (unchanged, old_rows, key) = match source.columns.as_slice() {
+        // Taken by position, the first column needs only the cheapest check: that it is not dropped.
+        [only] if only.number == 1 => (
+            sql!("has_column_privilege(TG_RELID, 1::int2, 'SELECT') IS NOT NULL"),
+            sql!("old_rows gone (pgsweep_key)"),
+            vec![sql!("gone.pgsweep_key")],
+        ),
+        columns => (
+            Sql::all(columns.iter().map(|column| has_its_name(column))),
+            sql!("old_rows gone"),
+            columns.iter().map(|column| sql!("gone.{name}", name = column.sql())).collect(),
+        ),
+    };
+    // `concat`, because a cast to text could run a user's function as the definer.
+    let literals = |each: fn(&Sql) -> Sql| Sql::list(key.iter().map(each));
+    let (column, value) = match key.as_slice() {
+        [only] => (sql!("key"), sql!("concat({only})", only)),
+        _ => (sql!("keys"), sql!("ARRAY[{all}]", all = literals(|key| sql!("concat(ARRAY[{key}])", key)))),
+    };
+    // Most statements delete one row, and an aggregate would double their cost.
     sql!(
-        "IF TG_LEVEL = 'STATEMENT' AND {unchanged} THEN\n  \
-           {insert}\n  FROM (SELECT {key} {rows} LIMIT {most} + 1) gone HAVING count(*) BETWEEN 1 AND {most};\n  \
-           IF NOT FOUND THEN\n  \
-           {insert}\n  FROM (SELECT {key}, (row_number() OVER () - 1) / {most} AS pgsweep_part {rows}) gone \
-           GROUP BY gone.pgsweep_part;\n  END IF;\n\
+        "IF TG_NARGS = 0 AND {unchanged} THEN\n  \
+           INSERT INTO pgsweep.deleted (source, {column}) SELECT {source}, {value} {rows} LIMIT 2;\n  \
+           GET DIAGNOSTICS pgsweep_queued = ROW_COUNT;\n  \
+           IF pgsweep_queued = 2 THEN\n    \
+             INSERT INTO pgsweep.deleted (source, size, keys) SELECT {source}, count(*), ARRAY[{arrays}]\n    \
+             FROM (SELECT {key}, row_number() OVER () / {most} AS pgsweep_part {rows} OFFSET 2) gone \
+             GROUP BY gone.pgsweep_part;\n  \
+           END IF;\n\
          ELSE\n  \
-           EXECUTE pgsweep.capture_statement(TG_RELID, TG_LEVEL, {source}, {names}, ARRAY[{numbers}]::int2[]) USING OLD;\n\
+           EXECUTE pgsweep.capture_statement(TG_RELID, TG_OP, TG_LEVEL, {source}, {names}, ARRAY[{numbers}]::int2[]) USING OLD;\n\
          END IF;",
-        unchanged = Sql::all(unchanged),
-        insert,
-        key,
-        rows,
+        unchanged,
+        column,
+        value,
+        rows = sql!("FROM {old_rows} WHERE ({key}) IS NOT NULL", old_rows, key = Sql::list(key.clone())),
+        arrays = literals(|key| sql!("concat(array_agg({key}))", key)),
+        key = Sql::list(key.clone()),
         most = KEYS_PER_RECORD,
         source = Sql::literal(source.name),
-        names = Sql::text_array(columns().map(|column| &column.name)),
-        numbers = Sql::list(columns().map(|column| sql!("{number}", number = column.number)))
+        names = Sql::text_array(source.columns.iter().map(|column| &column.name)),
+        numbers = Sql::list(source.columns.iter().map(|column| sql!("{number}", number = column.number)))
+    )
+}
+
+/// Unlike a query on `pg_attribute`, this sees a rename that is newer than the snapshot.
+fn has_its_name(column: &Column) -> Sql {
+    sql!(
+        "(pg_identify_object_as_address('pg_class'::regclass, TG_RELID, {number})).object_names[3] = {name}",
+        number = column.number,
+        name = Sql::literal(&column.name)
     )
 }

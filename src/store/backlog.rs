@@ -41,6 +41,9 @@ record! {
         pub staged_batches: i64,
         pub staged_rows: i64,
         pub causes: Vec<String>,
+        pub crawl_due: Option<f64>,
+        pub crawl_served: Option<f64>,
+        pub delete_idle: Option<f64>,
     }
 }
 
@@ -93,8 +96,8 @@ pub async fn unhanded(tx: &Tx) -> Result<Vec<Unhanded>> {
 }
 
 /// One row per rule whose table is in this database.
-pub async fn work(tx: &Tx, rules: &[&str], delays: &[f64]) -> Result<Vec<RuleWork>> {
-    tx.all(include_str!("rule_work.sql"), &[&rules, &delays]).await
+pub async fn work(tx: &Tx, rules: &[&str], delays: &[f64], settle: f64) -> Result<Vec<RuleWork>> {
+    tx.all(include_str!("rule_work.sql"), &[&rules, &delays, &settle]).await
 }
 
 /// Those of the rules and sources that have any work left.
@@ -107,4 +110,10 @@ pub async fn pending(tx: &Tx, rules: &[String], sources: &[String]) -> Result<Ve
          UNION SELECT name FROM queued WHERE name = ANY ($2) \
            AND NOT EXISTS (SELECT FROM pgsweep.rules WHERE source = queued.name AND name = ANY ($1))";
     tx.column(statement, &[&rules, &sources]).await
+}
+
+pub async fn bytes(tx: &Tx) -> Result<i64> {
+    let statement = "SELECT coalesce(sum(pg_total_relation_size(oid)), 0)::int8 FROM pg_class \
+                     WHERE relnamespace = 'pgsweep'::regnamespace AND relkind = 'r'";
+    tx.value(statement, &[]).await
 }

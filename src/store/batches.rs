@@ -52,7 +52,7 @@ pub async fn ready(tx: &Tx, rules: &[Arc<Rule>]) -> Result<Vec<Ready>> {
              coalesce(extract(epoch FROM next_batch_at - clock_timestamp()), 0)::float8 AS wait \
            FROM (SELECT DISTINCT job, state = 'chasing' AS chasing FROM pgsweep.batches WHERE state <> 'done') b \
            JOIN pgsweep.jobs j ON j.id = b.job \
-           JOIN pgsweep.rules r ON r.name = j.rule AND r.fingerprint = j.fingerprint \
+           JOIN pgsweep.rules r ON r.name = j.rule AND r.fingerprint = j.fingerprint AND 'delete' <> ALL (r.paused) \
            WHERE (r.name, r.fingerprint) IN (SELECT * FROM unnest($1, $2))) ready \
          WHERE turn <= 4 ORDER BY turn, random()";
     tx.all(statement, &[&names, &fingerprints]).await
@@ -63,7 +63,7 @@ pub async fn claim(tx: &Tx, ready: &Ready, rule: &Rule) -> Result<Option<Batch>>
     let statement = "SELECT b.job, b.id, leaf, size, taken, step, tally, addresses, keys, j.newest AS as_of, \
            coalesce((progress #> '{pass,manner,chase}')::bool, false) AS may_chase \
          FROM pgsweep.batches b JOIN pgsweep.jobs j ON j.id = b.job JOIN pgsweep.rules r ON r.name = j.rule \
-         WHERE b.job = $1 AND b.state = $2 AND j.fingerprint = $3 AND r.fingerprint = $3 \
+         WHERE b.job = $1 AND b.state = $2 AND j.fingerprint = $3 AND r.fingerprint = $3 AND 'delete' <> ALL (r.paused) \
          ORDER BY b.id LIMIT 1 FOR UPDATE OF b SKIP LOCKED";
     tx.first(statement, &[&ready.job, &if ready.chasing { "chasing" } else { "staged" }, &rule.fingerprint]).await
 }

@@ -3,7 +3,7 @@
 WITH mine AS MATERIALIZED (
   SELECT m.name, m.fingerprint, now() - m.delay * interval '1 s' AS ripe
   FROM unnest($1, $2, $3) m (name, fingerprint, delay)
-  JOIN pgsweep.rules r ON r.name = m.name AND r.fingerprint = m.fingerprint
+  JOIN pgsweep.rules r ON r.name = m.name AND r.fingerprint = m.fingerprint AND 'crawl' <> ALL (r.paused)
 ), staged AS MATERIALIZED (
   SELECT b.job, j.rule, count(*) AS batches FROM pgsweep.batches b JOIN pgsweep.jobs j ON j.id = b.job
   WHERE b.state <> 'done' GROUP BY 1, 2

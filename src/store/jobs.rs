@@ -99,7 +99,7 @@ pub async fn due(tx: &Tx, rules: &[Arc<Rule>], settle: Duration) -> Result<Vec<D
 pub async fn claim(tx: &Tx, due: &Due, rule: &Rule) -> Result<Option<Job>> {
     let statement = "SELECT to_jsonb(j) || jsonb_build_object('now', clock_timestamp()) \
          FROM pgsweep.jobs j JOIN pgsweep.rules r ON r.name = j.rule \
-         WHERE j.id = $1 AND j.served_at IS NOT DISTINCT FROM $2 AND r.fingerprint = $3 \
+         WHERE j.id = $1 AND j.served_at IS NOT DISTINCT FROM $2 AND r.fingerprint = $3 AND 'crawl' <> ALL (r.paused) \
          FOR NO KEY UPDATE OF j SKIP LOCKED";
     Ok(tx.documents(statement, &[&due.id, &due.served_at, &rule.fingerprint]).await?.pop())
 }
@@ -107,7 +107,7 @@ pub async fn claim(tx: &Tx, due: &Due, rule: &Rule) -> Result<Option<Job>> {
 pub async fn save(tx: &Tx, job: &Job) -> Result<()> {
     let statement = "UPDATE pgsweep.jobs SET served_at = clock_timestamp(), fingerprint = $2, state = $3 #>> '{}', \
          due_at = $4, pass_started_at = $5, settle_from = $6, strikes = $7, hold = $8, cause = $9, rows_done = $10, \
-         progress = $11 WHERE id = $1";
+         progress = $11, collected_at = CASE WHEN rows_done < $10 THEN now() ELSE collected_at END WHERE id = $1";
     let (state, progress) = (serde_json::json!(job.state), serde_json::json!(job.progress));
     let hold = job.hold.map(Hold::name);
     tx.execute(
@@ -141,11 +141,13 @@ pub async fn retry(tx: &Tx, rules: &[String]) -> Result<i64> {
     tx.execute(statement, &[&rules]).await
 }
 
-/// Locks the rules' jobs for removal.
-pub async fn lock_all(tx: &Tx, rules: &[String]) -> Result<Vec<i64>> {
+/// Locks the rules' jobs for removal: those with staged batches, those without, or all.
+pub async fn lock_all(tx: &Tx, rules: &[String], staged: Option<bool>) -> Result<Vec<i64>> {
     // A crawl step has to end first, and only pgsweep ever waits for these rows.
     tx.run("SET LOCAL lock_timeout = '5s'").await?;
-    let jobs = tx.column("SELECT id FROM pgsweep.jobs WHERE rule = ANY ($1) ORDER BY id FOR UPDATE", &[&rules]).await?;
+    let statement = "SELECT id FROM pgsweep.jobs j WHERE rule = ANY ($1) \
+         AND coalesce($2 = EXISTS (SELECT FROM pgsweep.batches WHERE job = j.id AND state <> 'done'), true) ORDER BY id FOR UPDATE";
+    let jobs = tx.column(statement, &[&rules, &staged]).await?;
     tx.execute("SELECT FROM pgsweep.batches WHERE job = ANY ($1) FOR UPDATE", &[&jobs]).await.map(|_| jobs)
 }
 

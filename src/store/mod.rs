@@ -2,6 +2,7 @@
 
 pub mod backlog;
 pub mod batches;
+pub mod controls;
 pub mod gaps;
 pub mod jobs;
 pub mod pairing;

@@ -1,13 +1,17 @@
--- What waits at each stage, by rule. $1 and $2 are rules' names and their delays.
+-- What waits at each stage, by rule. $1 and $2 are rules' names and their delays; $3 is `settle`.
 WITH staged AS (
   SELECT job, count(*) FILTER (WHERE state <> 'done') AS batches,
-    sum(size - taken) FILTER (WHERE state <> 'done') AS rows, sum((tally ->> 'changed')::int8) AS changed
+    sum(size - taken) FILTER (WHERE state <> 'done') AS rows, sum((tally ->> 'changed')::int8) AS changed,
+    min(served_at) FILTER (WHERE state <> 'done') AS staged_at,
+    max(served_at) FILTER (WHERE state = 'done' OR taken > 0) AS worked_at
   FROM pgsweep.batches GROUP BY job
 ), job AS (
   SELECT j.*, k.size AS keys, staged.*, CASE
     WHEN j.cause IS NOT NULL THEN 'blocked'
     WHEN j.newest + d.delay * interval '1 s' > now() THEN 'delayed'
-    ELSE j.state END AS shown
+    ELSE j.state END AS shown,
+    greatest(j.due_at, j.newest + d.delay * interval '1 s',
+      CASE j.state WHEN 'settling' THEN j.settle_from + $3 * interval '1 s' END) AS crawl_due_at
   FROM pgsweep.jobs j LEFT JOIN staged ON staged.job = j.id LEFT JOIN pgsweep.keysets k ON k.run = j.keyset
   LEFT JOIN unnest($1, $2) d (rule, delay) USING (rule)
 )
@@ -22,6 +26,10 @@ SELECT r.name, r.jobs_done,
   count(*) FILTER (WHERE shown = 'blocked') AS blocked,
   coalesce(sum(batches), 0)::int8 AS staged_batches,
   coalesce(sum(rows), 0)::int8 AS staged_rows,
+  extract(epoch FROM now() - min(crawl_due_at))::float8 AS crawl_due,
+  extract(epoch FROM now() - greatest(r.served_at, max(job.served_at)))::float8 AS crawl_served,
+  CASE WHEN sum(batches) > 0 THEN extract(epoch FROM now() - greatest(
+    min(staged_at), max(worked_at), max(collected_at), r.changed_at, r.served_at, r.next_batch_at))::float8 END AS delete_idle,
   coalesce((array_agg(DISTINCT cause) FILTER (WHERE cause IS NOT NULL))[:5], '{}') AS causes
 FROM pgsweep.rules r LEFT JOIN job ON job.rule = r.name
 WHERE r.target IS NOT NULL

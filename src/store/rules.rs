@@ -34,8 +34,9 @@ pub fn register(rule: &Rule, holds_target: bool, source: Option<&str>) -> Sql {
     let target = rule.table.sql();
     let target = Sql::optional(holds_target.then_some(target.as_str()));
     sql!(
-        "INSERT INTO pgsweep.rules AS r (name, kind, fingerprint, source, shards, target, target_name, columns, adhoc)\n  \
-         VALUES ({name}, {kind}, {fingerprint}, {source}, {shards}, {target}, {target}, {columns}, {adhoc})\n  \
+        "INSERT INTO pgsweep.rules AS r (name, kind, fingerprint, source, shards, target, target_name, columns, adhoc, paused)\n  \
+         VALUES ({name}, {kind}, {fingerprint}, {source}, {shards}, {target}, {target}, {columns}, {adhoc},\n    \
+         coalesce((SELECT paused FROM pgsweep.controls), '{{}}'))\n  \
          ON CONFLICT (name) DO UPDATE SET (kind, fingerprint, source, shards, target, target_name, columns) = (excluded.kind,\n    \
          excluded.fingerprint, excluded.source, excluded.shards, excluded.target, excluded.target_name, excluded.columns),\n    \
          applied_until = CASE r.fingerprint WHEN excluded.fingerprint THEN r.applied_until END;",

@@ -82,7 +82,7 @@ pub async fn end(tx: &Tx, jobs: &[i64], outcome: &str, applied_until: Option<Tim
            DELETE FROM pgsweep.jobs j WHERE id = ANY ($1) RETURNING id, rule, run, newest, progress, \
              rows_done + coalesce((SELECT sum((tally ->> 'changed')::int8) FROM pgsweep.batches WHERE job = j.id), 0) AS rows \
          ), totals AS (SELECT rule, sum(rows) AS rows, count(*) AS jobs FROM ended GROUP BY rule) \
-         UPDATE pgsweep.rules r SET rows_done = rows_done + totals.rows, \
+         UPDATE pgsweep.rules r SET served_at = now(), rows_done = rows_done + totals.rows, \
            jobs_done = jobs_done + CASE $2 WHEN 'done' THEN totals.jobs ELSE 0 END, \
            applied_until = coalesce($3, applied_until), \
            history = (ARRAY( \

@@ -31,14 +31,15 @@ record! {
 pub async fn cut(tx: &Tx, source: &str, delay: Duration) -> Result<i64> {
     let statement = "WITH oldest AS ( \
            SELECT ctid, sum(size) OVER running - size AS keys_before, \
-                  sum(pg_column_size(keys)) OVER running - pg_column_size(keys) AS bytes_before \
-           FROM (SELECT ctid, size, keys FROM pgsweep.deleted WHERE source = $1 AND at <= now() - $2 * interval '1 s' \
+                  sum(bytes) OVER running - bytes AS bytes_before \
+           FROM (SELECT ctid, size, coalesce(pg_column_size(keys), octet_length(key)) AS bytes \
+                 FROM pgsweep.deleted WHERE source = $1 AND at <= now() - $2 * interval '1 s' \
                  ORDER BY at LIMIT $3 FOR UPDATE SKIP LOCKED) due \
            WINDOW running AS (ROWS UNBOUNDED PRECEDING) \
          ), taken AS ( \
            DELETE FROM pgsweep.deleted \
            WHERE ctid = ANY (ARRAY(SELECT ctid FROM oldest WHERE keys_before < $4 AND bytes_before < $5)) \
-           RETURNING at, id, size, keys \
+           RETURNING at, id, size, coalesce(keys, ARRAY[ARRAY[key]::text]) AS keys \
          ) \
          INSERT INTO pgsweep.sweeps (source, oldest, newest, size, keys) \
          SELECT $1, min(at), max(at), sum(size), ARRAY( \

@@ -36,6 +36,11 @@ pub fn describe(engine: &Engine, database: &str, reading: &Reading, status: &mut
             .collect();
         rule.applied_until = standing.applied_until;
         rule.next_run = purge.and_then(|purge| schedule::next_slot(engine, purge, standing));
+        if let Some(due) =
+            rule.next_run.filter(|_| running.is_none() && purge.is_some_and(|purge| purge.after.is_none()))
+        {
+            rule.waits.crawl_has_been_due(standing.now.duration_since(due).as_secs_f64());
+        }
         rule.run_rows = running.as_ref().map(|run| run.rows_done);
         rule.seconds_left = running.as_ref().filter(|run| run.rows_done > 0 && !run.resting).map(|run| {
             let left = (run.estimated_rows.unwrap_or_default() - run.rows_done).max(run.staged_rows);

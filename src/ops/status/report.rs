@@ -3,6 +3,8 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::stalls::Waits;
+use crate::engine::Brake;
 use crate::store::runs::PastRun;
 
 /// The state of all work, as the databases know it. It is the same from any process.
@@ -15,6 +17,10 @@ pub struct Status {
     pub problems: Vec<Problem>,
     /// One entry per rule and shard.
     pub rules: Vec<RuleStatus>,
+    /// Every configured brake in every database, holding or not.
+    pub brakes: Vec<Brake>,
+    /// The disk space of pgsweep's own tables, by database.
+    pub staging_bytes: std::collections::BTreeMap<String, i64>,
     /// Captured keys that no link takes.
     pub unlinked: Vec<Unlinked>,
 }
@@ -29,8 +35,12 @@ pub struct RuleStatus {
     pub kind: String,
     /// Where its rows are.
     pub database: String,
-    /// The most pressing of `blocked`, `held`, `working`, `waiting`, `delayed`, `settling` and `idle`.
+    /// The most pressing of `paused`, `blocked`, `braked`, `held`, `working`, `waiting`, `delayed`, `settling` and `idle`.
     pub state: String,
+    /// The stages that are paused.
+    pub paused: Vec<String>,
+    #[serde(skip)]
+    pub(super) waits: Waits,
     /// Deleted parents whose children may remain, whether still queued or in a job.
     pub waiting_keys: i64,
     /// Whether `waiting_keys` is an estimate, because the queue is very long.
@@ -114,6 +124,10 @@ pub enum ProblemKind {
     Blocked,
     /// A purge waits for one that is blocked.
     Held,
+    /// Work has been due for `stall_after`, and nothing has served it.
+    Stalled,
+    /// A brake holds work, and will not let go by itself.
+    Brake,
 }
 
 impl Status {
@@ -133,9 +147,11 @@ impl RuleStatus {
         self.oldest_seconds = Some(self.oldest_seconds.map_or(oldest_seconds, |known| known.max(oldest_seconds)));
     }
 
-    pub(super) fn summary(&self, delay_seconds: f64) -> &'static str {
+    pub(super) fn summary(&self, delay_seconds: f64, braked: bool) -> &'static str {
         match self {
+            _ if !self.paused.is_empty() => "paused",
             Self { blocked_jobs: 1.., .. } => "blocked",
+            _ if braked && self.crawling_jobs + self.deleting_jobs > 0 => "braked",
             _ if self.crawling_jobs + self.deleting_jobs > 0 => "working",
             Self { held_by: Some(_), .. } => "held",
             Self { waiting_keys: 1.., oldest_seconds, .. } if *oldest_seconds >= Some(delay_seconds) => "waiting",

@@ -7,6 +7,16 @@ CREATE TABLE pgsweep.pairing (
   peers jsonb NOT NULL
 );
 
+-- Shared by all processes: the stages in which new rules start out paused, and the rate brakes.
+CREATE TABLE pgsweep.controls (
+  singleton boolean PRIMARY KEY DEFAULT true CHECK (singleton),
+  paused text[] NOT NULL DEFAULT '{}',
+  rows_due_at timestamptz NOT NULL DEFAULT now(),
+  wal_due_at timestamptz NOT NULL DEFAULT now(),
+  wal_position pg_lsn,
+  wal_written numeric NOT NULL DEFAULT 0
+);
+
 -- One captured key of one parent table. Its name outlives a rename of either.
 CREATE TABLE pgsweep.sources (
   name text PRIMARY KEY,
@@ -30,6 +40,7 @@ CREATE TABLE pgsweep.rules (
   rows_done bigint NOT NULL DEFAULT 0,
   jobs_done bigint NOT NULL DEFAULT 0,
   changed_at timestamptz,
+  served_at timestamptz,
   verified_at timestamptz,
   installed_at timestamptz NOT NULL DEFAULT now(),
   paused text[] NOT NULL DEFAULT '{}',
@@ -58,8 +69,10 @@ CREATE TABLE pgsweep.deleted (
   source text COLLATE "C" NOT NULL,
   at timestamptz NOT NULL DEFAULT clock_timestamp(),
   id bigint GENERATED ALWAYS AS IDENTITY,
-  size integer NOT NULL,
-  keys text[] NOT NULL,
+  size integer NOT NULL DEFAULT 1,
+  keys text[],
+  -- In place of `keys`, for one key of one column.
+  key text,
   PRIMARY KEY (source, at, id)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false);
 
@@ -94,6 +107,7 @@ CREATE TABLE pgsweep.jobs (
   newest timestamptz NOT NULL DEFAULT now(),
   due_at timestamptz NOT NULL DEFAULT now(),
   served_at timestamptz,
+  collected_at timestamptz,
   pass_started_at timestamptz,
   settle_from timestamptz,
   strikes bigint NOT NULL DEFAULT 0,
@@ -130,7 +144,8 @@ ALTER TABLE pgsweep.batches ALTER keys SET STORAGE EXTERNAL, ALTER addresses SET
 
 -- The statement that queues the deleted keys of `parent`, whatever has become of its columns.
 -- It runs under the calling trigger function's settings.
-CREATE FUNCTION pgsweep.capture_statement(parent oid, level text, source text, names text[], numbers int2[])
+CREATE FUNCTION pgsweep.capture_statement(
+  parent oid, operation text, level text, source text, names text[], numbers int2[])
 RETURNS text LANGUAGE plpgsql AS $capture$
 DECLARE
   present text[];
@@ -138,6 +153,10 @@ DECLARE
   arrays text := '';
   column_name text;
 BEGIN
+  IF operation = 'TRUNCATE' THEN
+    RETURN format('INSERT INTO pgsweep.gaps (source, reason) VALUES (%L, %L)',
+      source, format('TRUNCATE emptied %s', parent::regclass));
+  END IF;
   -- The query sees the caller's snapshot, and the function beside it sees the names of this moment.
   present := ARRAY(
     SELECT (pg_identify_object_as_address('pg_class'::regclass, parent, a.attnum)).object_names[3]

@@ -1,0 +1,55 @@
+//! Due work that nothing is serving.
+
+use super::{ProblemKind, RuleStatus, Status};
+use crate::config::units::describe;
+use crate::engine::{Engine, Stage};
+
+/// In seconds, for one rule.
+#[derive(Clone, Debug, Default)]
+pub struct Waits {
+    /// How long the crawl stage has had something to do.
+    pub crawl_due: Option<f64>,
+    /// Since it last did anything.
+    pub crawl_served: Option<f64>,
+    /// How long batches have gone without any being worked on.
+    pub delete_idle: Option<f64>,
+}
+
+impl Waits {
+    pub fn crawl_has_been_due(&mut self, seconds: f64) {
+        self.crawl_due = Some(self.crawl_due.map_or(seconds, |known| known.max(seconds)));
+    }
+}
+
+pub fn describe_all(engine: &Engine, status: &mut Status) {
+    let limit = engine.config.stall_after.as_secs_f64();
+    let is_braked = |rule: &RuleStatus| {
+        status.brakes.iter().any(|brake| brake.database == rule.database && brake.holding && !brake.is_rate())
+    };
+    let mut stalls = Vec::new();
+    for rule in status.rules.iter().filter(|rule| rule.paused.is_empty() && !is_braked(rule)) {
+        let crawl_idle = rule.waits.crawl_due.map(|due| due.min(rule.waits.crawl_served.unwrap_or(due)));
+        // A crawl waits for its batches, so while those are stuck it is not to blame.
+        let stages =
+            [(Stage::Delete, rule.waits.delete_idle), (Stage::Crawl, crawl_idle.filter(|_| rule.staged_batches == 0))];
+        if let Some((stage, idle)) =
+            stages.into_iter().find_map(|(stage, idle)| Some((stage, idle.filter(|&idle| idle > limit)?)))
+        {
+            let advice = if rule.kind != "link" && rule.name.contains(':') {
+                "repeat its command, or cancel it"
+            } else {
+                "is `pgsweep run` running?"
+            };
+            let message = format!(
+                "{} has due work, and no {} worker has served it for {}; {advice}",
+                rule.name,
+                stage.name(),
+                describe(idle)
+            );
+            stalls.push((rule.database.clone(), rule.name.clone(), message));
+        }
+    }
+    for (database, rule, message) in stalls {
+        status.complain(ProblemKind::Stalled, Some(&database), Some(&rule), message);
+    }
+}
