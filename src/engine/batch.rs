@@ -154,6 +154,13 @@ impl<'a> Worker<'a> {
         if addresses.is_empty() {
             return Ok(Tally::default());
         }
+        // A lock that was waited for tested subqueries as they were before. A row that no longer
+        // meets the rule must not be taken for one that resists.
+        let statement = change::lock_addresses(self.rule, &self.leaf);
+        let (addresses, keys) = &self.lock(statement, &with_keys(&[&addresses], &keys.literals())).await?;
+        if addresses.is_empty() {
+            return Ok(Tally::default());
+        }
         let (present, rows) = (self.engine.present(self.tx, self.rule, keys).await?, keys.rows());
         let doomed = addresses.iter().enumerate().filter(|(index, _)| !present.contains(index));
         let doomed: Vec<_> = doomed.map(|(index, &address)| (address, rows.get(index))).collect();
