@@ -53,12 +53,11 @@ impl From<tokio_postgres::Error> for Error {
             _ => None,
         };
         // A stray `$1` in a condition is reported in the class of connection failures.
-        let fault = if server.routine() == Some("exec_bind_message") {
-            Fault::Rejected
-        } else {
-            Fault::of(server.code().code())
-        };
-        Self::database(fault, describe(server), position)
+        if server.routine() == Some("exec_bind_message") {
+            let message = format!("{}; write a value in place of a parameter such as $1", describe(server));
+            return Self::database(Fault::Rejected, message, position);
+        }
+        Self::database(Fault::of(server.code().code()), describe(server), position)
     }
 }
 
