@@ -16,6 +16,7 @@ mod keys;
 mod missed_rows;
 mod partitions;
 mod processes;
+mod purges;
 mod redefinition;
 mod status;
 mod wrong_rows;
