@@ -59,7 +59,7 @@ pub async fn run(sweeper: &Sweeper, args: PurgeArgs, output: Output) -> Result<E
     Ok(exit(purged.ending))
 }
 
-fn lines(plan: &PurgePlan) -> Vec<String> {
+pub fn lines(plan: &PurgePlan) -> Vec<String> {
     let (rows, size) = (plural(plan.rows, "row"), plural(plan.batch_size, "row"));
     let pace = plan
         .interval_seconds

@@ -1,7 +1,8 @@
-//! `pgsweep demo`: loose foreign keys across two databases, on a throwaway PostgreSQL.
+//! `pgsweep demo`: loose foreign keys across two databases and a purge, on a throwaway PostgreSQL.
 
 mod audit;
 mod progress;
+mod purge;
 mod report;
 mod sample;
 
@@ -32,11 +33,11 @@ pub async fn run(output: Output) -> Result<Exit> {
 }
 
 async fn tour(server: &Server, output: Output) -> Result<Exit> {
-    note("Loading two million rows into the databases main and ci");
+    note("Loading 2.6 million rows into the databases main and ci");
     let sample = Sample::load(server).await?;
 
-    note("Installing these links:");
-    sample::links_yaml().lines().for_each(|line| note(format_args!("  {line}")));
+    note("Installing these rules:");
+    sample::rules_yaml().lines().for_each(|line| note(format_args!("  {line}")));
     let sweeper = Sweeper::new(Config::from_yaml(&sample::config_yaml(server))?)?;
     sweeper.install(Install::default()).await?;
 
@@ -49,8 +50,11 @@ async fn tour(server: &Server, output: Output) -> Result<Exit> {
     note("pgsweep follows the links:");
     let elapsed = sweep(&sweeper, &forecasts).await?;
 
+    note("pgsweep purges the old logs:");
+    let purged = purge::run(&sweeper, &sample).await?;
+
     note("Checking every table with SQL");
-    let report = Report::gather(&sample, &forecasts, elapsed).await?;
+    let report = Report::gather(&sample, &forecasts, elapsed, purged).await?;
     output.report(&report, Report::lines);
     Ok(if report.verified { Exit::Done } else { Exit::Failed })
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::audit::{self, Forecast};
+use super::purge;
 use super::sample::Sample;
 use crate::cli::output::{plural, table};
 use crate::config::units::thousands;
@@ -15,6 +16,7 @@ pub struct Report {
     pub verified: bool,
     seconds: f64,
     tables: Vec<Table>,
+    purge: purge::Outcome,
 }
 
 #[derive(Serialize)]
@@ -30,7 +32,12 @@ struct Table {
 }
 
 impl Report {
-    pub async fn gather(sample: &Sample, forecasts: &[Forecast], elapsed: Duration) -> Result<Self> {
+    pub async fn gather(
+        sample: &Sample,
+        forecasts: &[Forecast],
+        elapsed: Duration,
+        purge: purge::Outcome,
+    ) -> Result<Self> {
         let mut tables = Vec::new();
         for forecast in forecasts {
             let finding = audit::inspect(sample, forecast.link).await?;
@@ -45,22 +52,26 @@ impl Report {
                 verified: forecast.is_met_by(&finding),
             });
         }
-        Ok(Self { verified: tables.iter().all(|table| table.verified), seconds: elapsed.as_secs_f64(), tables })
+        let verified = purge.verified && tables.iter().all(|table| table.verified);
+        Ok(Self { verified, seconds: elapsed.as_secs_f64(), tables, purge })
     }
 
     pub fn lines(&self) -> Vec<String> {
         let header = ["DATABASE", "TABLE", "BEFORE", "DOOMED", "DELETED", "NULLIFIED", "ORPHANS"];
         let grid = table(&header, 2, self.tables.iter().map(Table::cells));
-        [vec![String::new()], grid, vec![String::new(), self.verdict()]].concat()
+        [vec![String::new()], grid, vec![String::new()], self.verdict()].concat()
     }
 
-    fn verdict(&self) -> String {
-        let wrong: Vec<_> = self.tables.iter().filter(|table| !table.verified).map(|table| table.name).collect();
+    fn verdict(&self) -> Vec<String> {
+        let mut wrong: Vec<_> = self.tables.iter().filter(|table| !table.verified).map(|table| table.name).collect();
+        wrong.extend((!self.purge.verified).then_some(self.purge.table));
         if !wrong.is_empty() {
-            return format!("Failed: these tables do not hold what they should: {}.", wrong.join(", "));
+            return vec![format!("Failed: these tables do not hold what they should: {}.", wrong.join(", "))];
         }
         let rows = plural(self.tables.iter().map(|table| table.deleted + table.nullified).sum::<i64>(), "row");
-        format!("Verified: {rows} swept in {:.1} s, with no orphan left and no other row lost.", self.seconds)
+        let links =
+            format!("Verified: {rows} swept in {:.1} s, with no orphan left and no other row lost.", self.seconds);
+        vec![links, self.purge.verdict()]
     }
 }
 

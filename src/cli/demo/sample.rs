@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::purge;
 use crate::cli::throwaway::Server;
 use crate::error::{Error, Result};
 use crate::pg::{Bounds, ConnInfo, Database, Sql, Tx, sql};
@@ -40,14 +41,14 @@ impl Link {
     }
 }
 
-pub fn links_yaml() -> String {
-    format!("loose_foreign_keys:\n{}", LINKS.iter().map(Link::yaml).collect::<String>())
+pub fn rules_yaml() -> String {
+    format!("loose_foreign_keys:\n{}{}", LINKS.iter().map(Link::yaml).collect::<String>(), purge::YAML)
 }
 
 /// Nothing else writes to the sample, so there are no late children to wait for.
 pub fn config_yaml(server: &Server) -> String {
     let (main, ci) = (server.url("main"), server.url("ci"));
-    format!("databases:\n  main: {{url: '{main}'}}\n  ci: {{url: '{ci}'}}\nsettle: 0s\n{}", links_yaml())
+    format!("databases:\n  main: {{url: '{main}'}}\n  ci: {{url: '{ci}'}}\nsettle: 0s\n{}", rules_yaml())
 }
 
 pub struct Sample {
