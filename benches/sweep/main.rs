@@ -8,8 +8,10 @@ mod gitlab;
 mod links;
 mod meter;
 mod process;
+mod purges;
 mod report;
 mod scenario;
+mod tenths;
 mod trial;
 
 use std::path::PathBuf;
@@ -55,7 +57,9 @@ fn main() -> ExitCode {
 
 fn run(options: &Options) -> Result<()> {
     let filter = options.filter.as_deref().unwrap_or_default();
-    let all = [links::scenarios, capture::scenarios].into_iter().flat_map(|scenarios| scenarios(options.scale));
+    let all = [links::scenarios, purges::scenarios, capture::scenarios]
+        .into_iter()
+        .flat_map(|scenarios| scenarios(options.scale));
     let (chosen, others): (Vec<_>, Vec<_>) = all.partition(|scenario| scenario.name.contains(filter));
     if chosen.is_empty() {
         let names: Vec<_> = others.iter().map(|scenario| scenario.name).collect();

@@ -81,7 +81,7 @@ impl Outcome {
     }
 }
 
-const COLUMNS: [&str; 9] = [
+const COLUMNS: [&str; 12] = [
     "Method",
     "Time",
     "Range",
@@ -91,6 +91,9 @@ const COLUMNS: [&str; 9] = [
     "Longest transaction",
     "Peak memory",
     "Settling crawl",
+    "First tenth",
+    "Last tenth",
+    "Last to first",
 ];
 
 impl Series {
@@ -102,6 +105,8 @@ impl Series {
         let times = self.sorted(|sample| Some(sample.work.seconds));
         let settling_time = self.median(|sample| Some(sample.settling.as_ref()?.seconds));
         let settling_wal = self.median(|sample| Some(sample.settling.as_ref()?.wal_bytes as f64));
+        let first_tenth = self.median(|sample| Some(sample.tenths.as_ref()?.first_seconds));
+        let last_tenth = self.median(|sample| Some(sample.tenths.as_ref()?.last_seconds));
         let longest = self.median(|sample| Some(sample.work.longest_transaction_seconds));
         [
             Some(self.name.to_owned()),
@@ -113,6 +118,9 @@ impl Series {
             longest.map(seconds),
             self.median(|sample| Some(sample.peak_memory_bytes? as f64)).map(megabytes),
             settling_time.zip(settling_wal).map(|(time, wal)| format!("+{}, +{}", seconds(time), megabytes(wal))),
+            first_tenth.map(seconds),
+            last_tenth.map(seconds),
+            last_tenth.zip(first_tenth).map(|(last, first)| ratio(last, first)),
         ]
     }
 

@@ -6,6 +6,7 @@ use crate::Result;
 use crate::connection::Connection;
 use crate::meter::{self, Cost};
 use crate::process::Pgsweep;
+use crate::tenths::Tenths;
 
 pub struct Trial {
     url: String,
@@ -22,6 +23,7 @@ pub struct Sample {
     /// Of the pgsweep process, where there is one.
     pub peak_memory_bytes: Option<u64>,
     pub settling: Option<Cost>,
+    pub tenths: Option<Tenths>,
 }
 
 impl Trial {
@@ -34,7 +36,14 @@ impl Trial {
         self.sql.execute("CHECKPOINT")?;
         let work = meter::measure(&self.url, work)?;
         self.witness.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")?;
-        Ok(Sample { work, peak_memory_bytes: None, settling: None })
+        Ok(Sample { work, peak_memory_bytes: None, settling: None, tenths: None })
+    }
+
+    /// Keeps dead rows from being pruned, until it is dropped.
+    pub fn hold_snapshot(&self) -> Result<Connection> {
+        let reader = meter::observer(&self.url)?;
+        reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")?;
+        Ok(reader)
     }
 
     /// Runs `pgsweep install` with this config.
