@@ -8,10 +8,23 @@ use crate::plan::Rule;
 /// Hiding the addresses behind a subquery makes the planner assume few, and choose a Tid Scan.
 const AT_ADDRESSES: &str = "ctid = ANY ((SELECT $1)::tid[])";
 
+/// Leaves out rows locked by a transaction that began before this one and that its snapshot cannot
+/// see. A mere lock raises no serialization failure, yet its holder may have changed what a subquery
+/// reads. Such rows are chased, and tested again once they are locked.
+const UNCONTESTED: &str = "(xmax = '0' OR NOT (\n  \
+    xmax = ANY (ARRAY(SELECT xid(pg_snapshot_xip(pg_current_snapshot())))) OR\n  \
+    age(xmax) BETWEEN 1 AND (SELECT age(xid(pg_snapshot_xmax(pg_current_snapshot()))))))";
+
+fn addressed(rule: &Rule) -> Sql {
+    let may_read_others = rule.purge().is_some_and(|purge| purge.config.condition.is_some());
+    let uncontested = may_read_others.then(|| Sql::from(UNCONTESTED));
+    Sql::all([Sql::from(AT_ADDRESSES), fenced(rule, 2)].into_iter().chain(uncontested))
+}
+
 /// Changes the rows at the addresses `$1` that have a key from `$2` on. The statement's own row
 /// count is the number changed.
 pub fn at_addresses(rule: &Rule, leaf: &Leaf) -> Sql {
-    change(rule, leaf, &sql!("{at} AND {condition}", at = Sql::from(AT_ADDRESSES), condition = fenced(rule, 2)))
+    change(rule, leaf, &addressed(rule))
 }
 
 fn change(rule: &Rule, leaf: &Leaf, condition: &Sql) -> Sql {
@@ -44,7 +57,7 @@ fn change(rule: &Rule, leaf: &Leaf, condition: &Sql) -> Sql {
 
 /// Locks those of the rows that no one else has locked. Parameters as in [`at_addresses`].
 pub fn lock_addresses(rule: &Rule, leaf: &Leaf) -> Sql {
-    let condition = sql!("{at} AND {condition}", at = Sql::from(AT_ADDRESSES), condition = fenced(rule, 2));
+    let condition = addressed(rule);
     lock(rule, leaf, &condition, rule.batch_size, false)
 }
 
