@@ -7,8 +7,11 @@ use std::sync::Arc;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::ops::explain::{self, Explain, Explained};
-use crate::ops::{check, control, install, purge, run, status, uninstall};
-use crate::{Check, Config, Install, Installed, Progress, Purge, PurgePlan, Purged, Ran, Run, Script, Stage, Status};
+use crate::ops::{check, control, install, orphans, purge, run, status, uninstall};
+use crate::{
+    Check, Config, Fixed, Install, Installed, Orphans, Progress, Purge, PurgePlan, Purged, Ran, Run, Script, Stage,
+    Status,
+};
 
 /// Everything that pgsweep can do, for one config. Clones share their connections.
 #[derive(Clone)]
@@ -98,6 +101,24 @@ impl Sweeper {
     /// many jobs that was. A link that loses keys has a known gap afterwards.
     pub async fn cancel(&self, rule: Option<&str>, stage: Option<Stage>) -> Result<i64> {
         control::cancel(&self.engine, rule, stage).await
+    }
+
+    /// Counts the children of one link, or of all, whose parent is missing. A link with none has
+    /// its known gaps closed. Progress is in pages.
+    pub async fn orphans(&self, rule: Option<&str>, progress: impl FnMut(&Progress)) -> Result<Orphans> {
+        orphans::find(&self.engine, rule, progress).await
+    }
+
+    /// Applies each link's action to its orphans, and searches again. It takes `force` if a parent
+    /// is empty, or more than half of a link's children look orphaned.
+    pub async fn fix_orphans(
+        &self,
+        found: &Orphans,
+        force: bool,
+        progress: impl FnMut(&Progress),
+        stop: impl Future<Output = ()>,
+    ) -> Result<Fixed> {
+        orphans::fix(&self.engine, found, force, progress, stop).await
     }
 
     /// What waits, what was done and what is wrong.

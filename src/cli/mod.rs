@@ -1,10 +1,12 @@
 //! The command line. Each command parses its arguments, calls the [`Sweeper`] and prints.
 
 mod check;
+mod confirm;
 mod control;
 mod demo;
 mod explain;
 mod install;
+mod orphans;
 mod output;
 mod progress;
 mod purge;
@@ -84,6 +86,8 @@ enum Command {
     Resume(control::StageArgs),
     /// Run one purge now, in the foreground
     Purge(purge::PurgeArgs),
+    /// Count the children whose parent is missing, and fix them on request
+    Orphans(orphans::OrphansArgs),
 }
 
 pub fn main() -> ExitCode {
@@ -121,6 +125,7 @@ async fn dispatch(command: Command, global: &Global) -> Result<Exit> {
         Command::Run(args) => run::run(global, args, output).await,
         Command::Pause(args) => control::set_paused(&global.sweeper()?, args, true, output).await,
         Command::Resume(args) => control::set_paused(&global.sweeper()?, args, false, output).await,
+        Command::Orphans(args) => orphans::run(&global.configured()?, args, output).await,
         Command::Cancel(args) => control::cancel(&global.sweeper()?, args, output).await,
         Command::Purge(args) if args.name.is_some() => purge::run(&global.configured()?, args, output).await,
         Command::Purge(args) => purge::run(&global.sweeper()?, args, output).await,

@@ -19,7 +19,7 @@ fn lines(status: &Status) -> Vec<String> {
     lines.extend(status.rules.iter().filter(|rule| rule.kind != "link").flat_map(purge_lines));
     for held in &status.unlinked {
         lines.push(format!(
-            "{} of {} in {} wait for a link",
+            "{} of {} in {} have no link, and are left alone",
             plural(held.keys, "deleted key"),
             held.table,
             held.database

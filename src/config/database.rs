@@ -13,6 +13,8 @@ const DEFAULT_NAME: &str = "main";
 pub struct DatabaseConfig {
     pub name: String,
     pub connection: ConnInfo,
+    /// Deletes come from GitLab's queue, and pgsweep installs no trigger.
+    pub gitlab: bool,
     tables: Vec<String>,
 }
 
@@ -34,20 +36,21 @@ impl DatabaseConfig {
             (None, None) => ("the PG* variables", String::new()),
         };
         let connection = connection(DEFAULT_NAME, &url, &Place::file(origin))?;
-        Ok(Self { name: DEFAULT_NAME.into(), connection, tables: Vec::new() })
+        Ok(Self { name: DEFAULT_NAME.into(), connection, gitlab: false, tables: Vec::new() })
     }
 
     pub fn parse(name: &Node, entry: &Node) -> Result<Self> {
         let name = name.text()?.to_owned();
-        let (url, tables) = if matches!(entry.value, Value::Text(_)) {
-            (entry, None)
+        let (url, tables, capture) = if matches!(entry.value, Value::Text(_)) {
+            (entry, None, None)
         } else {
-            let fields = entry.fields(&["url", "tables"])?;
-            (fields.require("url")?, fields.get("tables"))
+            let fields = entry.fields(&["url", "tables", "capture"])?;
+            (fields.require("url")?, fields.get("tables"), fields.written("capture"))
         };
         let tables = tables.map_or(&[][..], Node::items).iter().map(|table| table.text().map(str::to_owned));
         let connection = connection(&name, &url.parse(expand)?, &url.place)?;
-        Ok(Self { name, connection, tables: tables.collect::<Result<_>>()? })
+        let gitlab = capture.map_or(Ok(false), |capture| capture.choice(&[("trigger", false), ("gitlab", true)]))?;
+        Ok(Self { name, connection, gitlab, tables: tables.collect::<Result<_>>()? })
     }
 }
 

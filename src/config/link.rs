@@ -21,6 +21,7 @@ const KEYS: &[&str] = &[
     "delay",
     "archive_to",
     "worker_class",
+    "cleaner_class",
 ];
 
 /// The serialized fields are the link's definition: a change to one retires its staged work.
@@ -41,6 +42,9 @@ pub struct Link {
     pub delete_limit: Option<i64>,
     #[serde(skip)]
     pub delay: Option<Duration>,
+    /// GitLab removes these children with Ruby code, which also removes their stored files.
+    #[serde(skip)]
+    pub has_cleaner: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -86,6 +90,19 @@ pub fn parse_all(children: &Node) -> Result<Vec<Link>> {
     Ok(links)
 }
 
+/// Splits off the links that the top-level `cleaner_class` says not to run.
+pub fn skipped(links: &mut Vec<Link>, cleaner_class: Option<&Node>) -> Result<Vec<Link>> {
+    let skip = cleaner_class.map(|choice| choice.choice(&[("delete", false), ("skip", true)])).transpose()?;
+    match links.iter().find(|link| link.has_cleaner) {
+        Some(link) if skip.is_none() => Err(link.place.error(format!(
+            "{} has a `cleaner_class`, which also removes stored files, and SQL cannot. At the top of the config, add \
+             `cleaner_class: skip` to leave such links to GitLab, or `cleaner_class: delete` to delete only their rows",
+            link.name
+        ))),
+        _ => Ok(links.extract_if(.., |link| link.has_cleaner && skip == Some(true)).collect()),
+    }
+}
+
 fn describe(conditions: &[Condition]) -> String {
     let describe = |condition: &Condition| {
         let values: Vec<&str> = condition.values.iter().map(|value| value.as_deref().unwrap_or("null")).collect();
@@ -123,6 +140,7 @@ fn parse(child: &TableName, entry: &Node) -> Result<Link> {
         conditions,
         delete_limit: fields.parse("delete_limit", units::count(1, MAX_BATCH))?,
         delay: fields.parse("delay", units::duration)?,
+        has_cleaner: fields.get("cleaner_class").is_some(),
     })
 }
 

@@ -38,6 +38,7 @@ const KEYS: &[&str] = &[
     "delete",
     "throttle",
     "stall_after",
+    "cleaner_class",
 ];
 
 /// A parsed `pgsweep.yml`. Reading one touches no database.
@@ -46,6 +47,7 @@ pub struct Config {
     /// Empty when the environment names the only database.
     databases: Vec<DatabaseConfig>,
     pub(crate) links: Vec<Link>,
+    pub(crate) skipped_links: Vec<Link>,
     pub(crate) purges: Vec<Purge>,
     pub(crate) track: Vec<(TableName, Place)>,
     pub(crate) delay: Duration,
@@ -72,6 +74,7 @@ impl Default for Config {
         Self {
             databases: Vec::new(),
             links: Vec::new(),
+            skipped_links: Vec::new(),
             purges: Vec::new(),
             track: Vec::new(),
             delay: Duration::ZERO,
@@ -117,6 +120,10 @@ impl Config {
         Self { links: Vec::new(), track: Vec::new(), purges: vec![purge], ..self.clone() }
     }
 
+    pub(crate) fn without_purges(&self) -> Self {
+        Self { purges: Vec::new(), ..self.clone() }
+    }
+
     pub(crate) fn timezone_name(&self) -> &str {
         self.timezone.iana_name().unwrap_or("UTC")
     }
@@ -135,6 +142,7 @@ impl Config {
             Some(inline) => link::parse_all(inline)?,
             None => Vec::new(),
         };
+        config.skipped_links = link::skipped(&mut config.links, fields.written("cleaner_class"))?;
         for table in fields.get("track").map_or(&[][..], Node::items) {
             config.track.push((table.parse(TableName::parse)?, table.place.clone()));
         }

@@ -36,7 +36,7 @@ struct SeenMember {
 
 pub async fn audit(survey: &Survey) -> Audit {
     let mut audit = Audit::default();
-    for tracked in &survey.plan.tracked {
+    for tracked in survey.plan.triggered() {
         let Some(site) = survey.sites.get(&tracked.database).filter(|site| site.is_installed()) else { continue };
         for source in site.sources.iter().filter(|source| source.parent == tracked.table.oid) {
             let seen = look(site, source, &tracked.table);

@@ -167,6 +167,16 @@ impl Engine {
         Ok(())
     }
 
+    /// Whether a brake holds all work in the database.
+    pub(super) async fn is_held(&self, database: &Database, round: &mut Round) -> Result<bool> {
+        let watch = self.watch(database);
+        let mut watch = watch.lock().await;
+        self.refresh(database, &mut watch, true).await?;
+        let holding = watch.brakes.iter().find(|brake| brake.holding && brake.name != "yield_to_autovacuum");
+        round.braked = holding.map(Brake::is_passing).or(round.braked);
+        Ok(holding.is_some())
+    }
+
     /// Charges `rows` and the WAL written since to the rates. Returns the most rows that the next
     /// batch may have, or how long it has to wait.
     pub(super) async fn pay(&self, database: &Database, rows: i64) -> Result<Result<i64, Duration>> {

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Engine, Round, keys};
+use super::{Engine, Round, gitlab, keys};
 use crate::error::Result;
 use crate::pg::{Bounds, Database, Keys};
 use crate::plan::Rule;
 use crate::store::jobs;
 use crate::store::sweeps::{self, Contents, Sweep};
 
-type Feeds = BTreeMap<String, Vec<Arc<Rule>>>;
+pub type Feeds = BTreeMap<String, Vec<Arc<Rule>>>;
 
 /// Returns whether the inbox may hold more that is due.
 pub async fn run_once(engine: &Engine, database: &Database, round: &mut Round) -> Result<bool> {
@@ -29,8 +29,16 @@ pub async fn run_once(engine: &Engine, database: &Database, round: &mut Round) -
         round.waiting |= keys == Some(0);
         more |= keys.is_some_and(|keys| keys >= sweeps::MOST_KEYS / 10);
     }
-    if any_sweep || !due.is_empty() {
+    let queues = served.queues.get(database.name());
+    if let Some(queues) = queues {
+        more |= gitlab::cut_sweeps(engine, database, queues, feeds, round).await?;
+    }
+    let any_sweep = any_sweep || round.worked;
+    if any_sweep {
         hand_off(engine, database, feeds, round).await?;
+    }
+    if let Some(queues) = queues.filter(|_| any_sweep) {
+        more |= gitlab::mark_done(engine, database, queues, round).await?;
     }
     Ok(more)
 }

@@ -5,6 +5,7 @@ mod batch;
 mod brakes;
 mod crawl;
 mod delete;
+mod gitlab;
 mod intake;
 pub mod keys;
 mod pace;
@@ -63,6 +64,7 @@ pub struct Engine {
     served: RwLock<Arc<Served>>,
     sizes: pace::BatchSizes,
     brakes: brakes::Brakes,
+    cursors: gitlab::Cursors,
     /// Rung when a failure suggests that a schema has changed.
     doubt: tokio::sync::Notify,
     vacuums: tokio_util::task::TaskTracker,
@@ -103,8 +105,8 @@ impl Engine {
     }
 
     fn assemble(config: Config, listed: Vec<DatabaseConfig>, databases: Databases) -> Self {
-        let (served, sizes, brakes, doubt, vacuums, vacuum_turn) = Default::default();
-        Self { config, listed, databases, served, sizes, brakes, doubt, vacuums, vacuum_turn }
+        let (served, sizes, cursors, brakes, doubt, vacuums, vacuum_turn) = Default::default();
+        Self { config, listed, databases, served, sizes, cursors, brakes, doubt, vacuums, vacuum_turn }
     }
 
     pub fn serve(&self, survey: &Survey) {

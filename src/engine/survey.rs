@@ -37,6 +37,7 @@ pub struct Served {
     pub rules: Vec<Arc<Rule>>,
     /// By the parent's database, then by source.
     pub feeds: BTreeMap<String, BTreeMap<String, Vec<Arc<Rule>>>>,
+    pub queues: BTreeMap<String, Vec<plan::Queue>>,
 }
 
 impl Engine {
@@ -46,7 +47,7 @@ impl Engine {
     }
 
     async fn take_survey(&self) -> Result<Survey> {
-        let wanted = plan::wanted_tables(&self.config);
+        let wanted = plan::wanted_tables(&self.config, &self.listed);
         let visits = join_all(self.databases.iter().map(|database| visit(database, &wanted))).await;
         let (mut sites, mut unreachable, mut schemas) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         for (database, visit) in self.databases.iter().zip(visits) {
@@ -149,11 +150,11 @@ impl Survey {
     pub fn source(&self, rule: &Rule, parent: &Parent) -> Option<&Source> {
         let (site, registered) = self.registration(&parent.database, rule)?;
         let source = site.sources.iter().find(|source| Some(&source.name) == registered.source.as_ref())?;
-        Some(source).filter(|source| source.captures(&parent.table, &parent.columns()))
+        Some(source).filter(|source| source.captures(&parent.table, &parent.columns(), parent.gitlab))
     }
 
     pub fn served(&self) -> Served {
-        let mut served = Served::default();
+        let mut served = Served { queues: self.plan.queues.clone(), ..Served::default() };
         let paired = self.require_paired().is_ok();
         for rule in self.plan.rules.iter().filter(|rule| paired && self.is_installed(rule)) {
             served.rules.push(Arc::clone(rule));

@@ -45,7 +45,7 @@ pub fn findings(survey: &Survey) -> Vec<Finding> {
             "missing privileges in database {name}: GRANT CREATE on it to this role, or CREATE SCHEMA pgsweep AUTHORIZATION this role"
         ));
     }
-    for table in survey.plan.tracked.iter().map(|tracked| &tracked.table) {
+    for table in survey.plan.triggered().map(|tracked| &tracked.table) {
         for member in &table.members {
             let name = member.label();
             let is_own = |trigger: &&crate::pg::catalog::Trigger| trigger.function.is_some();

@@ -118,7 +118,7 @@ async fn prepare(survey: &Survey, request: &Install) -> Result<(Vec<Script>, BTr
         script.push(
             retire.chain(rename).chain(register).chain(captures.retired.iter().map(|name| sources::retire(name))),
         );
-        script.push([Sql::from(rules::DROP_STALE_WORK)]);
+        script.push([rules::DROP_STALE_WORK, sources::RECONSIDER_BORROWED].map(Sql::from));
         scripts.push(script);
         retired.extend(leaving);
     }

@@ -25,6 +25,7 @@ pub struct Walk<'a> {
     leaves: Vec<Leaf>,
     page: i64,
     stride: i64,
+    longest_stride: i64,
     pub pages: i64,
     pub pages_read: i64,
 }
@@ -40,8 +41,13 @@ impl<'a> Walk<'a> {
             leaves,
             page: 0,
             stride: FIRST_STRIDE,
+            longest_stride: LONGEST_STRIDE,
             pages_read: 0,
         })
+    }
+
+    pub fn at_most(self, pages: i64) -> Self {
+        Self { stride: self.stride.min(pages), longest_stride: pages, ..self }
     }
 
     /// What `read` makes of the next slice, or `None` at the end. A slice that is too slow is cut down.
@@ -55,7 +61,7 @@ impl<'a> Walk<'a> {
                     self.pages_read += range.end - range.start;
                     self.page = if range.end < leaf.pages { range.end } else { self.leaves.pop().map_or(0, |_| 0) };
                     if started.elapsed() < TARGET / 2 {
-                        self.stride = (self.stride * 2).min(LONGEST_STRIDE);
+                        self.stride = (self.stride * 2).min(self.longest_stride);
                     }
                     return Ok(Some(value));
                 }

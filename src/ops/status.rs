@@ -1,5 +1,6 @@
 //! `status`: gathers what waits, what was done and what is wrong, from every database.
 
+mod gitlab;
 mod purges;
 mod report;
 mod stalls;
@@ -79,7 +80,7 @@ async fn read(engine: &Engine, survey: &Survey, site: &Site) -> Result<Reading> 
     let brakes = engine.read_brakes(&site.database).await?;
     let tx = site.database.begin_with(Bounds { one_snapshot: true, ..Bounds::USUAL }).await?;
     Ok(Reading {
-        inboxes: backlog::inboxes(&tx).await?,
+        inboxes: backlog::inboxes(&tx).await?.into_iter().chain(gitlab::inboxes(&tx, survey, site).await?).collect(),
         unhanded: backlog::unhanded(&tx).await?,
         work: backlog::work(&tx, &names, &delays, engine.config.settle.as_secs_f64()).await?,
         brakes,

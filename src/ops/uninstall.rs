@@ -38,9 +38,7 @@ pub async fn scripts(engine: &Engine) -> Result<Vec<Script>> {
     let mut scripts = Vec::new();
     for (name, site) in &survey.sites {
         let mut triggers = sources::triggers(&site.database.begin().await?).await?;
-        for table in
-            survey.plan.tracked.iter().filter(|tracked| tracked.database == *name).map(|tracked| &tracked.table)
-        {
+        for table in survey.plan.triggered().filter(|tracked| tracked.database == *name).map(|tracked| &tracked.table) {
             for member in
                 table.members.iter().filter(|member| member.triggers.iter().all(|trigger| trigger.function.is_none()))
             {
@@ -92,7 +90,8 @@ pub async fn untrack(engine: &Engine, table: &str, run: bool) -> Result<Vec<Scri
         let Some(table) = catalog::tables(&tx, std::slice::from_ref(&name)).await?.remove(&name) else { continue };
         let mut triggers = sources::triggers(&tx).await?;
         tx.rollback().await?;
-        let own: Vec<_> = site.sources.iter().filter(|source| source.parent == table.oid).collect();
+        let own: Vec<_> =
+            site.sources.iter().filter(|source| source.parent == table.oid && !source.is_gitlab()).collect();
         let functions: Vec<String> = match own.is_empty() {
             true => triggers
                 .iter()

@@ -3,7 +3,7 @@
 use super::finding::Notes;
 use super::rule::{Kind, Link, Parent, Rule, fingerprint};
 use super::schemas::{Schema, Schemas, column, columns};
-use super::{Draft, KeyColumn, Trial, change, key};
+use super::{Draft, KeyColumn, Trial, change, gitlab, key};
 use crate::config::{self, Condition, Config, OnDelete};
 use crate::pg::catalog::{self, Column, Index, Member, Table};
 use crate::pg::{Sql, sql};
@@ -27,13 +27,15 @@ pub fn plan(config: &Config, link: &config::Link, schemas: &Schemas<'_>, notes: 
                     home.database
                 ));
             }
-            let referenced = parent_key(parent, link.references.as_deref(), notes)?;
+            let find_key = if home.gitlab { gitlab::parent_key } else { parent_key };
+            let referenced = find_key(parent, link.references.as_deref(), notes)?;
             let (child_side, parent_side) = pair(table, &own, parent, &referenced, notes)?;
             key = child_side;
             planned_parents.push(Parent {
                 database: home.database.to_owned(),
                 table: parent.clone(),
                 key: parent_side,
+                gitlab: home.gitlab,
             });
         }
         let mut trials = Vec::new();

@@ -2,6 +2,7 @@
 
 mod change;
 mod finding;
+mod gitlab;
 mod key;
 mod link;
 mod purge;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use finding::Notes;
 pub use finding::{Finding, Severity};
+pub use gitlab::{Queue, recorded_names};
 pub use key::{Fit, KeyColumn, prints_plainly};
 use petgraph::prelude::DiGraphMap;
 pub use purge::Age;
@@ -31,6 +33,8 @@ use crate::pg::{Databases, TableName};
 pub struct Plan {
     pub rules: Vec<Arc<Rule>>,
     pub tracked: Vec<Tracked>,
+    /// By database, for those with `capture: gitlab`.
+    pub queues: BTreeMap<String, Vec<Queue>>,
     pub findings: Vec<Finding>,
 }
 
@@ -41,6 +45,10 @@ pub struct Tracked {
     pub table: Arc<Table>,
     /// Each set of columns that some link refers to.
     pub keys: BTreeSet<Vec<String>>,
+    /// GitLab captures them, and pgsweep has no trigger.
+    pub gitlab: bool,
+    /// Some of its links are left to GitLab, so its records must not be marked as processed.
+    pub keep_pending: bool,
 }
 
 /// A rule that only the server can still fault.
@@ -49,11 +57,12 @@ struct Draft {
     trials: Vec<Trial>,
 }
 
-pub fn wanted_tables(config: &Config) -> Vec<TableName> {
+pub fn wanted_tables(config: &Config, databases: &[DatabaseConfig]) -> Vec<TableName> {
     let linked = config.links.iter().flat_map(|link| [&link.child, &link.parent].into_iter().chain(&link.archive_to));
     let purged = config.purges.iter().flat_map(|purge| [&purge.table].into_iter().chain(&purge.archive_to));
     let names: BTreeSet<_> = linked.chain(purged).chain(config.track.iter().map(|(name, _)| name)).cloned().collect();
-    names.into_iter().collect()
+    let queues = gitlab::queue_names().filter(|_| databases.iter().any(|database| database.gitlab));
+    names.into_iter().chain(queues).collect()
 }
 
 impl Plan {
@@ -80,15 +89,27 @@ impl Plan {
         }
         rank(&mut rules, read);
         for parent in rules.iter().flat_map(Rule::parents) {
-            plan.track(&parent.database, &parent.table, parent.columns());
+            plan.track(&parent.database, &parent.table, parent.columns(), parent.gitlab);
+        }
+        for tracked in &mut plan.tracked {
+            let table = tracked.table.full_name();
+            let is_parent =
+                |name: &TableName| name.name == table.name && (name.schema.is_none() || name.schema == table.schema);
+            tracked.keep_pending = config.skipped_links.iter().any(|link| is_parent(&link.parent));
+        }
+        for database in databases.iter().filter(|database| database.gitlab && !config.links.is_empty()) {
+            let mut notes = Notes { rule: None, place: None, findings: &mut plan.findings };
+            let queues = read.get(&database.name).and_then(|schema| gitlab::queues(&database.name, schema, &mut notes));
+            plan.queues.extend(queues.map(|queues| (database.name.clone(), queues)));
         }
         for (name, place) in &config.track {
             let mut findings = Vec::new();
             let mut notes = Notes { rule: None, place: Some(place.to_string()), findings: &mut findings };
             for home in schemas.homes(name, &mut notes).unwrap_or_default() {
-                let Some((_, table)) = home.found else { continue };
+                // GitLab keeps the records of a table with no link anyway.
+                let Some((_, table)) = home.found.filter(|_| !home.gitlab) else { continue };
                 if let Some(key) = link::parent_key(table, None, &mut notes) {
-                    plan.track(home.database, table, key.iter().map(|column| column.name.clone()).collect());
+                    plan.track(home.database, table, key.iter().map(|column| column.name.clone()).collect(), false);
                 }
             }
             plan.findings.extend(findings);
@@ -97,12 +118,21 @@ impl Plan {
         Ok(plan)
     }
 
-    fn track(&mut self, database: &str, table: &Arc<Table>, key: Vec<String>) {
+    /// The tables that need pgsweep's own triggers.
+    pub fn triggered(&self) -> impl Iterator<Item = &Tracked> {
+        self.tracked.iter().filter(|tracked| !tracked.gitlab)
+    }
+
+    fn track(&mut self, database: &str, table: &Arc<Table>, key: Vec<String>, gitlab: bool) {
         match self.tracked.iter_mut().find(|tracked| tracked.database == database && tracked.table.oid == table.oid) {
             Some(tracked) => drop(tracked.keys.insert(key)),
-            None => {
-                self.tracked.push(Tracked { database: database.to_owned(), table: table.clone(), keys: [key].into() })
-            }
+            None => self.tracked.push(Tracked {
+                database: database.to_owned(),
+                table: table.clone(),
+                keys: [key].into(),
+                gitlab,
+                keep_pending: false,
+            }),
         }
     }
 }

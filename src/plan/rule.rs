@@ -64,6 +64,8 @@ pub struct Parent {
     pub database: String,
     pub table: Arc<Table>,
     pub key: Vec<KeyColumn>,
+    /// Its deletes come from GitLab's queue.
+    pub gitlab: bool,
 }
 
 /// What happens to a row.

@@ -45,6 +45,7 @@ pub struct Schemas<'a> {
 #[derive(Clone)]
 pub struct Home<'a> {
     pub database: &'a str,
+    pub gitlab: bool,
     /// `None` while the database cannot be reached.
     pub found: Option<(&'a Schema, &'a Arc<Table>)>,
 }
@@ -57,7 +58,7 @@ impl<'a> Schemas<'a> {
             let schema = self.read.get(&database.name);
             let found = schema.and_then(|schema| Some((schema, schema.tables.get(name)?)));
             let is_listed = database.lists(name) || found.is_some_and(|(_, table)| database.lists(&table.full_name()));
-            let home = Home { database: &database.name, found };
+            let home = Home { database: &database.name, gitlab: database.gitlab, found };
             if is_listed && (found.is_some() || schema.is_none()) {
                 listed.push(home);
             } else if found.is_some() {

@@ -49,7 +49,7 @@ pub fn pending(rule: &Rule) -> Option<Sql> {
     (!rule.change.deletes()).then(|| sql!("({any})", any = Sql::join(tests, " OR ")))
 }
 
-fn filters(rule: &Rule) -> impl Iterator<Item = Sql> {
+pub fn filters(rule: &Rule) -> impl Iterator<Item = Sql> {
     rule.filters.iter().cloned().chain(pending(rule))
 }
 
@@ -94,10 +94,14 @@ pub fn only(rule: &Rule, leaf: &Leaf) -> Sql {
     }
 }
 
+pub fn pages(range: &std::ops::Range<i64>) -> Sql {
+    sql!("ctid >= '({start},0)' AND ctid < '({end},0)'", start = range.start, end = range.end)
+}
+
 /// `FROM` and `WHERE` for the rule's rows on some pages.
 pub fn on_pages(rule: &Rule, leaf: &Leaf, range: &std::ops::Range<i64>, first: usize) -> Sql {
     let (name, condition) = (Sql::ident(&rule.table.name), fenced(rule, first));
-    let pages = sql!("ctid >= '({start},0)' AND ctid < '({end},0)'", start = range.start, end = range.end);
+    let pages = pages(range);
     let leaf = only(rule, leaf);
     match rule.joins {
         // OFFSET keeps the planner from trading the page range for an index.

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::condition::{address_and_key, aggregated, fenced, key_literals, on_pages, searchable};
+use super::condition::{address_and_key, aggregated, fenced, filters, key_literals, on_pages, only, pages, searchable};
 use crate::pg::catalog::Leaf;
 use crate::pg::{Sql, sql};
 use crate::plan::Rule;
@@ -54,6 +54,21 @@ pub fn count(rule: &Rule, limit: i64) -> Sql {
 
 pub fn count_slice(rule: &Rule, leaf: &Leaf, range: &Range<i64>) -> Sql {
     sql!("SELECT count(*) {rows}", rows = on_pages(rule, leaf, range, 1))
+}
+
+/// The key of every row on some pages that the link would change if its parent were gone.
+pub fn keys_on_pages(rule: &Rule, leaf: &Leaf, range: &Range<i64>) -> Sql {
+    let has_key = rule.key.iter().map(|column| sql!("{name} IS NOT NULL", name = column.sql()));
+    sql!(
+        "SELECT array_remove({keys}, NULL) FROM (SELECT {arrays} FROM (\n  \
+         SELECT {columns} FROM {leaf} WHERE {pages} AND COALESCE({condition}, false)) slice) found",
+        keys = key_literals(rule, &Sql::default()),
+        arrays = aggregated(rule),
+        columns = address_and_key(rule),
+        leaf = only(rule, leaf),
+        pages = pages(range),
+        condition = Sql::all(has_key.chain(filters(rule)))
+    )
 }
 
 /// Counts the rows on `$1` percent of the pages, for a rule with no key.

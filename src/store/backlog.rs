@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::pg::{Tx, record};
 
 /// Past this many records of one source, the count is estimated.
-const COUNTED_RECORDS: i64 = 100_000;
+pub const COUNTED_RECORDS: i64 = 100_000;
 
 record! {
     /// Keys of one source that are not yet jobs.

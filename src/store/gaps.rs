@@ -35,3 +35,14 @@ pub async fn record_cancelled(tx: &Tx, jobs: &[i64]) -> Result<()> {
                      SELECT DISTINCT rule, $2 FROM pgsweep.jobs WHERE id = ANY ($1) AND keyset IS NOT NULL";
     tx.execute(statement, &[&jobs, &CANCELLED]).await.map(drop)
 }
+
+/// Closes the rules' gaps from before `verified_at`, and forgets those that no rule has open.
+pub async fn close(tx: &Tx, rules: &[&str], verified_at: Timestamp) -> Result<()> {
+    let statement = "UPDATE pgsweep.rules SET verified_at = greatest(verified_at, $2) WHERE name = ANY ($1)";
+    tx.execute(statement, &[&rules, &verified_at]).await?;
+    tx.run(
+        "DELETE FROM pgsweep.gaps g WHERE (SELECT bool_and(coalesce(g.at <= verified_at, false)) \
+         FROM pgsweep.rules r WHERE r.source = g.source OR r.name = g.rule)",
+    )
+    .await
+}

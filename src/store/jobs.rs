@@ -157,3 +157,8 @@ pub async fn end_waits(tx: &Tx) -> Result<()> {
          WHERE due_at > now() AND (state = 'settling' OR hold = 'lock') FOR NO KEY UPDATE SKIP LOCKED)";
     tx.execute(statement, &[]).await.map(drop)
 }
+
+/// Those of `runs` that still have a job here.
+pub async fn runs_among(tx: &Tx, runs: &[&str]) -> Result<Vec<String>> {
+    tx.column("SELECT DISTINCT run FROM pgsweep.jobs WHERE run = ANY ($1)", &[&runs]).await
+}

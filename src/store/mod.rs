@@ -4,6 +4,7 @@ pub mod backlog;
 pub mod batches;
 pub mod controls;
 pub mod gaps;
+pub mod gitlab;
 pub mod jobs;
 pub mod pairing;
 pub mod progress;

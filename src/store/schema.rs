@@ -5,7 +5,7 @@ use crate::pg::{Sql, Tx, sql};
 
 /// Forward only. A released file is never edited.
 const MIGRATIONS: &[&str] = &[include_str!("migrations/0001_initial.sql")];
-const TABLES: &str = "batches jobs keysets sweeps deleted gaps rules sources controls pairing";
+const TABLES: &str = "batches jobs keysets borrowed sweeps deleted gaps rules sources controls pairing";
 /// "pgsweep" in ASCII. Serializes concurrent installs.
 const INSTALL_LOCK: i64 = 0x0070_6773_7765_6570;
 

@@ -12,6 +12,7 @@ pub struct Source {
     pub parent: i64,
     pub columns: Vec<String>,
     pub numbers: Vec<i64>,
+    /// Empty if GitLab captures it.
     pub function: String,
     /// What the last audit saw.
     pub audited: Option<serde_json::Value>,
@@ -45,11 +46,16 @@ pub async fn triggers(tx: &Tx) -> Result<Vec<OwnTrigger>> {
 }
 
 impl Source {
+    pub fn is_gitlab(&self) -> bool {
+        self.function.is_empty()
+    }
+
     /// Whether it is this key of this table, perhaps from before its columns were renamed.
-    pub fn captures(&self, table: &Table, columns: &[String]) -> bool {
+    pub fn captures(&self, table: &Table, columns: &[String], gitlab: bool) -> bool {
         let same = |(old, new): (&String, &String)| old == new || table.column(old).is_none();
         let numbers = columns.iter().map(|name| table.column(name).map_or(0, |column| column.number));
         self.parent == table.oid
+            && self.is_gitlab() == gitlab
             && (self.columns == columns
                 || (numbers.eq(self.numbers.iter().copied()) && self.columns.iter().zip(columns).all(same)))
     }
@@ -70,20 +76,25 @@ impl OwnTrigger {
     }
 }
 
-pub fn register(name: &str, parent: &Table, columns: &[String], function: &str) -> Sql {
+pub fn register(name: &str, parent: &Table, columns: &[String], function: &str, keep_pending: bool) -> Sql {
     let numbers = columns.iter().filter_map(|name| parent.column(name)).map(|column| sql!("{n}", n = column.number));
     sql!(
-        "INSERT INTO pgsweep.sources (name, parent, columns, numbers, function)\n  \
-         VALUES ({name}, {parent}, {columns}, ARRAY[{numbers}], {function})\n  \
-         ON CONFLICT (name) DO UPDATE SET (parent, columns, numbers, function) =\n    \
-         (excluded.parent, excluded.columns, excluded.numbers, excluded.function);",
+        "INSERT INTO pgsweep.sources (name, parent, columns, numbers, function, keep_pending)\n  \
+         VALUES ({name}, {parent}, {columns}, ARRAY[{numbers}], {function}, {keep_pending})\n  \
+         ON CONFLICT (name) DO UPDATE SET (parent, columns, numbers, function, keep_pending) =\n    \
+         (excluded.parent, excluded.columns, excluded.numbers, excluded.function, excluded.keep_pending);",
         name = Sql::literal(name),
         parent = Sql::literal(parent.sql().as_str()),
         columns = Sql::text_array(columns),
         numbers = Sql::list(numbers),
-        function = Sql::literal(function)
+        function = Sql::literal(function),
+        keep_pending = Sql::from(if keep_pending { "true" } else { "false" })
     )
 }
+
+/// Lets GitLab's records that were left pending be swept again, by the links as they are now.
+pub const RECONSIDER_BORROWED: &str =
+    "DELETE FROM pgsweep.borrowed b WHERE NOT EXISTS (SELECT FROM pgsweep.sweeps WHERE run = b.run);";
 
 /// Discards the source with its queue.
 pub fn retire(name: &str) -> Sql {

@@ -81,6 +81,14 @@ pub async fn contents(tx: &Tx, run: &str) -> Result<Option<Contents>> {
     tx.first(statement, &[&run]).await
 }
 
+/// The newest keys that have been in the inbox for less than `delay`.
+pub async fn queued_since(tx: &Tx, source: &str, delay: Duration) -> Result<Vec<Keys>> {
+    let statement = "SELECT coalesce(keys, ARRAY[ARRAY[key]::text]) FROM ( \
+           SELECT keys, key, sum(size) OVER (ORDER BY at DESC ROWS UNBOUNDED PRECEDING) AS so_far FROM pgsweep.deleted \
+           WHERE source = $1 AND at > now() - $2 * interval '1 s' ORDER BY at DESC LIMIT $3) newest WHERE so_far <= $3";
+    Ok(tx.column(statement, &[&source, &delay.as_secs_f64(), &MOST_KEYS]).await?.into_iter().map(Keys).collect())
+}
+
 pub fn mark(rule: &str, database: &str) -> String {
     format!("{rule}@{database}")
 }
@@ -94,6 +102,8 @@ pub async fn note_handed(tx: &Tx, run: &str, marks: &[String]) -> Result<()> {
 /// The source's other links still get them.
 pub async fn withhold(tx: &Tx, source: &str, link: &super::rules::Registered) -> Result<bool> {
     let keys = cut(tx, source, Duration::ZERO).await?;
+    // GitLab must not be told that records are done whose work was discarded.
+    tx.execute("UPDATE pgsweep.sweeps SET keep_pending = true WHERE source = $1 AND borrowed", &[&source]).await?;
     let marks: Vec<String> = link.shards.iter().map(|shard| mark(&link.name, shard)).collect();
     let statement = "WITH withheld AS ( \
            UPDATE pgsweep.sweeps SET handed = handed || $2 WHERE source = $1 AND NOT handed @> $2 RETURNING 1) \
@@ -105,7 +115,7 @@ pub async fn withhold(tx: &Tx, source: &str, link: &super::rules::Registered) ->
 /// Drops the sweeps that every registered link has, this process's or not.
 pub async fn drop_handed(tx: &Tx) -> Result<i64> {
     let statement = "DELETE FROM pgsweep.sweeps WHERE run IN ( \
-           SELECT run FROM pgsweep.sweeps s WHERE handed @> ( \
+           SELECT run FROM pgsweep.sweeps s WHERE NOT borrowed AND handed @> ( \
              SELECT array_agg(name || '@' || shard) FROM pgsweep.rules r, unnest(shards) shard WHERE r.source = s.source) \
            FOR UPDATE SKIP LOCKED)";
     tx.execute(statement, &[]).await

@@ -20,7 +20,9 @@ pub struct Captures<'a> {
 
 struct Capture<'a> {
     table: &'a Table,
+    /// Empty if GitLab captures the deletes.
     function: String,
+    keep_pending: bool,
     /// Each key's source name.
     sources: BTreeMap<&'a [String], String>,
 }
@@ -32,24 +34,28 @@ impl<'a> Captures<'a> {
         let is_tracked = |oid| tracked.iter().any(|tracked| tracked.table.oid == oid);
         let mut names: BTreeSet<String> = site.sources.iter().map(|source| source.name.clone()).collect();
         let mut tables: Vec<Capture<'a>> = Vec::new();
-        for Tracked { table, keys, .. } in tracked.iter().copied() {
+        for Tracked { table, keys, gitlab, keep_pending, .. } in tracked.iter().copied() {
             let mut sources = BTreeMap::new();
             for key in keys {
-                let natural = format!("{}({})", table.full_name().short(), key.join(","));
+                let natural =
+                    format!("{}{}({})", if *gitlab { "gitlab:" } else { "" }, table.full_name().short(), key.join(","));
                 // A table that took another's name takes over its queue.
                 let replaced = |source: &&Source| source.name == natural && !is_tracked(source.parent);
                 let known = site
                     .sources
                     .iter()
-                    .find(|source| source.captures(table, key))
+                    .find(|source| source.captures(table, key, *gitlab))
                     .or_else(|| site.sources.iter().find(replaced));
                 let name =
                     known.map_or_else(|| unused(&natural, |name| names.contains(name)), |source| source.name.clone());
                 names.insert(name.clone());
                 sources.insert(key.as_slice(), name);
             }
-            let by_source =
-                site.sources.iter().find(|source| source.parent == table.oid).map(|source| &source.function);
+            let by_source = site
+                .sources
+                .iter()
+                .find(|source| source.parent == table.oid && !source.is_gitlab())
+                .map(|source| &source.function);
             let by_trigger = || {
                 triggers
                     .iter()
@@ -66,15 +72,18 @@ impl<'a> Captures<'a> {
                 };
                 unused(&format!("capture_{}", &fingerprint(&table.full_name())[..12]), taken)
             });
-            tables.push(Capture { table, function, sources });
+            let function = if *gitlab { String::new() } else { function };
+            tables.push(Capture { table, function, keep_pending: *keep_pending, sources });
         }
         let is_kept =
             |name: &String| tables.iter().flat_map(|capture| capture.sources.values()).any(|kept| kept == name);
         let retired = site.sources.iter().map(|source| source.name.clone()).filter(|name| !is_kept(name)).collect();
         let functions =
             site.sources.iter().map(|source| &source.function).chain(triggers.iter().map(|trigger| &trigger.function));
-        let unused_functions =
-            functions.filter(|&name| tables.iter().all(|capture| capture.function != *name)).cloned().collect();
+        let unused_functions = functions
+            .filter(|&name| !name.is_empty() && tables.iter().all(|capture| capture.function != *name))
+            .cloned()
+            .collect();
         Self { tables, triggers, retired, unused_functions }
     }
 
@@ -92,7 +101,7 @@ impl<'a> Captures<'a> {
         }
         for capture in &self.tables {
             script.push(capture.definitions());
-            for member in &capture.table.members {
+            for member in capture.table.members.iter().filter(|_| !capture.function.is_empty()) {
                 // Replaced in one transaction, so that no delete slips between the old and the new.
                 script.push(stale.remove(&member.oid).into_iter().flatten().chain(capture.triggers(member)));
             }
@@ -121,8 +130,11 @@ impl Capture<'_> {
         let columns = |key: &[String]| key.iter().filter_map(|name| self.table.column(name)).collect();
         let captured: Vec<_> =
             self.sources.iter().map(|(key, name)| capture::Source { name, columns: columns(key) }).collect();
-        let register = self.sources.iter().map(|(key, name)| sources::register(name, self.table, key, &self.function));
-        register.chain([capture::function(&self.function, &captured)]).collect()
+        let register = self
+            .sources
+            .iter()
+            .map(|(key, name)| sources::register(name, self.table, key, &self.function, self.keep_pending));
+        register.chain((!self.function.is_empty()).then(|| capture::function(&self.function, &captured))).collect()
     }
 
     fn triggers(&self, member: &Member) -> Vec<Sql> {

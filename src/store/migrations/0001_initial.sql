@@ -24,6 +24,7 @@ CREATE TABLE pgsweep.sources (
   columns text[] NOT NULL,
   numbers smallint[] NOT NULL,
   function text NOT NULL,
+  keep_pending boolean NOT NULL DEFAULT false,
   audited jsonb
 );
 
@@ -84,8 +85,28 @@ CREATE TABLE pgsweep.sweeps (
   newest timestamptz NOT NULL,
   size bigint NOT NULL,
   keys text[] NOT NULL,
-  handed text[] NOT NULL DEFAULT '{}'
+  handed text[] NOT NULL DEFAULT '{}',
+  -- From GitLab's queue: it stays until its jobs are done, and its records are marked unless kept pending.
+  borrowed boolean NOT NULL DEFAULT false,
+  keep_pending boolean NOT NULL DEFAULT false
 );
+
+-- Records of GitLab's queue that are in a sweep, or were swept and are left pending.
+CREATE TABLE pgsweep.borrowed (
+  id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+  run text NOT NULL,
+  queue text NOT NULL,
+  partition bigint NOT NULL,
+  parent text NOT NULL,
+  first_at timestamptz NOT NULL,
+  first_id text NOT NULL,
+  last_at timestamptz NOT NULL,
+  last_id text NOT NULL,
+  size bigint NOT NULL,
+  ids text NOT NULL
+);
+CREATE INDEX ON pgsweep.borrowed (run, id);
+CREATE INDEX ON pgsweep.borrowed (parent, partition, last_at);
 
 -- A sweep's keys in a child's database, shared by its jobs there.
 CREATE TABLE pgsweep.keysets (
@@ -139,6 +160,7 @@ CREATE TABLE pgsweep.batches (
 -- These arrays hardly compress, and trying costs more than writing them.
 ALTER TABLE pgsweep.deleted ALTER keys SET STORAGE EXTERNAL;
 ALTER TABLE pgsweep.sweeps ALTER keys SET STORAGE EXTERNAL;
+ALTER TABLE pgsweep.borrowed ALTER ids SET STORAGE EXTERNAL;
 ALTER TABLE pgsweep.keysets ALTER keys SET STORAGE EXTERNAL;
 ALTER TABLE pgsweep.batches ALTER keys SET STORAGE EXTERNAL, ALTER addresses SET STORAGE EXTERNAL;
 

@@ -1,0 +1,166 @@
+//! `orphans`: children whose parent is missing, whatever the triggers saw.
+
+mod fix;
+mod search;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use search::Search;
+use serde::Serialize;
+
+use super::control::select_among;
+use super::foreground::Progress;
+use crate::engine::survey::Survey;
+use crate::engine::{Engine, audit};
+use crate::error::{Error, Result};
+use crate::pg::keys::unquote;
+use crate::pg::sql;
+use crate::plan::Rule;
+use crate::store::gaps;
+
+const SAMPLED_KEYS: usize = 10;
+
+/// What a search for orphans found.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Orphans {
+    /// The total over all links.
+    pub orphans: i64,
+    /// One entry per link and shard.
+    pub links: Vec<LinkOrphans>,
+    #[serde(skip)]
+    selector: Option<String>,
+}
+
+/// One link's orphans in one database.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct LinkOrphans {
+    /// The link's name.
+    pub name: String,
+    /// The child's database.
+    pub database: String,
+    /// Rows that have a key, meet the link's conditions, and have not had its action applied.
+    pub children: i64,
+    /// Those of them whose parent is missing.
+    pub orphans: i64,
+    /// A few of the missing keys.
+    pub sample: Vec<String>,
+    /// Whether the parent has no rows at all.
+    pub parent_empty: bool,
+}
+
+/// What fixing orphans did.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Fixed {
+    /// Rows deleted or updated, by these links and by others that followed from them.
+    pub rows: i64,
+    /// What a new search found afterwards.
+    pub remaining: Orphans,
+}
+
+impl Orphans {
+    /// Fails if the counts suggest a wrong config rather than orphans.
+    pub(crate) fn require_plausible(&self) -> Result<()> {
+        self.links.iter().find_map(fix::objection).map_or(Ok(()), |objection| Err(Error::failed(objection)))
+    }
+}
+
+/// A link that has none, in any shard, has its known gaps closed.
+pub async fn find(engine: &Engine, selector: Option<&str>, mut report: impl FnMut(&Progress)) -> Result<Orphans> {
+    let survey = engine.survey().await?;
+    let rules = chosen(engine, &survey, selector)?;
+    // Gaps that exist now are recorded first, so that this search counts for them.
+    audit::audit(&survey).await;
+    let mut started = BTreeMap::<&str, Timestamp>::new();
+    for site in survey.installed() {
+        started
+            .insert(site.database.name(), site.database.begin().await?.value("SELECT clock_timestamp()", &[]).await?);
+    }
+    let mut links = Vec::new();
+    for rule in &rules {
+        links.push(count(engine, rule, &mut report).await?);
+    }
+    let dirty: BTreeSet<&String> = links.iter().filter(|link| link.orphans > 0).map(|link| &link.name).collect();
+    let clean: Vec<&str> = rules
+        .iter()
+        .filter(|rule| !dirty.contains(&rule.name) && survey.is_installed(rule))
+        .map(|rule| rule.name.as_str())
+        .collect();
+    for (database, &at) in started.iter().filter(|_| !clean.is_empty()) {
+        let clean = &clean;
+        if let Err(error) =
+            engine.databases.get(database)?.retrying(|tx| async move { gaps::close(&tx, clean, at).await }).await
+        {
+            tracing::warn!(database, cause = error.to_string(), "known gaps stay open");
+        }
+    }
+    Ok(Orphans { orphans: links.iter().map(|link| link.orphans).sum(), links, selector: selector.map(str::to_owned) })
+}
+
+pub async fn fix(
+    engine: &Engine,
+    found: &Orphans,
+    force: bool,
+    mut report: impl FnMut(&Progress),
+    stop: impl Future<Output = ()>,
+) -> Result<Fixed> {
+    if !force {
+        found.require_plausible()?;
+    }
+    if found.orphans == 0 {
+        return Ok(Fixed { rows: 0, remaining: found.clone() });
+    }
+    let rows = fix::fix(engine, found, &mut report, stop).await?;
+    let rows = rows.ok_or_else(|| Error::failed("interrupted; `pgsweep run` finishes the keys that were submitted"))?;
+    Ok(Fixed { rows, remaining: find(engine, found.selector.as_deref(), |_| {}).await? })
+}
+
+/// A link that cannot be searched is an error, never a count of zero.
+fn chosen(engine: &Engine, survey: &Survey, selector: Option<&str>) -> Result<Vec<Arc<Rule>>> {
+    let names = select_among(&engine.config.links.iter().map(|link| link.name.as_str()).collect(), selector)?;
+    let is_chosen = |name: &String| names.contains(name);
+    if let Some(finding) =
+        survey.plan.findings.iter().find(|finding| finding.is_error() && finding.rule.as_ref().is_some_and(is_chosen))
+    {
+        return Err(Error::invalid(finding));
+    }
+    let rules: Vec<Arc<Rule>> = survey.plan.rules.iter().filter(|rule| is_chosen(&rule.name)).cloned().collect();
+    let is_whole = |name: &String| {
+        rules.iter().any(|rule| rule.name == *name && rule.shards.iter().all(|shard| survey.sites.contains_key(shard)))
+    };
+    if !names.iter().all(is_whole) {
+        survey.require_reachable()?;
+    }
+    survey.require_paired().map(|()| rules)
+}
+
+async fn count(engine: &Engine, rule: &Rule, report: &mut impl FnMut(&Progress)) -> Result<LinkOrphans> {
+    let mut link = LinkOrphans {
+        name: rule.name.clone(),
+        database: rule.database.clone(),
+        parent_empty: true,
+        ..LinkOrphans::default()
+    };
+    let mut search = Search::new(engine, rule).await?;
+    while let Some(found) = search.next().await.map_err(|error| error.context(&rule.name))? {
+        link.children += found.children;
+        link.orphans += found.orphans;
+        for key in found.missing.rows().iter().take(SAMPLED_KEYS) {
+            let key = key.iter().map(|cell| unquote(cell)).collect::<Vec<_>>().join(",");
+            if link.sample.len() < SAMPLED_KEYS && !link.sample.contains(&key) {
+                link.sample.push(key);
+            }
+        }
+        report(&Progress { done: search.walk.pages_read, total: search.walk.pages, note: Some(rule.name.clone()) });
+    }
+    for parent in rule.parents() {
+        let any_row = sql!("SELECT EXISTS (SELECT FROM {table})", table = parent.table.sql());
+        link.parent_empty &= link.orphans == link.children
+            && !engine.databases.get(&parent.database)?.begin().await?.value::<bool>(any_row, &[]).await?;
+    }
+    Ok(link)
+}

@@ -1,0 +1,111 @@
+//! `orphans --fix`: the missing keys become ordinary jobs.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::search::Search;
+use super::{LinkOrphans, Orphans};
+use crate::engine::Engine;
+use crate::engine::survey::Survey;
+use crate::error::{Error, Result};
+use crate::ops::foreground::{self, Progress};
+use crate::pg::Keys;
+use crate::pg::keys::unquote;
+use crate::plan::Rule;
+use crate::store::jobs;
+use crate::store::sweeps::{self, Contents};
+
+/// Why the counts look more like a wrong config than like orphans.
+pub fn objection(link: &LinkOrphans) -> Option<String> {
+    let why = match link {
+        LinkOrphans { orphans: 0, .. } => return None,
+        LinkOrphans { parent_empty: true, .. } => "the parent table is empty".to_owned(),
+        LinkOrphans { orphans, children, .. } if orphans * 2 > *children => {
+            format!("more than half of the children ({orphans} of {children}) look orphaned")
+        }
+        _ => return None,
+    };
+    Some(format!("{}: {why}. Is it the right database and column? Pass --force if so", link.name))
+}
+
+/// Returns the rows changed, or `None` if it was stopped first.
+pub async fn fix(
+    engine: &Engine,
+    found: &Orphans,
+    report: &mut impl FnMut(&Progress),
+    stop: impl Future<Output = ()>,
+) -> Result<Option<i64>> {
+    // All links, since these children may be parents too. No purges: nobody asked for those.
+    let engine = Arc::new(engine.with_config(engine.config.without_purges()));
+    let survey = engine.survey().await?;
+    let has_orphans = |rule: &&Arc<Rule>| {
+        found.links.iter().any(|link| link.orphans > 0 && (&link.name, &link.database) == (&rule.name, &rule.database))
+    };
+    let rules: Vec<Arc<Rule>> = survey.plan.rules.iter().filter(has_orphans).cloned().collect();
+    if let Some(rule) = rules.iter().find(|rule| !survey.is_installed(rule)) {
+        return Err(Error::invalid(format!(
+            "{} is not installed as the config defines it; run `pgsweep install` first",
+            rule.name
+        )));
+    }
+    let work = async {
+        for rule in &rules {
+            submit(&engine, &survey, rule).await?;
+        }
+        foreground::drain_links(&engine, &survey, &rules, found.links.iter().map(|link| link.orphans).sum(), report)
+            .await
+    };
+    tokio::select! {
+        rows = work => rows.map(Some),
+        () = stop => Ok(None),
+    }
+}
+
+async fn submit(engine: &Engine, survey: &Survey, rule: &Arc<Rule>) -> Result<()> {
+    let (mut search, mut gathered, mut count) = (Search::new(engine, rule).await?, Vec::new(), 0);
+    loop {
+        let found = search.next().await?;
+        let ended = found.is_none();
+        for found in found.into_iter().filter(|found| found.orphans > 0) {
+            count += found.missing.count() as i64;
+            gathered.push(found.missing);
+        }
+        if count >= sweeps::MOST_KEYS || (ended && count > 0) {
+            create_job(engine, survey, rule, &std::mem::take(&mut gathered)).await?;
+            count = 0;
+        }
+        if ended {
+            return Ok(());
+        }
+    }
+}
+
+async fn create_job(engine: &Engine, survey: &Survey, rule: &Arc<Rule>, gathered: &[Keys]) -> Result<()> {
+    // A parent that was deleted within `delay` keeps its time to come back.
+    let mut delayed = HashSet::<Vec<String>>::new();
+    for parent in rule.parents().iter().filter(|_| !rule.delay().is_zero()) {
+        let Some(source) = survey.source(rule, parent) else { continue };
+        for keys in
+            sweeps::queued_since(&engine.databases.get(&parent.database)?.begin().await?, &source.name, rule.delay())
+                .await?
+        {
+            delayed.extend(keys.rows().iter().map(|row| row.iter().map(|cell| unquote(cell)).collect::<Vec<_>>()));
+        }
+    }
+    let rows: Vec<_> = gathered.iter().map(Keys::rows).collect();
+    let is_due = |row: &&[&str]| {
+        delayed.is_empty() || !delayed.contains(&row.iter().map(|cell| unquote(cell)).collect::<Vec<_>>())
+    };
+    let keys = Keys::distinct(rule.key.len(), rows.iter().flat_map(|rows| rows.iter()).filter(is_due));
+    let (run, age) = (format!("orphans-{:016x}", fastrand::u64(..)), rule.delay().as_secs_f64());
+    let tx = engine.databases.get(&rule.database)?.begin().await?;
+    sweeps::store_keyset(&tx, &run, &keys).await?;
+    jobs::create_for_sweep(
+        &tx,
+        std::slice::from_ref(rule),
+        &run,
+        &Contents { oldest_age: age, newest_age: age, keys: Vec::new() },
+    )
+    .await?;
+    tx.commit().await
+}

@@ -1,0 +1,182 @@
+//! GitLab's queue. A record is not written to until it is done, so that GitLab's own worker goes on
+//! undisturbed; `pgsweep.borrowed` remembers which records are in a sweep.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::error::Result;
+use crate::pg::{Keys, Sql, Tx, record, sql};
+use crate::plan::Queue;
+
+/// Records per transaction when they are marked as processed.
+const MARKED_AT_ONCE: i64 = 10_000;
+
+record! {
+    /// The pending records of one table in one partition of one queue: a run of GitLab's index.
+    #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+    pub struct Stream {
+        pub queue: i64,
+        pub partition: i64,
+        pub table: String,
+    }
+}
+
+/// A place in a stream: `consume_after` and `id`.
+pub type Position = (Timestamp, String);
+
+record! {
+    pub struct Chunk {
+        pub read: i64,
+        pub last_at: Option<Timestamp>,
+        pub last_id: Option<String>,
+        pub size: i64,
+        pub keys: Option<String>,
+        pub oldest: Option<Timestamp>,
+        pub newest: Option<Timestamp>,
+    }
+}
+
+record! {
+    /// A sweep that every link has been handed.
+    pub struct Handed {
+        pub run: String,
+        pub handed: Vec<String>,
+        pub shards: Vec<String>,
+    }
+}
+
+/// Every stream that has a pending record, by skipping through the index.
+pub async fn streams(tx: &Tx, queues: &[Queue]) -> Result<Vec<Stream>> {
+    let of = |(number, queue): (usize, &Queue)| {
+        sql!(
+            "(WITH RECURSIVE stream AS ( \
+               (SELECT partition, fully_qualified_table_name AS name FROM {table} WHERE status = 1 ORDER BY 1, 2 LIMIT 1) \
+               UNION ALL SELECT next.* FROM stream, LATERAL ( \
+                 SELECT partition, fully_qualified_table_name FROM {table} \
+                 WHERE status = 1 AND (partition, fully_qualified_table_name) > (stream.partition, stream.name) \
+                 ORDER BY 1, 2 LIMIT 1) next) \
+             SELECT {number}::int8 AS queue, partition::int8, name::text AS table FROM stream)",
+            table = queue.table,
+            number
+        )
+    };
+    tx.all(Sql::join(queues.iter().enumerate().map(of), " UNION ALL "), &[]).await
+}
+
+/// Starts an empty sweep. `None` while another process is cutting one from the same source.
+pub async fn open_sweep(tx: &Tx, source: &str) -> Result<Option<String>> {
+    if tx.execute("SELECT FROM pgsweep.sources WHERE name = $1 FOR NO KEY UPDATE SKIP LOCKED", &[&source]).await? == 0 {
+        return Ok(None);
+    }
+    tx.run("SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off").await?;
+    tx.value("SELECT gen_random_uuid()::text", &[]).await.map(Some)
+}
+
+/// Reads up to `limit` due records past `after`, and borrows for `run` those that no sweep has.
+pub async fn borrow(
+    tx: &Tx,
+    run: &str,
+    queue: &Queue,
+    stream: &Stream,
+    after: Option<&Position>,
+    delay: f64,
+    limit: i64,
+) -> Result<Chunk> {
+    let past = sql!("AND (consume_after, id) > ($7, $8::{id})", id = queue.id_type);
+    let statement = Sql::trusted(
+        include_str!("borrow.sql")
+            .replace(":past", if after.is_some() { past.as_str() } else { "" })
+            .replace(":id_type", queue.id_type.as_str())
+            .replace(":queue", queue.table.as_str()),
+    );
+    let (at, id) = after.cloned().unzip();
+    let name = queue.table.as_str();
+    tx.one(statement, &[&run, &name, &stream.partition, &stream.table, &delay, &limit, &at, &id, &MARKED_AT_ONCE]).await
+}
+
+pub async fn close_sweep(tx: &Tx, run: &str, source: &str, chunks: &[Chunk]) -> Result<()> {
+    let lists: Vec<&str> = chunks.iter().filter_map(|chunk| chunk.keys.as_deref()).collect();
+    let keys = Keys::from_rows(1, lists.iter().map(|list| [list.trim_matches(['{', '}'])]));
+    let size: i64 = chunks.iter().map(|chunk| chunk.size).sum();
+    let (oldest, newest) =
+        (chunks.iter().filter_map(|chunk| chunk.oldest).min(), chunks.iter().filter_map(|chunk| chunk.newest).max());
+    let statement = "INSERT INTO pgsweep.sweeps (run, source, oldest, newest, size, keys, borrowed) \
+                     VALUES ($1, $2, coalesce($3, now()), least($4, now()), $5, $6, true)";
+    tx.execute(statement, &[&run, &source, &oldest, &newest, &size, &keys.0]).await.map(drop)
+}
+
+pub async fn handed(tx: &Tx) -> Result<Vec<Handed>> {
+    let statement = "SELECT run, handed, links.shards FROM pgsweep.sweeps s, LATERAL ( \
+           SELECT array_agg(name || '@' || shard) AS marks, array_agg(DISTINCT shard) AS shards \
+           FROM pgsweep.rules r, unnest(shards) shard WHERE r.source = s.source) links \
+         WHERE borrowed AND handed @> marks ORDER BY oldest";
+    tx.all(statement, &[]).await
+}
+
+/// Marks some of a finished sweep's records as processed, or ends the sweep if none is left to
+/// mark. Returns whether there may be more, or `None` if the sweep is not ready after all.
+pub async fn give_back(tx: &Tx, sweep: &Handed, queues: &[Queue]) -> Result<Option<bool>> {
+    // A link that was registered since the jobs were counted has yet to be done.
+    let statement = "SELECT s.keep_pending OR o.keep_pending FROM pgsweep.sweeps s JOIN pgsweep.sources o ON o.name = s.source \
+         WHERE run = $1 AND handed = $2 AND handed @> ( \
+           SELECT array_agg(name || '@' || shard) FROM pgsweep.rules r, unnest(shards) shard WHERE r.source = s.source) \
+         FOR NO KEY UPDATE OF s SKIP LOCKED";
+    let Some(keep_pending) = tx.column::<bool>(statement, &[&sweep.run, &sweep.handed]).await?.pop() else {
+        return Ok(None);
+    };
+    let statement = "DELETE FROM pgsweep.borrowed WHERE id = (SELECT min(id) FROM pgsweep.borrowed WHERE run = $1) AND NOT $2 \
+                     RETURNING queue, partition, ids";
+    let Some((name, partition, ids)) =
+        tx.first::<(String, i64, String)>(statement, &[&sweep.run, &keep_pending]).await?
+    else {
+        // What stays in `borrowed` keeps those records from being swept again.
+        tx.execute("DELETE FROM pgsweep.sweeps WHERE run = $1", &[&sweep.run]).await?;
+        return Ok(Some(false));
+    };
+    for queue in queues.iter().filter(|queue| queue.table.as_str() == name) {
+        // COALESCE keeps the planner off the index of all pending records.
+        let statement = sql!(
+            "UPDATE {table} SET status = 2 WHERE partition = $1 AND id = ANY ((SELECT $2::{id}[])::{id}[]) AND COALESCE(status = 1, false)",
+            table = queue.table,
+            id = queue.id_type
+        );
+        tx.execute(statement, &[&partition, &ids]).await?;
+    }
+    Ok(Some(true))
+}
+
+/// Forgets records that were left pending, once GitLab has dealt with them.
+pub async fn forget_processed(tx: &Tx, queue: &Queue) -> Result<()> {
+    let statement = sql!(
+        "DELETE FROM pgsweep.borrowed WHERE id IN ( \
+           SELECT id FROM pgsweep.borrowed b WHERE queue = $1 AND NOT EXISTS (SELECT FROM pgsweep.sweeps WHERE run = b.run) \
+             AND (SELECT 1 FROM {table} WHERE status = 1 AND partition = b.partition AND fully_qualified_table_name = b.parent \
+                  AND consume_after BETWEEN b.first_at AND b.last_at LIMIT 1) IS NULL \
+           LIMIT 1000 FOR UPDATE SKIP LOCKED)",
+        table = queue.table
+    );
+    tx.execute(statement, &[&queue.table.as_str()]).await.map(drop)
+}
+
+/// For one table's due records that no sweep has: their number, whether it is an estimate, and the oldest's age.
+pub async fn backlog(tx: &Tx, queue: &Queue, streams: &[&Stream], most: i64) -> Result<(i64, bool, f64)> {
+    let partitions: Vec<i64> = streams.iter().map(|stream| stream.partition).collect();
+    let name = streams.first().map(|stream| stream.table.as_str());
+    let due = sql!(
+        "FROM {table} WHERE status = 1 AND partition = ANY ($1) AND fully_qualified_table_name = $2 AND consume_after <= now()",
+        table = queue.table
+    );
+    let statement = sql!(
+        "SELECT count(*), coalesce(extract(epoch FROM now() - min(consume_after)), 0)::float8, ( \
+           SELECT coalesce(sum(size), 0)::int8 FROM pgsweep.borrowed WHERE queue = $4 AND partition = ANY ($1) AND parent = $2) \
+         FROM (SELECT consume_after {due} LIMIT $3) bounded",
+        due
+    );
+    let (counted, age, borrowed): (i64, f64, i64) =
+        tx.one(statement, &[&partitions, &name, &most, &queue.table.as_str()]).await?;
+    if counted < most {
+        return Ok((counted - borrowed, false, age));
+    }
+    let plan: Value = tx.value(sql!("EXPLAIN (FORMAT JSON) SELECT {due}", due), &[&partitions, &name]).await?;
+    Ok(((plan[0]["Plan"]["Plan Rows"].as_f64().unwrap_or_default() as i64).max(counted) - borrowed, true, age))
+}
