@@ -79,3 +79,18 @@ need_postgres() {
     fail "$PGSWEEP_PG_BIN does not hold the initdb, pg_ctl and postgres of PostgreSQL 14 or newer"
   export PGSWEEP_PG_BIN
 }
+
+need_chromium() {
+  local name
+  for name in "${PGSWEEP_CHROMIUM:-chromium}" chromium-browser google-chrome; do
+    have "$name" && export PGSWEEP_CHROMIUM=$name && return
+  done
+  install_package Chromium chromium chromium
+  export PGSWEEP_CHROMIUM=chromium
+}
+
+need_promtool() {
+  have promtool || install_package promtool prometheus prometheus
+  # Newer distributions package it apart from the server.
+  have promtool || install_package promtool promtool prometheus
+}

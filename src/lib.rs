@@ -28,6 +28,8 @@ mod plan;
 mod sql;
 mod store;
 mod sweeper;
+#[cfg(feature = "cli")]
+mod web;
 
 pub use config::Config;
 pub use engine::{Brake, Stage};

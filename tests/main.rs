@@ -19,4 +19,5 @@ mod processes;
 mod purges;
 mod redefinition;
 mod status;
+mod web;
 mod wrong_rows;

@@ -7,7 +7,7 @@ mod demo;
 mod explain;
 mod install;
 mod orphans;
-mod output;
+pub(crate) mod output;
 mod progress;
 mod purge;
 mod run;
@@ -61,7 +61,7 @@ struct Global {
 #[derive(Subcommand)]
 enum Command {
     /// See it work, on a throwaway PostgreSQL with two databases
-    Demo,
+    Demo(demo::DemoArgs),
     /// Check the config against the live schemas; changes nothing
     Check,
     /// Show the statements of each stage, with their plans
@@ -96,7 +96,7 @@ pub fn main() -> ExitCode {
         Err(error) => return output::usage(&error),
     };
     // Log lines would tear the demo's progress bars.
-    if !matches!(cli.command, Command::Demo) {
+    if !matches!(cli.command, Command::Demo(_)) {
         output::start_log(cli.global.log_format);
     }
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
@@ -116,7 +116,7 @@ pub fn main() -> ExitCode {
 async fn dispatch(command: Command, global: &Global) -> Result<Exit> {
     let output = Output { json: global.json };
     match command {
-        Command::Demo => demo::run(output).await,
+        Command::Demo(args) => demo::run(args, output).await,
         Command::Check => check::run(&global.configured()?, output).await,
         Command::Explain(args) => explain::run(&global.configured()?, args, output).await,
         Command::Install(args) => install::install(&global.configured()?, args, output).await,

@@ -6,6 +6,7 @@ use tokio::signal::unix::Signal;
 use super::output::{self, Exit, Output, plural};
 use super::{Global, signals};
 use crate::error::Result;
+use crate::web::Listener;
 use crate::{Ran, Run, Stage, Sweeper};
 
 #[derive(Args)]
@@ -16,13 +17,24 @@ pub struct RunArgs {
     /// Do what is due without waiting for ticks, then exit
     #[arg(long)]
     until_idle: bool,
+    /// Serve a dashboard, /metrics, /healthz and /status.json at HOST:PORT
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
 }
 
 pub async fn run(global: &Global, args: RunArgs, output: Output) -> Result<Exit> {
     let (stop, mut hangups) = (signals::stop()?, signals::hangups()?);
     let request = args.only.map_or_else(Run::default, |stage| Run::default().only(stage));
     let request = if args.until_idle { request.until_idle() } else { request };
-    let ran = run_and_reload(global, global.configured()?, &request, stop, &mut hangups).await?;
+    let sweeper = global.configured()?;
+    let listener = match &args.listen {
+        Some(address) => Some(Listener::start(address, &sweeper).await?),
+        None => None,
+    };
+    if let Some(listener) = &listener {
+        tracing::info!(url = format!("http://{}/", listener.address), "listening");
+    }
+    let ran = run_and_reload(global, sweeper, listener.as_ref(), &request, stop, &mut hangups).await?;
     ran.problems.iter().for_each(|problem| output::note(&problem.message));
     output.report(&ran, |ran| vec![format!("changed {}", plural(ran.rows, "row"))]);
     Ok(Exit::healthy_if(ran.problems.is_empty()))
@@ -32,6 +44,7 @@ pub async fn run(global: &Global, args: RunArgs, output: Output) -> Result<Exit>
 async fn run_and_reload(
     global: &Global,
     mut sweeper: Sweeper,
+    listener: Option<&Listener>,
     request: &Run,
     stop: impl Future<Output = ()>,
     hangups: &mut Signal,
@@ -48,7 +61,10 @@ async fn run_and_reload(
         let ran = sweeper.run(request.clone(), stop_or_reload).await?;
         rows += ran.rows;
         match next {
-            Some(reloaded) => sweeper = reloaded,
+            Some(reloaded) => {
+                listener.inspect(|listener| listener.follow(&reloaded));
+                sweeper = reloaded;
+            }
             None => return Ok(Ran { rows, ..ran }),
         }
     }

@@ -1,9 +1,9 @@
 //! Stage 1: moves each due job on by one bounded step.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::verdict::{self, History, Verdict};
-use super::{Engine, Round, partitions, scan, vacuum, writers};
+use super::{Engine, Round, Stage, partitions, scan, vacuum, writers};
 use crate::error::Result;
 use crate::pg::{Bounds, Database, Fault, Keys, Tx};
 use crate::plan::Rule;
@@ -120,7 +120,10 @@ async fn advance(engine: &Engine, tx: &Tx, rule: &Rule, job: &mut Job, keys: &Ke
                     false => scan::step(engine, tx, rule, job, &mut pass, keys).await,
                 }
             };
-            match tx.attempt(crawl).await? {
+            let started = Instant::now();
+            let scanned = tx.attempt(crawl).await?;
+            engine.observe(rule, Stage::Crawl, scanned.as_ref().map_or(0, |scanned| scanned.staged), started);
+            match scanned {
                 Ok(scanned) => (open, more) = (open || scanned.staged > 0, scanned.more),
                 Err(error) if error.is(Fault::TooSlow) && scan::ease(&mut pass) => more = true,
                 Err(error) => {

@@ -1,10 +1,10 @@
 //! Stage 2: claims batches, one transaction each. The claim and the change commit together.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::batch::Worker;
-use super::{Engine, Round};
+use super::{Engine, Round, Stage};
 use crate::error::Result;
 use crate::pg::{Bounds, Database, Fault, sql};
 use crate::plan::Rule;
@@ -40,8 +40,10 @@ pub async fn run_once(engine: &Engine, database: &Database, round: &mut Round) -
                 break;
             }
         };
+        let started = Instant::now();
         match take(engine, database, rule, ready, most).await {
             Ok(Some(rows)) => {
+                engine.observe(rule, Stage::Delete, rows, started);
                 (round.worked, round.rows) = (true, round.rows + rows);
                 let _next_batch = engine.pay(database, rows).await?;
             }

@@ -57,10 +57,14 @@ impl Stage {
     }
 }
 
+/// Is told the rows and the time of each scan and each batch.
+type Observer = Box<dyn Fn(&Rule, Stage, i64, std::time::Duration) + Send + Sync>;
+
 pub struct Engine {
     pub config: Config,
     pub listed: Vec<DatabaseConfig>,
     pub databases: Databases,
+    pub observer: std::sync::OnceLock<Observer>,
     served: RwLock<Arc<Served>>,
     sizes: pace::BatchSizes,
     brakes: brakes::Brakes,
@@ -106,11 +110,17 @@ impl Engine {
 
     fn assemble(config: Config, listed: Vec<DatabaseConfig>, databases: Databases) -> Self {
         let (served, sizes, cursors, brakes, doubt, vacuums, vacuum_turn) = Default::default();
-        Self { config, listed, databases, served, sizes, cursors, brakes, doubt, vacuums, vacuum_turn }
+        Self { config, listed, databases, observer: Default::default(), served, sizes, cursors, brakes, doubt, vacuums, vacuum_turn }
     }
 
     pub fn serve(&self, survey: &Survey) {
         *self.served.write() = Arc::new(survey.served());
+    }
+
+    fn observe(&self, rule: &Rule, stage: Stage, rows: i64, started: std::time::Instant) {
+        if let Some(observer) = self.observer.get() {
+            observer(rule, stage, rows, started.elapsed());
+        }
     }
 
     fn served(&self) -> Arc<Served> {

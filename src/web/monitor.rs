@@ -1,0 +1,110 @@
+//! Reads `status` when a request needs it, and remembers enough of it for the chart.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::metrics::Counters;
+use crate::{Problem, ProblemKind, Status, Sweeper};
+
+/// How long a reading is reused, so that no number of requests can load the databases.
+const FRESH: Duration = Duration::from_secs(1);
+/// Prometheus gives up after 10 s, and should learn of the trouble before that.
+const PATIENCE: Duration = Duration::from_secs(8);
+const HISTORY: Duration = Duration::from_secs(600);
+
+pub struct Monitor {
+    pub counters: Counters,
+    sweeper: Mutex<Sweeper>,
+    latest: Arc<tokio::sync::Mutex<Option<Reading>>>,
+    samples: Mutex<VecDeque<Sample>>,
+}
+
+struct Reading {
+    at: Instant,
+    status: Arc<Status>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub at: Instant,
+    /// Over all processes, since the reading before.
+    pub rows_per_second: f64,
+    pub waiting_keys: f64,
+    pub staged_rows: f64,
+}
+
+impl Monitor {
+    pub fn new(sweeper: &Sweeper) -> Self {
+        let (counters, latest, samples) = Default::default();
+        let monitor = Self { counters, sweeper: Mutex::new(sweeper.clone()), latest, samples };
+        monitor.follow(sweeper);
+        monitor
+    }
+
+    pub fn follow(&self, sweeper: &Sweeper) {
+        let counters = self.counters.clone();
+        sweeper.engine.observer.get_or_init(|| {
+            Box::new(move |rule, stage, rows, took| counters.record(&rule.name, &rule.database, stage, rows, took))
+        });
+        *self.sweeper.lock() = sweeper.clone();
+    }
+
+    /// A failure to read is itself a status, an unhealthy one.
+    pub async fn status(self: &Arc<Self>) -> Arc<Status> {
+        let read = async {
+            let latest = Arc::clone(&self.latest).lock_owned().await;
+            // A task of its own, so that a client that hangs up does not abandon a reading halfway.
+            tokio::spawn(Arc::clone(self).refresh(latest)).await
+        };
+        match tokio::time::timeout(PATIENCE, read).await {
+            Ok(Ok(status)) => status,
+            Ok(Err(error)) => Arc::new(unreadable(error.to_string())),
+            Err(_) => Arc::new(unreadable(format!("a database has not answered for {} s", PATIENCE.as_secs()))),
+        }
+    }
+
+    /// Oldest first.
+    pub fn samples(&self) -> Vec<Sample> {
+        self.samples.lock().iter().copied().collect()
+    }
+
+    async fn refresh(self: Arc<Self>, mut latest: tokio::sync::OwnedMutexGuard<Option<Reading>>) -> Arc<Status> {
+        if let Some(fresh) = latest.as_ref().filter(|reading| reading.at.elapsed() < FRESH) {
+            return Arc::clone(&fresh.status);
+        }
+        let sweeper = self.sweeper.lock().clone();
+        let status = Arc::new(sweeper.status().await.unwrap_or_else(|error| unreadable(error.to_string())));
+        let reading = Reading { at: Instant::now(), status: Arc::clone(&status) };
+        let mut samples = self.samples.lock();
+        samples.retain(|sample| sample.at.elapsed() < HISTORY);
+        let earlier = latest.as_ref().filter(|earlier| earlier.at.elapsed() < HISTORY && !status.rules.is_empty());
+        samples.extend(earlier.map(|earlier| reading.since(earlier)));
+        *latest = Some(reading);
+        status
+    }
+}
+
+impl Reading {
+    fn since(&self, earlier: &Self) -> Sample {
+        let rules = &self.status.rules;
+        // Rule by rule, or a database that comes back would bring its whole past as one spike.
+        let known =
+            earlier.status.rules.iter().filter(|rule| earlier.status.staging_bytes.contains_key(&rule.database));
+        let before: HashMap<_, _> = known.map(|rule| ((&rule.name, &rule.database), rule.rows_done)).collect();
+        let changed = rules.iter().filter_map(|rule| Some(rule.rows_done - before.get(&(&rule.name, &rule.database))?));
+        Sample {
+            at: self.at,
+            rows_per_second: changed.map(|rows| rows.max(0) as f64).sum::<f64>() / (self.at - earlier.at).as_secs_f64(),
+            waiting_keys: rules.iter().map(|rule| rule.waiting_keys as f64).sum(),
+            staged_rows: rules.iter().map(|rule| rule.staged_rows as f64).sum(),
+        }
+    }
+}
+
+fn unreadable(message: String) -> Status {
+    let problem = Problem { kind: ProblemKind::Unreachable, database: None, rule: None, message };
+    Status { healthy: false, problems: vec![problem], ..Status::default() }
+}
