@@ -78,7 +78,11 @@ fn pipeline(status: &Status) -> Markup {
     html! {
         ol.pipeline {
             @for (name, count, noun, detail) in stages {
-                li { h2 { (name) } b { (plural(count, noun)) } small { (detail) } }
+                li {
+                    h2 { (name) }
+                    p { b { (thousands(count)) } " " (noun) @if count != 1 { "s" } }
+                    small { (detail) }
+                }
             }
         }
     }
@@ -91,7 +95,11 @@ fn purges(status: &Status) -> Markup {
             h2 { "Purges" }
             @if purges.is_empty() { p.empty { "None" } }
             @for purge in purges {
-                div.entry { p { (purge.name) " " small { (purge.database) } } (badge(&purge.state)) small { (outlook(purge)) } }
+                div.entry {
+                    p { (purge.name) " " small { (purge.database) } }
+                    (badge(&purge.state))
+                    small { (outlook(purge)) }
+                }
             }
         }
     }
@@ -126,7 +134,9 @@ fn brakes(status: &Status) -> Markup {
                     small { (brake.message) }
                 }
             }
-            @if !quiet.is_empty() { div.entry { small { "Released and at zero: " (quiet.join(", ")) } } }
+            @if !quiet.is_empty() {
+                div.entry { small { "The rest are released and at zero: " (quiet.join(", ")) } }
+            }
         }
     }
 }

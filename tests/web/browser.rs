@@ -36,5 +36,5 @@ fn it_shows_the_stages_a_chart_a_brake_and_a_purges_time_left() {
     served.wait_for("/", " left");
     served.wait_for("/", "<polyline");
     let page = document(&served);
-    assert_mentions(&page, &["<b>3 keys</b>", "<polyline", "old_logs", " left", "rows_per_second", ">paused<"]);
+    assert_mentions(&page, &["<b>3</b> keys", "<polyline", "old_logs", " left", "rows_per_second", ">paused<"]);
 }
