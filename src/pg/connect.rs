@@ -63,7 +63,14 @@ async fn connect_host(info: &ConnInfo, host: &Host) -> Result<Connection> {
         _ => (SslMode::Require, None),
     };
     let mut connection = match (open(info, host, mode).await, fallback) {
-        (Err(first), Some(other)) => open(info, host, other).await.map_err(|_| first)?,
+        (Err(first), Some(other)) => open(info, host, other).await.map_err(|second| {
+            let way = if other == SslMode::Disable { "without" } else { "with" };
+            if second.to_string() == first.to_string() {
+                first
+            } else {
+                second.context(format_args!("{first}; {way} TLS"))
+            }
+        })?,
         (result, _) => result?,
     };
     let greeting = "SELECT pg_is_in_recovery(), current_setting('transaction_read_only')::bool, \
