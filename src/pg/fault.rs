@@ -8,7 +8,7 @@ use crate::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// The server is gone, read-only or out of resources. Try again later.
+    /// The server is gone or out of resources. Try again later.
     Unavailable,
     /// Another transaction holds a lock.
     Locked,
@@ -33,7 +33,7 @@ impl Fault {
             // RESTRICT raises 23001 from PostgreSQL 18 on.
             (_, "23503" | "23001") => Self::Referenced,
             ("22", _) => Self::Data,
-            ("08" | "53" | "57" | "58", _) | (_, "25006" | "25P03") => Self::Unavailable,
+            ("08" | "53" | "57" | "58", _) | (_, "25P03") => Self::Unavailable,
             _ => Self::Rejected,
         }
     }
