@@ -53,13 +53,15 @@ pub async fn read(tx: &Tx) -> Result<Option<Pairing>> {
 }
 
 /// Records the pairing. In a copy, addresses and cursors mean nothing: jobs start over on their keys.
+/// Peers that the config leaves out are kept, except by an adoption: it may have replaced them.
 pub async fn record(tx: &Tx, own: &Standing<'_>, all: &[Standing<'_>]) -> Result<()> {
+    let adopting = conflict(all).is_some();
     if own.is_copy() {
         tx.run("UPDATE pgsweep.jobs SET fingerprint = ''; DELETE FROM pgsweep.batches").await?;
     }
     let peers: BTreeMap<_, _> = all.iter().map(|peer| (peer.name, peer.identity)).collect();
     let statement = "INSERT INTO pgsweep.pairing AS p (identity, peers) VALUES ($1, $2) \
          ON CONFLICT (singleton) DO UPDATE SET identity = $1, \
-         peers = CASE p.identity WHEN $1 THEN p.peers || $2 ELSE $2 END";
-    tx.execute(statement, &[&own.identity, &serde_json::json!(peers)]).await.map(drop)
+         peers = CASE WHEN p.identity = $1 AND NOT $3 THEN p.peers || $2 ELSE $2 END";
+    tx.execute(statement, &[&own.identity, &serde_json::json!(peers), &adopting]).await.map(drop)
 }
