@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Engine, Round, Stage, audit, crawl, delete, intake, schedule};
 use crate::error::Error;
 use crate::pg::Database;
+use crate::store::controls;
 
 /// How long steps in progress get to finish after a request to stop.
 const STOP_GRACE: Duration = Duration::from_secs(3);
@@ -24,6 +25,9 @@ const TRIES_BEFORE_GIVING_UP: u32 = 4;
 /// How often a brake that holds is read again, and how long a run until idle waits for it.
 const BRAKE_POLL: Duration = Duration::from_millis(500);
 const BRAKE_PATIENCE: Duration = Duration::from_secs(30);
+/// How long a peer may hold work while halfway through a message, and how often that is checked.
+const STUCK: Duration = Duration::from_secs(15);
+const STUCK_POLL: Duration = Duration::from_secs(3);
 const SOON: Duration = Duration::from_secs(1);
 const SURVEY_EVERY: Duration = Duration::from_secs(60);
 
@@ -81,6 +85,7 @@ pub async fn run(engine: &Arc<Engine>, stages: &[Stage], until: Until, stop: imp
             index,
             intake_at: Instant::now(),
             scheduled: false,
+            peers_checked_at: Instant::now(),
         };
         tasks.spawn(worker.run());
     }
@@ -140,6 +145,7 @@ struct Worker {
     index: usize,
     intake_at: Instant,
     scheduled: bool,
+    peers_checked_at: Instant,
 }
 
 impl Worker {
@@ -156,6 +162,9 @@ impl Worker {
             failures = if round.errors.is_empty() { 0 } else { failures + 1 };
             // What another process has just finished may be work for this one's other stage.
             let moved = round.worked || (was_waiting && !round.waiting);
+            if round.waiting && self.peers_checked_at.elapsed() > STUCK_POLL {
+                self.end_stuck_peers().await;
+            }
             was_waiting = round.waiting;
             braked_since = round.braked.filter(|_| !round.worked).and(braked_since.or(Some(Instant::now())));
             let worth_waiting = |passes: bool| {
@@ -213,6 +222,15 @@ impl Worker {
             self.intake_at = Instant::now() + if round.absorb(more) == Some(true) { Duration::ZERO } else { tick / 2 };
         }
         round
+    }
+
+    async fn end_stuck_peers(&mut self) {
+        self.peers_checked_at = Instant::now();
+        let ended = async { controls::end_stuck_sessions(&self.database.begin().await?, STUCK).await };
+        // An outage shows in the next round.
+        if let Ok(sessions @ 1..) = ended.await {
+            tracing::warn!(database = self.database.name(), sessions, "ended the sessions of a frozen process");
+        }
     }
 
     fn report(&self, round: Round, moved: bool, idle_at: Option<u64>) {

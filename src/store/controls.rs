@@ -58,3 +58,15 @@ pub async fn await_batches(tx: &Tx, rules: &[String]) -> Result<()> {
                      WHERE j.rule = ANY ($1) AND b.state <> 'done' FOR KEY SHARE OF b";
     tx.execute(statement, &[&rules]).await.map(drop)
 }
+
+/// Ends other pgsweep sessions that hold work and have been halfway through a message for `stuck`.
+/// No timeout of the server's covers that. Returns how many there were.
+pub async fn end_stuck_sessions(tx: &Tx, stuck: std::time::Duration) -> Result<i64> {
+    let statement = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
+         WHERE datname = current_database() AND usename = current_user \
+           AND application_name = current_setting('application_name') AND state = 'active' \
+           AND wait_event IN ('ClientRead', 'ClientWrite') AND query_start < now() - $1 * interval '1 s' \
+           AND pid IN (SELECT pid FROM pg_locks JOIN pg_class c ON c.oid = relation \
+                       WHERE relnamespace = 'pgsweep'::regnamespace AND mode = 'RowShareLock')";
+    tx.execute(statement, &[&stuck.as_secs_f64()]).await
+}
