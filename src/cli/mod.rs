@@ -102,6 +102,7 @@ pub fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let result = runtime.map_err(Error::failed).and_then(|runtime| {
         let result = runtime.block_on(dispatch(cli.command, &cli.global));
+        runtime.block_on(crate::pg::finish_rollbacks());
         // A name lookup that hangs must not hold up the exit.
         runtime.shutdown_background();
         result

@@ -20,6 +20,8 @@ pub(crate) use fragment::sql;
 pub use fragment::{Fragment, Sql};
 pub use keys::Keys;
 pub use name::{TableName, parse_column};
+#[cfg(feature = "cli")]
+pub use transaction::finish_rollbacks;
 pub use transaction::{Bounds, Tx};
 pub(crate) use value::record;
 pub use value::{Address, FromRow, Literal, Param, Row, with_keys};

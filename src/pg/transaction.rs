@@ -1,12 +1,14 @@
 //! A bounded transaction. Every setting is `SET LOCAL`, so nothing leaks through a pooler.
 
 use std::future::Future;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use deadpool::managed::Object;
 use serde::de::DeserializeOwned;
 use tokio_postgres::Client;
 use tokio_postgres::types::{FromSqlOwned, Json, ToSql, Type};
+use tokio_util::task::TaskTracker;
 
 use super::database::{Connector, Database};
 use super::{Fault, FromRow, Param, Row, Sql, sql};
@@ -14,6 +16,16 @@ use crate::error::{Error, Result};
 
 /// How long past the server's own time bound a reply may be before the server counts as gone.
 const GRACE: Duration = Duration::from_secs(5);
+
+static ROLLBACKS: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
+
+/// Lets dropped transactions end before the process does. A pooler discards a server connection
+/// whose client leaves inside one.
+#[cfg(feature = "cli")]
+pub async fn finish_rollbacks() {
+    ROLLBACKS.close();
+    let _ = tokio::time::timeout(Duration::from_secs(1), ROLLBACKS.wait()).await;
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Bounds {
@@ -169,11 +181,11 @@ impl Drop for Tx {
         let Some(connection) = self.client.take().filter(|_| self.open) else { return };
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return connection.close() };
         // The pool gets the connection back only once it is outside a transaction.
-        runtime.spawn(async move {
+        runtime.spawn(ROLLBACKS.track_future(async move {
             if !matches!(tokio::time::timeout(GRACE, connection.client.batch_execute("ROLLBACK")).await, Ok(Ok(()))) {
                 connection.close();
             }
-        });
+        }));
     }
 }
 
