@@ -39,6 +39,7 @@ pub use ops::check::Check;
 pub use ops::explain::{Explain, Explained, ExplainedRule, Statement};
 pub use ops::foreground::{Ending, Progress};
 pub use ops::install::{Install, Installed};
+pub use ops::key_status::{KeyLink, KeyStatus};
 pub use ops::orphans::{Fixed, LinkOrphans, Orphans};
 pub use ops::purge::{Purge, PurgePlan, Purged};
 pub use ops::run::{Ran, Run};

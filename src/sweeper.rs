@@ -7,6 +7,7 @@ use std::sync::Arc;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::ops::explain::{self, Explain, Explained};
+use crate::ops::key_status::{self, KeyStatus};
 use crate::ops::{check, control, install, orphans, purge, run, status, uninstall};
 use crate::{
     Check, Config, Fixed, Install, Installed, Orphans, Progress, Purge, PurgePlan, Purged, Ran, Run, Script, Stage,
@@ -124,6 +125,12 @@ impl Sweeper {
     /// What waits, what was done and what is wrong.
     pub async fn status(&self) -> Result<Status> {
         status::status(&self.engine).await
+    }
+
+    /// Where the cleanup after one key of the parent `table` stands. A composite key has commas
+    /// between its values, and double quotes around a value that holds one.
+    pub async fn key_status(&self, table: &str, key: &str) -> Result<KeyStatus> {
+        key_status::key_status(&self.engine, table, key).await
     }
 
     /// Ends the back-off of one rule's blocked jobs, or of all, and returns how many there were.

@@ -6,6 +6,7 @@ mod control;
 mod demo;
 mod explain;
 mod install;
+mod key_status;
 mod orphans;
 pub(crate) mod output;
 mod progress;
@@ -75,7 +76,7 @@ enum Command {
     /// Run the workers
     Run(run::RunArgs),
     /// Show what is pending, done and blocked, by rule and stage
-    Status,
+    Status(key_status::KeyArg),
     /// Try blocked jobs again now
     Retry(control::RuleArg),
     /// End a purge's run, or discard a link's pending work
@@ -130,7 +131,10 @@ async fn dispatch(command: Command, global: &Global) -> Result<Exit> {
         Command::Cancel(args) => control::cancel(&global.sweeper()?, args, output).await,
         Command::Purge(args) if args.name.is_some() => purge::run(&global.configured()?, args, output).await,
         Command::Purge(args) => purge::run(&global.sweeper()?, args, output).await,
-        Command::Status => status::run(&global.sweeper()?, output).await,
+        Command::Status(key_status::KeyArg { key: Some(key) }) => {
+            key_status::run(&global.configured()?, &key, output).await
+        }
+        Command::Status(_) => status::run(&global.sweeper()?, output).await,
         Command::Retry(args) => control::retry(&global.sweeper()?, args, output).await,
     }
 }

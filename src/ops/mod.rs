@@ -6,6 +6,7 @@ mod count;
 pub mod explain;
 pub mod foreground;
 pub mod install;
+pub mod key_status;
 pub mod orphans;
 mod pages;
 pub mod purge;
