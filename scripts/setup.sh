@@ -50,6 +50,16 @@ need_shellcheck() {
   have shellcheck || install_package ShellCheck shellcheck shellcheck
 }
 
+need_pgbouncer() {
+  # Debian puts it where only root looks.
+  PATH="$PATH:/usr/sbin"
+  have pgbouncer || install_package PgBouncer pgbouncer pgbouncer
+}
+
+need_openssl() {
+  have openssl || install_package OpenSSL openssl openssl
+}
+
 is_supported_server() {
   [[ -x $1/initdb && -x $1/pg_ctl && -x $1/postgres ]] &&
     [[ $("$1/postgres" --version) =~ \)\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= 14))

@@ -3,12 +3,14 @@
 mod cli;
 mod database;
 mod family;
+mod servers;
 
 use std::time::{Duration, Instant};
 
 pub use cli::{Cli, Output, Process};
-pub use database::{Cluster, Db, PASSWORD};
+pub use database::{Cluster, Db, PASSWORD, Session};
 pub use family::{CHILDREN, Family, LINK, PARENTS, RULE, link};
+pub use servers::{Bouncer, Standby, succeed};
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
