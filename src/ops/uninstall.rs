@@ -18,7 +18,8 @@ pub async fn uninstall(engine: &Engine, force: bool) -> Result<()> {
     survey.require_reachable()?;
     require_drained(&survey, force).await?;
     for site in survey.sites.values() {
-        drop_triggers(site, &sources::triggers(&site.database.begin().await?).await?).run(&site.database).await?;
+        let triggers = sources::triggers(&site.database.begin().await?).await?;
+        drop_triggers(site, &triggers).run(&site.database).await?;
     }
     // Deletes may have been captured while the triggers were going.
     let drained = require_drained(&survey, force).await;
