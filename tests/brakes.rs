@@ -145,6 +145,8 @@ fn two_processes_share_one_row_rate() {
     family.child.audit("children");
     family.child.run("ALTER TABLE audit ADD at timestamptz DEFAULT clock_timestamp()");
     family.delete_parent(1);
+    // Or one process could find nothing due, and leave, while the other is between the stages.
+    family.stage();
     for run in [family.spawn("run --until-idle"), family.spawn("run --until-idle")] {
         let output = run.finish().exits(0);
         assert!(!output.stdout.contains("changed 0 rows"), "{output}");

@@ -73,7 +73,8 @@ fn everything_works_through_one_pooled_connection_and_leaks_nothing() {
     let (main, ci) = (cluster.database(PARENTS), cluster.database(CHILDREN));
     let bouncer = Bouncer::before(&cluster, 1);
     let state = || {
-        let state = "SELECT pg_backend_pid(), (SELECT count(*) FROM pg_prepared_statements), \
+        // PL/pgSQL adds its settings when it is first used.
+        let state = "DO 'BEGIN END'; SELECT pg_backend_pid(), (SELECT count(*) FROM pg_prepared_statements), \
                      (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'); SELECT name, setting FROM pg_settings";
         [&main, &ci].map(|db| Session::connect(&format!("{} application_name=app", bouncer.url(db))).rows(state))
     };
