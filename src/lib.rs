@@ -44,6 +44,7 @@ pub use ops::orphans::{Fixed, LinkOrphans, Orphans};
 pub use ops::purge::{Purge, PurgePlan, Purged};
 pub use ops::run::{Ran, Run};
 pub use ops::status::{Problem, ProblemKind, RuleStatus, Status, Unlinked};
+pub use ops::tree::{Delete, PendingDelete, Preview, Receipt, TableChange, TreeEdge};
 pub use plan::{Finding, Severity};
 pub use store::runs::PastRun;
 pub use sweeper::Sweeper;

@@ -8,10 +8,10 @@ use crate::engine::Engine;
 use crate::error::Result;
 use crate::ops::explain::{self, Explain, Explained};
 use crate::ops::key_status::{self, KeyStatus};
-use crate::ops::{check, control, install, orphans, purge, run, status, uninstall};
+use crate::ops::{check, control, install, orphans, purge, run, status, tree, uninstall};
 use crate::{
-    Check, Config, Fixed, Install, Installed, Orphans, Progress, Purge, PurgePlan, Purged, Ran, Run, Script, Stage,
-    Status,
+    Check, Config, Delete, Fixed, Install, Installed, Orphans, PendingDelete, Progress, Purge, PurgePlan, Purged, Ran,
+    Run, Script, Stage, Status,
 };
 
 /// Everything that pgsweep can do, for one config. Clones share their connections.
@@ -120,6 +120,11 @@ impl Sweeper {
         stop: impl Future<Output = ()>,
     ) -> Result<Fixed> {
         orphans::fix(&self.engine, found, force, progress, stop).await
+    }
+
+    /// Counts a tree delete and changes nothing. [`PendingDelete::run`] carries it out.
+    pub async fn prepare_delete(&self, request: Delete) -> Result<PendingDelete> {
+        tree::prepare(&self.engine, &request).await
     }
 
     /// What waits, what was done and what is wrong.

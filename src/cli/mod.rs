@@ -3,6 +3,7 @@
 mod check;
 mod confirm;
 mod control;
+mod delete;
 mod demo;
 mod explain;
 mod install;
@@ -87,6 +88,8 @@ enum Command {
     Resume(control::StageArgs),
     /// Run one purge now, in the foreground
     Purge(purge::PurgeArgs),
+    /// Delete some rows and the tree below them, in bounded transactions
+    Delete(delete::DeleteArgs),
     /// Count the children whose parent is missing, and fix them on request
     Orphans(orphans::OrphansArgs),
 }
@@ -128,6 +131,7 @@ async fn dispatch(command: Command, global: &Global) -> Result<Exit> {
         Command::Pause(args) => control::set_paused(&global.sweeper()?, args, true, output).await,
         Command::Resume(args) => control::set_paused(&global.sweeper()?, args, false, output).await,
         Command::Orphans(args) => orphans::run(&global.configured()?, args, output).await,
+        Command::Delete(args) => delete::run(&global.sweeper()?, args, output).await,
         Command::Cancel(args) => control::cancel(&global.sweeper()?, args, output).await,
         Command::Purge(args) if args.name.is_some() => purge::run(&global.configured()?, args, output).await,
         Command::Purge(args) => purge::run(&global.sweeper()?, args, output).await,

@@ -18,7 +18,7 @@ pub use link::{Condition, Link, OnDelete};
 use node::{Fields, Node, Value};
 pub use node::{Place, hide_secrets, suggestion};
 
-pub use purge::{OlderThan, Purge, condition};
+pub use purge::{Choices, OlderThan, Purge, condition};
 pub use throttle::{Limit, Throttle};
 
 use crate::error::Result;

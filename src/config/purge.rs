@@ -52,6 +52,16 @@ pub struct Purge {
     /// It comes from the command line, so `install` neither adds nor retires it.
     #[serde(skip)]
     pub adhoc: bool,
+    /// Set for a tree delete. Resuming it with other choices keeps its frozen roots.
+    #[serde(skip)]
+    pub tree: Option<Choices>,
+}
+
+/// What a tree delete does with `NO ACTION` and `RESTRICT` keys, each named as `child.column`.
+#[derive(Clone, Debug, Default)]
+pub struct Choices {
+    pub follow: Vec<String>,
+    pub nullify: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -97,6 +107,7 @@ fn parse(name: &Node, entry: &Node) -> Result<Purge> {
         interval: fields.parse("interval", units::duration)?.filter(|interval| !interval.is_zero()),
         vacuum: flag("vacuum")?,
         adhoc: false,
+        tree: None,
     };
     if purge.older_than.is_none() && purge.condition.is_none() {
         return Err(name

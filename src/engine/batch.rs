@@ -3,8 +3,12 @@
 //! Results come in two layers. The inner error is trouble with the whole table or rule, and leaves
 //! the transaction able to record it. The outer error does not.
 
+mod felling;
+
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
+
+use felling::Felled;
 
 use super::Engine;
 use crate::error::Result;
@@ -13,7 +17,7 @@ use crate::pg::{Address, Bounds, Fault, Keys, Param, Sql, Tx, sql, with_keys};
 use crate::plan::Rule;
 use crate::sql::change;
 use crate::store::batches::{Batch, Next};
-use crate::store::progress::{Hold, Obstacle, Tally};
+use crate::store::progress::{Hold, Obstacle, Path, Tally};
 
 /// A row that is alone cannot be halved, so it gets longer.
 pub const SINGLE_ROW_BOUND: Duration = Duration::from_secs(15);
@@ -29,6 +33,9 @@ pub struct Worker<'a> {
     rule: &'a Rule,
     leaf: Leaf,
     statement_bound: Duration,
+    /// The most rows that this transaction may change.
+    most: i64,
+    chasing: bool,
 }
 
 /// Rows whose parents are absent, each with its key.
@@ -42,13 +49,17 @@ impl<'a> Worker<'a> {
         rule: &'a Rule,
         leaf: i64,
         statement_bound: Duration,
+        most: i64,
+        chasing: bool,
     ) -> Result<Result<Option<Self>>> {
         let leaf = tx.attempt(catalog::lock_leaf(tx, &rule.table, leaf)).await?;
-        Ok(leaf.map(|leaf| Some(Self { engine, tx, rule, leaf: leaf?, statement_bound })))
+        Ok(leaf.map(|leaf| Some(Self { engine, tx, rule, leaf: leaf?, statement_bound, most, chasing })))
     }
 
-    /// Takes the batch's next rows, up to `most`.
-    pub async fn work(&self, batch: &mut Batch, most: i64) -> Result<Result<Next>> {
+    /// Takes the batch's next rows.
+    pub async fn work(&self, batch: &mut Batch) -> Result<Result<Next>> {
+        let cascade = self.rule.cascade.as_deref();
+        let most = cascade.map_or(self.most, |_| self.engine.sizes.tops(self.rule, 0, self.most));
         let (keys, first) = (Keys(std::mem::take(&mut batch.keys)), batch.taken as usize);
         let (keys, left) = (keys.rows(), batch.addresses.len().saturating_sub(first));
         // Equal shares, so that no sliver is left over for a transaction of its own.
@@ -69,7 +80,7 @@ impl<'a> Worker<'a> {
         let present = present.rows();
         let present: HashSet<&[&str]> = present.iter().collect();
 
-        let (started, target, tally) = (Instant::now(), self.engine.config.batch_time, &mut batch.tally.0);
+        let (started, target, tally) = (Instant::now(), self.engine.config.batch_time, &mut Tally::default());
         let (mut rest, mut step) = (rows.as_slice(), batch.step.map_or(share, |step| step as usize));
         let (mut lock_first, mut table_is_sound, mut subtransactions) = (false, false, 0);
         while !rest.is_empty() && subtransactions < MOST_SUBTRANSACTIONS {
@@ -77,16 +88,42 @@ impl<'a> Worker<'a> {
             let doomed: Vec<_> =
                 part.iter().copied().filter(|row| present.is_empty() || !present.contains(row.1)).collect();
             let known_keys = (doomed.len() == rows.len()).then_some(&distinct);
-            let tried = Instant::now();
+            let (tried, room_for_one) =
+                (Instant::now(), if cascade.is_some() { self.engine.sizes.most_for_one(self.rule) } else { 0 });
             let result = self.tx.attempt(self.change(&doomed, known_keys, lock_first)).await?;
-            if result.as_ref().err().is_none_or(|error| error.is(Fault::TooSlow)) && !doomed.is_empty() {
+            if result.as_ref().err().is_none_or(|error| error.is(Fault::TooSlow))
+                && !doomed.is_empty()
+                && cascade.is_none()
+            {
                 self.engine.sizes.observe(self.rule, doomed.len() as i64, tried.elapsed(), target);
             }
             match result {
-                Ok(changed) => {
-                    tally.changed += changed;
-                    tally.missed += doomed.len() as i64 - changed;
-                    (step, subtransactions) = (part.len() * 2, subtransactions + 1);
+                Ok(Felled::All(outcome)) => {
+                    tally.missed += doomed.len() as i64 - outcome.changed;
+                    tally.add(outcome);
+                    // A cascade has used up an unknown share of the transaction's rows.
+                    (step, subtransactions) =
+                        (part.len() * 2, if cascade.is_some() { MOST_SUBTRANSACTIONS } else { subtransactions + 1 });
+                }
+                Ok(Felled::TooMany) => {
+                    step = part.len().div_ceil(4);
+                    continue;
+                }
+                Ok(Felled::Below(outcome)) => {
+                    tally.add(outcome);
+                    if let (Some(cascade), &[(top, key)]) = (cascade, doomed.as_slice()) {
+                        let (keys, path) = (Keys::from_rows(key.len(), [key]), Path { top, turns: Vec::new() });
+                        let _only_a_shortcut = self.tx.attempt(self.branch_out(cascade, batch, &keys, &path)).await?;
+                    }
+                    step = 1;
+                    break;
+                }
+                Err(error)
+                    if error.is(Fault::TooSlow)
+                        && part.len() == 1
+                        && self.engine.sizes.most_for_one(self.rule) < room_for_one =>
+                {
+                    break;
                 }
                 Err(error) if !lock_first && (error.is(Fault::Locked) || error.is(Fault::Conflict)) => {
                     lock_first = true;
@@ -114,10 +151,11 @@ impl<'a> Worker<'a> {
                 break;
             }
         }
+        batch.tally.0.add(std::mem::take(tally));
         batch.step = (!rest.is_empty()).then_some(step as i64);
         Ok(Ok(if (batch.taken as usize) < batch.addresses.len() {
             Next::Staged
-        } else if batch.may_chase && tally.missed > 0 {
+        } else if batch.may_chase && batch.tally.0.missed > 0 {
             Next::Chasing
         } else {
             Next::Done
@@ -125,11 +163,13 @@ impl<'a> Worker<'a> {
     }
 
     /// Finds and locks rows that were not at their addresses, then changes them where they are now.
-    pub async fn chase(&self, batch: &mut Batch, most: i64) -> Result<Result<Next>> {
+    pub async fn chase(&self, batch: &mut Batch) -> Result<Result<Next>> {
         let keys = Keys(std::mem::take(&mut batch.keys));
         let keys = Keys::distinct(keys.width(), keys.rows().iter()).literals();
         let (addresses, tally) = (batch.addresses.as_slice(), &mut batch.tally.0);
-        let limit = tally.missed.min(most);
+        let limit = tally
+            .missed
+            .min(self.rule.cascade.as_ref().map_or(self.most, |_| self.engine.sizes.tops(self.rule, 0, self.most)));
         let find_and_change = async {
             self.bound(self.statement_bound, Bounds::USUAL.lock).await?;
             let params = with_keys(&[&addresses], &keys);
@@ -163,11 +203,16 @@ impl<'a> Worker<'a> {
         }
         let (present, rows) = (self.engine.present(self.tx, self.rule, keys).await?, keys.rows());
         let doomed = addresses.iter().enumerate().filter(|(index, _)| !present.contains(index));
-        let doomed: Vec<_> = doomed.map(|(index, &address)| (address, rows.get(index))).collect();
-        let changed = self.change(&doomed, None, true).await?;
-        let mut tally = Tally { changed, spared: present.len() as i64, ..Tally::default() };
-        if changed < doomed.len() as i64 {
-            tally.resist(doomed.len() as i64 - changed, Obstacle { hold: Hold::Error, cause: SUPPRESSED.into() });
+        let mut doomed: Vec<_> = doomed.map(|(index, &address)| (address, rows.get(index))).collect();
+        let mut tally = loop {
+            match self.change(&doomed, None, true).await? {
+                Felled::TooMany => doomed.truncate(doomed.len().div_ceil(4)),
+                Felled::Below(tally) => return Ok(tally),
+                Felled::All(tally) => break Tally { spared: present.len() as i64, ..tally },
+            }
+        };
+        if tally.changed < doomed.len() as i64 {
+            tally.resist(doomed.len() as i64 - tally.changed, Obstacle { hold: Hold::Error, cause: SUPPRESSED.into() });
         }
         Ok(tally)
     }
@@ -188,12 +233,11 @@ impl<'a> Worker<'a> {
     }
 
     /// `keys` are those of `rows`, if the caller has them at hand.
-    async fn change(&self, rows: &Doomed<'_>, keys: Option<&Keys>, lock_first: bool) -> Result<i64> {
-        if rows.is_empty() {
-            return Ok(0);
-        }
+    async fn change(&self, rows: &Doomed<'_>, keys: Option<&Keys>, lock_first: bool) -> Result<Felled> {
         let gathered = keys.is_none().then(|| Keys::distinct(self.rule.key.len(), rows.iter().map(|row| row.1)));
-        let Some(keys) = keys.or(gathered.as_ref()) else { return Ok(0) };
+        let Some(keys) = keys.or(gathered.as_ref()).filter(|_| !rows.is_empty()) else {
+            return Ok(Felled::All(Tally::default()));
+        };
         let mut addresses: Vec<Address> = rows.iter().map(|row| row.0).collect();
         let time = if rows.len() == 1 { self.statement_bound.max(SINGLE_ROW_BOUND) } else { self.statement_bound };
         self.bound(time, if lock_first { Bounds::USUAL.lock / 4 } else { YIELD_AFTER }).await?;
@@ -201,7 +245,10 @@ impl<'a> Worker<'a> {
             let statement = change::lock_addresses(self.rule, &self.leaf);
             addresses = self.lock(statement, &with_keys(&[&addresses], &keys.literals())).await?.0;
         }
-        let changed = self.apply(&addresses, keys).await?;
+        let changed = match &self.rule.cascade {
+            Some(cascade) => self.fell_own(cascade, &addresses, keys, rows.len() == 1).await?,
+            None => Felled::All(Tally { changed: self.apply(&addresses, keys).await?, ..Tally::default() }),
+        };
         self.bound(Bounds::USUAL.statement, Bounds::USUAL.lock).await.map(|()| changed)
     }
 

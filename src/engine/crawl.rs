@@ -8,8 +8,8 @@ use crate::error::Result;
 use crate::pg::{Bounds, Database, Fault, Keys, Tx};
 use crate::plan::Rule;
 use crate::store::jobs::{self, Due, Job, State};
-use crate::store::progress::{Manner, Obstacle, Pass, Progress};
-use crate::store::{batches, runs, sweeps};
+use crate::store::progress::{Manner, Obstacle, Pass, Progress, add_tables};
+use crate::store::{batches, roots, runs, sweeps};
 
 /// How often a settling job looks whether the writers it waits for have ended.
 const WRITER_POLL: Duration = Duration::from_millis(500);
@@ -95,8 +95,9 @@ async fn step(engine: &Engine, database: &Database, rule: &Rule, due: &Due) -> R
 /// Adds finished batches to the job's tally, and returns whether others remain.
 async fn collect(tx: &Tx, job: &mut Job) -> Result<bool> {
     let (tallies, open) = batches::collect(tx, job.id).await?;
-    for tally in tallies {
+    for mut tally in tallies {
         job.rows_done += tally.changed;
+        add_tables(&mut job.progress.tables, &std::mem::take(&mut tally.tables));
         job.progress.revived |= tally.spared > 0;
         job.progress.pass.get_or_insert_default().tally.add(tally);
     }
@@ -146,7 +147,7 @@ async fn begin_pass(engine: &Engine, tx: &Tx, rule: &Rule, job: &mut Job) -> Res
         Some(known) => writers::remaining(tx, known).await?,
     };
     let waited = job.now.duration_since(job.settle_from.unwrap_or(job.now)).unsigned_abs();
-    let settled = writers.is_empty() && waited >= engine.config.settle;
+    let settled = rule.link().is_none() || (writers.is_empty() && waited >= engine.config.settle);
     job.progress.writers = Some(writers);
     if job.state == State::Settling && !settled {
         job.wait(State::Settling, WRITER_POLL);
@@ -165,11 +166,20 @@ async fn conclude(engine: &Engine, tx: &Tx, rule: &Rule, job: &mut Job) -> Resul
         jobs::note_change(tx, rule).await?;
         tracing::info!(rule = rule.name, database = rule.database, rows = pass.tally.changed, "swept");
     }
-    let history = History { passes: job.progress.passes, rows_done: job.rows_done, must_settle: rule.link().is_some() };
-    job.progress.passes += i64::from(!pass.partial);
-    match verdict::decide(&pass, &history) {
-        Verdict::Done => return Ok(Step::Finished),
-        Verdict::Settle => {
+    let history = History { passes: job.progress.passes, rows_done: job.rows_done, must_settle: !rule.key.is_empty() };
+    job.progress.passes += i64::from(!pass.partial && pass.tally.cascaded == 0);
+    let verdict = verdict::decide(&pass, &history);
+    let has_more_roots = verdict == Verdict::Done && rule.tree().is_some() && roots::advance(tx, job.id).await?;
+    match verdict {
+        Verdict::Done if !has_more_roots => return Ok(Step::Finished),
+        // A tree ends each set of roots on an empty crawl, but has no writers to wait for.
+        Verdict::Done | Verdict::Settle if rule.link().is_none() => {
+            job.set_obstacle(None);
+            job.progress.next = Manner::default();
+            job.progress.passes *= i64::from(!has_more_roots);
+            job.wait(State::Crawling, Duration::ZERO);
+        }
+        Verdict::Done | Verdict::Settle => {
             job.set_obstacle(None);
             job.settle_from.get_or_insert(job.now);
             job.progress.next = Manner::default();

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::pg::{Bounds, Database, Fault, sql};
 use crate::plan::Rule;
 use crate::store::batches::{self, Next, Ready};
-use crate::store::progress::Obstacle;
+use crate::store::progress::{Obstacle, Tally};
 use crate::store::rules;
 
 /// Gives each rule that has batches one turn.
@@ -42,10 +42,10 @@ pub async fn run_once(engine: &Engine, database: &Database, round: &mut Round) -
         };
         let started = Instant::now();
         match take(engine, database, rule, ready, most).await {
-            Ok(Some(rows)) => {
+            Ok(Some((rows, cascaded))) => {
                 engine.observe(rule, Stage::Delete, rows, started);
                 (round.worked, round.rows) = (true, round.rows + rows);
-                let _next_batch = engine.pay(database, rows).await?;
+                let _next_batch = engine.pay(database, rows + cascaded).await?;
             }
             Ok(None) => {
                 round.waiting = true;
@@ -60,8 +60,14 @@ pub async fn run_once(engine: &Engine, database: &Database, round: &mut Round) -
     Ok(())
 }
 
-/// The rows changed, or `None` if other workers have all of the job's batches.
-async fn take(engine: &Engine, database: &Database, rule: &Rule, ready: &Ready, most: i64) -> Result<Option<i64>> {
+/// The rows changed and the rows below them, or `None` if other workers have all of the job's batches.
+async fn take(
+    engine: &Engine,
+    database: &Database,
+    rule: &Rule,
+    ready: &Ready,
+    most: i64,
+) -> Result<Option<(i64, i64)>> {
     // At READ COMMITTED, a statement that waited for a row does not test subqueries again. A chase
     // needs that level to follow a row as it moves, so it locks in one statement and changes in the next.
     let bounds = Bounds { one_snapshot: !ready.chasing, durable: rule.change.archive.is_some(), ..Bounds::USUAL };
@@ -75,10 +81,14 @@ async fn take(engine: &Engine, database: &Database, rule: &Rule, ready: &Ready, 
     let Some(mut batch) = batch else { return tx.rollback().await.map(|()| None) };
     let rule = &*rule.as_of(batch.as_of);
     let most = most.min(engine.sizes.get(rule));
-    let before = batch.tally.0.changed;
-    let next = match Worker::open(engine, &tx, rule, batch.leaf, statement_bound).await? {
-        Ok(Some(worker)) if ready.chasing => worker.chase(&mut batch, most).await?,
-        Ok(Some(worker)) => worker.work(&mut batch, most).await?,
+    let before = std::mem::take(&mut batch.tally.0);
+    batch.tally.0.missed = before.missed;
+    let next = match Worker::open(engine, &tx, rule, batch.leaf, statement_bound, most, ready.chasing).await? {
+        Ok(Some(worker)) if ready.chasing => worker.chase(&mut batch).await?,
+        Ok(Some(worker)) => match batch.path.take() {
+            Some(path) => Ok(worker.work_branch(&mut batch, &path.0).await?),
+            None => worker.work(&mut batch).await?,
+        },
         Ok(None) => {
             batch.tally.0.missed += batch.size - batch.taken;
             Ok(Next::Done)
@@ -94,10 +104,17 @@ async fn take(engine: &Engine, database: &Database, rule: &Rule, ready: &Ready, 
             Next::Done
         }
     };
+    let tally = &mut batch.tally.0;
+    // A tree's work is all its rows. Any other rule counts only its own, and needs no receipt.
+    let (changed, cascaded) =
+        if rule.tree().is_some() { (tally.changed + tally.cascaded, 0) } else { (tally.changed, tally.cascaded) };
+    tally.changed = changed;
+    tally.tables.retain(|_, _| rule.tree().is_some());
+    tally.add(Tally { missed: 0, ..before });
     batches::save(&tx, &batch, next).await?;
-    if let Some(interval) = rule.interval.filter(|_| batch.tally.0.changed > before) {
+    if let Some(interval) = rule.interval.filter(|_| changed + cascaded > 0) {
         rules::end_turn(&tx, rule, interval).await?;
     }
     tx.commit().await?;
-    Ok(Some(batch.tally.0.changed - before))
+    Ok(Some((changed, cascaded)))
 }

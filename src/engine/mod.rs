@@ -3,6 +3,7 @@
 pub mod audit;
 mod batch;
 mod brakes;
+pub mod cascade;
 mod crawl;
 mod delete;
 mod gitlab;
@@ -66,6 +67,7 @@ pub struct Engine {
     pub databases: Databases,
     pub observer: std::sync::OnceLock<Observer>,
     served: RwLock<Arc<Served>>,
+    only: RwLock<Option<Vec<String>>>,
     sizes: pace::BatchSizes,
     brakes: brakes::Brakes,
     cursors: gitlab::Cursors,
@@ -109,18 +111,37 @@ impl Engine {
     }
 
     fn assemble(config: Config, listed: Vec<DatabaseConfig>, databases: Databases) -> Self {
-        let (served, sizes, cursors, brakes, doubt, vacuums, vacuum_turn) = Default::default();
-        Self { config, listed, databases, observer: Default::default(), served, sizes, cursors, brakes, doubt, vacuums, vacuum_turn }
+        let (served, only, sizes, cursors, brakes, doubt, vacuums, vacuum_turn) = Default::default();
+        Self {
+            config,
+            listed,
+            databases,
+            observer: Default::default(),
+            served,
+            only,
+            sizes,
+            cursors,
+            brakes,
+            doubt,
+            vacuums,
+            vacuum_turn,
+        }
     }
 
     pub fn serve(&self, survey: &Survey) {
-        *self.served.write() = Arc::new(survey.served());
+        *self.served.write() = Arc::new(survey.served_among(self.only.read().as_deref()));
     }
 
     fn observe(&self, rule: &Rule, stage: Stage, rows: i64, started: std::time::Instant) {
         if let Some(observer) = self.observer.get() {
             observer(rule, stage, rows, started.elapsed());
         }
+    }
+
+    /// Serves some rules and leaves the rest to other processes.
+    pub fn serve_only(&self, survey: &Survey, names: &[&str]) {
+        *self.only.write() = Some(names.iter().map(|&name| name.to_owned()).collect());
+        self.serve(survey);
     }
 
     fn served(&self) -> Arc<Served> {

@@ -1,6 +1,6 @@
 //! How many rows to take so that a batch lasts about `batch_time`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -9,6 +9,11 @@ use crate::plan::Rule;
 
 /// Small, because nothing is known yet about triggers and cascades.
 const FIRST: f64 = 100.0;
+const FIRST_FANOUT: f64 = 10.0;
+/// Against rows that have more below them than the last ones had.
+const HEADROOM: f64 = 1.15;
+/// In seconds.
+const LONGEST_CASCADE: f64 = 1.0;
 const FASTEST_GROWTH: f64 = 10.0;
 
 #[derive(Default)]
@@ -29,6 +34,21 @@ impl BatchSizes {
         });
     }
 
+    /// The most rows that one row's cascade may have and still go in one transaction.
+    pub fn most_for_one(&self, rule: &Rule) -> i64 {
+        self.with(rule, |size| (LONGEST_CASCADE / size.slow_row.max(1e-9)) as i64).clamp(1, rule.batch_size)
+    }
+
+    /// How many rows of one level of the rule's cascade are likely to make `most` rows in all.
+    pub fn tops(&self, rule: &Rule, level: usize, most: i64) -> i64 {
+        let fanout = self.with(rule, |size| size.fanouts.get(&level).copied()).unwrap_or(FIRST_FANOUT);
+        ((most as f64 / if fanout > 1.0 { fanout * HEADROOM } else { 1.0 }) as i64).max(1)
+    }
+
+    pub fn observe_fanout(&self, rule: &Rule, level: usize, rows_per_top: f64) {
+        self.with(rule, |size| size.fanouts.insert(level, rows_per_top));
+    }
+
     fn with<T>(&self, rule: &Rule, action: impl FnOnce(&mut Size) -> T) -> T {
         action(self.0.lock().entry((rule.database.clone(), rule.name.clone())).or_insert(Size::NEW))
     }
@@ -40,13 +60,17 @@ struct Size {
     first_slow: Option<(f64, f64)>,
     /// Seconds that a statement takes however few rows it has.
     fixed_cost: f64,
+    /// Seconds per row of the last batch, if it was slow.
+    slow_row: f64,
+    fanouts: BTreeMap<usize, f64>,
 }
 
 impl Size {
-    const NEW: Self = Self { rows: FIRST, first_slow: None, fixed_cost: 0.0 };
+    const NEW: Self = Self { rows: FIRST, first_slow: None, fixed_cost: 0.0, slow_row: 0.0, fanouts: BTreeMap::new() };
 
     fn observe(&mut self, rows: f64, took: f64, target: f64, ceiling: f64) {
         self.fixed_cost *= 0.98;
+        self.slow_row = if took > target { took / rows } else { 0.0 };
         if took <= target.max(2.0 * self.fixed_cost) {
             self.first_slow = None;
         } else if let (slow_rows, slow_took) = *self.first_slow.get_or_insert((rows, took))

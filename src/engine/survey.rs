@@ -48,7 +48,8 @@ impl Engine {
 
     async fn take_survey(&self) -> Result<Survey> {
         let wanted = plan::wanted_tables(&self.config, &self.listed);
-        let visits = join_all(self.databases.iter().map(|database| visit(database, &wanted))).await;
+        let has_tree = self.config.purges.iter().any(|purge| purge.tree.is_some());
+        let visits = join_all(self.databases.iter().map(|database| visit(database, &wanted, has_tree))).await;
         let (mut sites, mut unreachable, mut schemas) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         for (database, visit) in self.databases.iter().zip(visits) {
             let name = database.name().to_owned();
@@ -71,9 +72,9 @@ impl Engine {
     }
 }
 
-async fn visit(database: &Database, wanted: &[TableName]) -> Result<(Site, Schema)> {
+async fn visit(database: &Database, wanted: &[TableName], has_tree: bool) -> Result<(Site, Schema)> {
     let tx = database.begin().await?;
-    let read = async { Ok((Site::read(&tx).await?, Schema::read(&tx, wanted).await?)) }.await;
+    let read = async { Ok((Site::read(&tx).await?, Schema::read(&tx, wanted, has_tree).await?)) }.await;
     let read = read.map_err(|error| database.blame(error))?;
     tx.rollback().await?;
     Ok(read)
@@ -154,9 +155,17 @@ impl Survey {
     }
 
     pub fn served(&self) -> Served {
+        self.served_among(None)
+    }
+
+    pub fn served_among(&self, names: Option<&[String]>) -> Served {
         let mut served = Served { queues: self.plan.queues.clone(), ..Served::default() };
         let paired = self.require_paired().is_ok();
-        for rule in self.plan.rules.iter().filter(|rule| paired && self.is_installed(rule)) {
+        for rule in
+            self.plan.rules.iter().filter(|rule| {
+                paired && names.is_none_or(|names| names.contains(&rule.name)) && self.is_installed(rule)
+            })
+        {
             served.rules.push(Arc::clone(rule));
             for (parent, source) in
                 rule.parents().iter().filter_map(|parent| Some((parent, self.source(rule, parent)?)))

@@ -22,7 +22,7 @@ pub struct History {
     /// Earlier passes since the job was last blocked, not counting those that hit their row bound.
     pub passes: i64,
     pub rows_done: i64,
-    /// A link ends only on proof. Any other rule catches stragglers on its next run.
+    /// A rule with keys ends only on proof. Any other catches stragglers on its next run.
     pub must_settle: bool,
 }
 
@@ -39,7 +39,9 @@ pub fn decide(pass: &Pass, history: &History) -> Verdict {
     match &tally.obstacle {
         Some(obstacle) if tally.halted => return Verdict::Blocked(obstacle.clone(), next),
         // Rows that were skipped get one pass that looks for them before the job rests.
-        Some(obstacle) if tally.changed == 0 && !pass.partial && (tally.missed == 0 || pass.manner.chase) => {
+        Some(obstacle)
+            if tally.changed + tally.cascaded == 0 && !pass.partial && (tally.missed == 0 || pass.manner.chase) =>
+        {
             return Verdict::Blocked(obstacle.clone(), next);
         }
         _ => {}

@@ -92,7 +92,7 @@ pub async fn run(engine: &Arc<Engine>, stages: &[Stage], until: Until, stop: imp
     tokio::select! {
         () = stop => crew.stop.cancel(),
         () = async { crew.stop.cancelled().await; engine.finish_vacuums().await } => {}
-        () = resurvey(engine) => {}
+        () = Box::pin(resurvey(engine)) => {}
     }
     // Whatever is cut off after that rolls back, and is taken up again by the next process.
     let _ = tokio::time::timeout(STOP_GRACE, async { while tasks.join_next().await.is_some() {} }).await;

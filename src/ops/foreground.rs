@@ -12,7 +12,8 @@ use crate::engine::workers::{self, Until};
 use crate::engine::{Engine, Stage};
 use crate::error::{Error, Result};
 use crate::pg::Sql;
-use crate::plan::Rule;
+use crate::plan::{Finding, Rule};
+use crate::store::progress::{ByTable, add_tables};
 use crate::store::runs::{self, PastRun};
 use crate::store::schema;
 use crate::store::{backlog, rules};
@@ -49,30 +50,32 @@ pub enum Ending {
 }
 
 pub struct Seen {
+    pub started_at: Option<Timestamp>,
+    pub tables: ByTable,
     pub ending: Ending,
     pub rows: i64,
     pub causes: Vec<String>,
     pub notes: Vec<String>,
 }
 
-/// The surveyed rules, or why there are none.
-pub fn checked(survey: &Survey) -> Result<&[Arc<Rule>]> {
-    let errors: Vec<String> =
-        survey.plan.findings.iter().filter(|finding| finding.is_error()).map(ToString::to_string).collect();
+/// The shards of the surveyed purge, or why there are none.
+pub fn checked(survey: &Survey, name: &str) -> Result<Vec<Arc<Rule>>> {
+    let is_about_it = |finding: &&Finding| finding.is_error() && finding.rule.as_ref().is_none_or(|rule| rule == name);
+    let errors: Vec<String> = survey.plan.findings.iter().filter(is_about_it).map(ToString::to_string).collect();
     if !errors.is_empty() {
         return Err(Error::invalid(errors.join("\n")));
     }
-    let rules = &survey.plan.rules;
+    let rules: Vec<_> = survey.plan.rules.iter().filter(|rule| rule.name == name).cloned().collect();
     if rules.is_empty()
         || rules.iter().flat_map(|rule| &rule.shards).any(|shard| survey.unreachable.contains_key(shard))
     {
         survey.require_reachable()?;
     }
-    survey.require_paired().map(|()| rules.as_slice())
+    survey.require_paired().map(|()| rules)
 }
 
-/// Sets up the schema if it is missing, registers the rule, and starts a run unless one is under way.
-pub async fn start(engine: &Engine, survey: &Survey, rule: &Rule, estimated_rows: i64) -> Result<()> {
+/// Sets up the schema if it is missing, and registers the rule.
+pub async fn register(engine: &Engine, survey: &Survey, rule: &Rule) -> Result<()> {
     let database = engine.databases.get(&rule.database)?;
     let mut script = Script::new(database);
     if !survey.installed().any(|site| site.database.name() == rule.database) {
@@ -82,11 +85,14 @@ pub async fn start(engine: &Engine, survey: &Survey, rule: &Rule, estimated_rows
         script.push([rules::register(rule, true, None), Sql::from(rules::DROP_STALE_WORK)]);
     }
     script.run(database).await?;
-    let start = database.retrying(|tx| async move {
-        runs::start(&tx, rule, Some(estimated_rows)).await?;
-        runs::forget_old_requests(&tx).await
-    });
-    start.await
+    database.retrying(|tx| async move { runs::forget_old_requests(&tx, &rule.name).await }).await
+}
+
+/// Registers the rule, and starts a run unless one is under way.
+pub async fn start(engine: &Engine, survey: &Survey, rule: &Rule, estimated_rows: i64) -> Result<()> {
+    register(engine, survey, rule).await?;
+    let database = engine.databases.get(&rule.database)?;
+    database.retrying(|tx| async move { runs::start(&tx, rule, Some(estimated_rows)).await.map(drop) }).await
 }
 
 /// Runs the workers until the jobs of `rules`, which are one rule's shards, end or are blocked.
@@ -96,7 +102,7 @@ pub async fn see_through(
     mut report: impl FnMut(&Progress),
     stop: impl Future<Output = ()>,
 ) -> Result<Seen> {
-    engine.serve(&engine.survey().await?);
+    engine.serve_only(&engine.survey().await?, &rules.iter().map(|rule| rule.name.as_str()).collect::<Vec<_>>());
     let since = started_at(engine, rules).await?;
     let work = async {
         loop {
@@ -195,13 +201,24 @@ async fn started_at(engine: &Engine, rules: &[Arc<Rule>]) -> Result<Vec<Option<T
 
 /// Where the run stands, and whether to go on waiting for it.
 async fn look(engine: &Engine, rules: &[Arc<Rule>], since: &[Option<Timestamp>]) -> Result<(Seen, bool)> {
-    let (mut seen, mut waits) = (Seen { ending: Ending::Done, rows: 0, causes: Vec::new(), notes: Vec::new() }, false);
+    let (mut seen, mut waits) = (
+        Seen {
+            started_at: since.iter().flatten().min().copied(),
+            tables: ByTable::new(),
+            ending: Ending::Done,
+            rows: 0,
+            causes: Vec::new(),
+            notes: Vec::new(),
+        },
+        false,
+    );
     for (rule, since) in rules.iter().zip(since) {
         let tx = engine.databases.get(&rule.database)?.begin().await?;
         let running = backlog::run_of(&tx, &rule.name).await?.filter(|run| Some(run.started_at) == *since);
         if let Some(run) = running {
             waits |= !run.resting || (run.on_lock && run.strikes < LOCK_STRIKES);
             seen.rows += run.rows_done;
+            add_tables(&mut seen.tables, &run.tables.0);
             seen.causes.extend(run.cause);
             seen.ending = seen.ending.max(Ending::Blocked);
             continue;
@@ -209,7 +226,8 @@ async fn look(engine: &Engine, rules: &[Arc<Rule>], since: &[Option<Timestamp>])
         let history =
             runs::histories(&tx).await?.into_iter().filter(|entry| entry.0 == rule.name).flat_map(|entry| entry.1);
         match history.into_iter().find(|past| since.is_none_or(|since| past.started_at == since)) {
-            Some(PastRun { outcome, rows, notes, .. }) => {
+            Some(PastRun { outcome, rows, notes, tables, .. }) => {
+                add_tables(&mut seen.tables, &tables);
                 seen.rows += rows;
                 seen.notes.extend(notes);
                 seen.ending = seen.ending.max(if outcome == "done" { Ending::Done } else { Ending::Cancelled });

@@ -13,6 +13,7 @@ pub mod purge;
 pub mod run;
 mod script;
 pub mod status;
+pub mod tree;
 pub mod uninstall;
 
 pub use script::Script;

@@ -155,7 +155,7 @@ pub async fn purge(
 }
 
 async fn plan(engine: &Engine, survey: &Survey, exact: bool) -> Result<(PurgePlan, Vec<i64>)> {
-    let rules = foreground::checked(survey)?;
+    let rules = &foreground::checked(survey, engine.config.purges.first().map_or("", |purge| &purge.name))?;
     let (mut rows_by_shard, mut resumes) = (Vec::new(), false);
     for rule in rules {
         let database = engine.databases.get(&rule.database)?;

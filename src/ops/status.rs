@@ -5,7 +5,7 @@ mod purges;
 mod report;
 mod stalls;
 
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 pub use report::{Problem, ProblemKind, RuleStatus, Status, Unlinked};
 
 use crate::engine::survey::{Site, Survey};
@@ -25,7 +25,11 @@ struct Reading {
     purges: purges::Reading,
 }
 
-pub async fn status(engine: &Engine) -> Result<Status> {
+pub fn status(engine: &Engine) -> BoxFuture<'_, Result<Status>> {
+    Box::pin(gather(engine))
+}
+
+async fn gather(engine: &Engine) -> Result<Status> {
     let survey = engine.survey().await?;
     if survey.sites.is_empty() {
         survey.require_reachable()?;

@@ -111,6 +111,9 @@ pub struct ForeignKey {
     pub parent_name: TableName,
     /// The parent and its partitions.
     pub parent_leaves: Vec<i64>,
+    pub child_leaves: Vec<i64>,
+    /// The partitioned table's name, if the key is declared on one of its partitions.
+    child_root: Option<String>,
     pub references: Vec<String>,
     pub on_delete: KeyAction,
     pub on_update: KeyAction,
@@ -239,6 +242,22 @@ impl KeyAction {
 }
 
 impl ForeignKey {
+    /// By `child.column`, with the partitioned table's name for a key on a partition too, or by its own name.
+    pub fn is_named(&self, text: &str) -> bool {
+        let tables = [
+            Some(self.child_name.to_string()),
+            Some(self.child_name.short().to_string()),
+            Some(self.child_name.name.clone()),
+            self.child_root.clone(),
+        ];
+        let names_columns =
+            |columns: &str| columns == self.columns.join(",") || self.columns.iter().any(|column| column == columns);
+        text == self.name
+            || tables.iter().flatten().any(|table| {
+                text.strip_prefix(table).and_then(|rest| rest.strip_prefix('.')).is_some_and(names_columns)
+            })
+    }
+
     /// Whether deleting a row of `table` can set this key off.
     pub fn points_at(&self, table: &Table) -> bool {
         self.parent_leaves.iter().any(|&leaf| table.has_member(leaf))
@@ -256,8 +275,11 @@ pub async fn tables(tx: &Tx, names: &[TableName]) -> Result<BTreeMap<TableName, 
 
 /// The real keys from or to the given relations, or all of them.
 pub async fn foreign_keys(tx: &Tx, near: Option<Vec<i64>>) -> Result<Vec<ForeignKey>> {
-    let everywhere = near.is_none();
-    tx.documents(include_str!("foreign_keys.sql"), &[&near.unwrap_or_default(), &everywhere]).await
+    let mut keys: Vec<ForeignKey> = tx.documents(include_str!("foreign_keys.sql"), &[]).await?;
+    keys.retain(|key| {
+        near.as_ref().is_none_or(|near| key.parent_leaves.iter().chain(&key.child_leaves).any(|oid| near.contains(oid)))
+    });
+    Ok(keys)
 }
 
 /// Whether the server, this database or some role defaults to `session_replication_role = replica`.

@@ -57,7 +57,7 @@ impl ToSql for Literal {
 }
 
 /// A `ctid`. It means something only within one leaf table, and only as a hint.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Address {
     pub page: u32,
     pub slot: u16,

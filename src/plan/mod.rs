@@ -1,5 +1,6 @@
 //! A config and the catalogs become checked rules.
 
+mod cascade;
 mod change;
 mod finding;
 mod gitlab;
@@ -8,20 +9,22 @@ mod link;
 mod purge;
 mod rule;
 mod schemas;
+mod tree;
 mod trial;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+pub use cascade::{Cascade, Edge, Effect, Level};
 use finding::Notes;
 pub use finding::{Finding, Severity};
 pub use gitlab::{Queue, recorded_names};
 pub use key::{Fit, KeyColumn, prints_plainly};
-use petgraph::prelude::DiGraphMap;
 pub use purge::Age;
-pub use rule::{Parent, Rule, fingerprint};
+pub use rule::{Archive, Assignment, Change, Parent, Rule, fingerprint};
 pub use schemas::Schema;
 use schemas::Schemas;
+pub use tree::Tree;
 use trial::Trial;
 
 use crate::config::{Config, DatabaseConfig};
@@ -85,7 +88,15 @@ impl Plan {
             let (rule, place) = (!purge.adhoc).then(|| (purge.name.as_str(), purge.place.to_string())).unzip();
             let mut notes = Notes { rule, place, findings: &mut plan.findings };
             let drafts = purge::plan(config, purge, &schemas, &mut notes);
-            rules.extend(try_out(drafts.unwrap_or_default(), connections, &mut notes).await?);
+            let mut planned = try_out(drafts.unwrap_or_default(), connections, &mut notes).await?;
+            if let Some(choices) = &purge.tree {
+                let trees = planned.into_iter().map(|roots| tree::plan(roots, choices, read, &rules, &mut notes));
+                planned = trees.collect::<Option<_>>().unwrap_or_default();
+            }
+            rules.extend(planned);
+        }
+        for rule in rules.iter_mut().filter(|rule| rule.tree().is_none()) {
+            tree::bound_cascade(rule, read, &mut plan.findings);
         }
         rank(&mut rules, read);
         for parent in rules.iter().flat_map(Rule::parents) {
@@ -158,16 +169,7 @@ async fn try_out(mut drafts: Vec<Draft>, connections: &Databases, notes: &mut No
 /// Ranks each delete above the rules of the tables that refer to its own by real keys.
 fn rank(rules: &mut [Rule], read: &BTreeMap<String, Schema>) {
     for (database, schema) in read {
-        let edges = schema.foreign_keys.iter().map(|key| (key.parent, key.child));
-        let graph = DiGraphMap::<i64, ()>::from_edges(edges);
-        let mut heights = BTreeMap::new();
-        // Components come children first, and the tables of a cycle share a height.
-        for component in petgraph::algo::tarjan_scc(&graph) {
-            let below =
-                component.iter().flat_map(|&table| graph.neighbors(table)).filter_map(|child| heights.get(&child));
-            let height: i64 = below.max().map_or(0, |height| height + 1);
-            heights.extend(component.into_iter().map(|table| (table, height)));
-        }
+        let heights = &schema.heights;
         for rule in rules.iter_mut().filter(|rule| rule.database == *database && rule.change.deletes()) {
             rule.rank = heights.get(&rule.table.oid).copied().unwrap_or_default();
         }

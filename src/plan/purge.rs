@@ -85,7 +85,7 @@ pub fn plan(
                 database,
                 table,
                 change,
-                Kind::Purge(Box::new(Purge { config: purge.clone(), age })),
+                Kind::Purge(Box::new(Purge { config: purge.clone(), age, tree: None })),
             )
         };
         drafts.push(Draft { rule, trials });

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::{Age, KeyColumn};
+use super::{Age, Cascade, KeyColumn, Tree};
 use crate::config;
 use crate::pg::Sql;
 use crate::pg::catalog::Table;
@@ -24,6 +24,8 @@ pub struct Rule {
     pub shards: Vec<String>,
     pub table: Arc<Table>,
     pub change: Change,
+    /// The real keys that a delete sets off, if there are any and they can be followed.
+    pub cascade: Option<Arc<Cascade>>,
     /// The columns that must hold one of the job's keys.
     pub key: Vec<KeyColumn>,
     /// What else a row must meet.
@@ -50,6 +52,7 @@ pub enum Kind {
 pub struct Purge {
     pub config: config::Purge,
     pub age: Option<Age>,
+    pub tree: Option<Arc<Tree>>,
 }
 
 #[derive(Clone, Debug)]
@@ -100,6 +103,12 @@ impl Change {
 }
 
 impl Parent {
+    /// Whether a delete would be recorded now.
+    pub fn is_captured(&self) -> bool {
+        let mut triggers = self.table.members.iter().flat_map(|member| &member.triggers);
+        triggers.any(|trigger| trigger.on_delete() && trigger.fires() && (self.gitlab || trigger.function.is_some()))
+    }
+
     pub fn columns(&self) -> Vec<String> {
         self.key.iter().map(|column| column.name.clone()).collect()
     }
@@ -122,6 +131,7 @@ impl Rule {
             shards: vec![database.to_owned()],
             table: Arc::clone(table),
             change,
+            cascade: None,
             key: Vec::new(),
             filters: Vec::new(),
             indexed: false,
@@ -140,6 +150,10 @@ impl Rule {
             filters: [age.filter(time)].into_iter().chain(self.filters.clone()).collect(),
             ..self.clone()
         })
+    }
+
+    pub fn tree(&self) -> Option<&Tree> {
+        self.purge()?.tree.as_deref()
     }
 
     pub fn age(&self) -> Option<&Age> {
@@ -165,6 +179,7 @@ impl Rule {
     pub fn kind_name(&self) -> &'static str {
         match self.kind {
             Kind::Link(_) => "link",
+            Kind::Purge(_) if self.tree().is_some() => "tree",
             Kind::Purge(_) => "purge",
         }
     }

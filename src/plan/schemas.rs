@@ -1,6 +1,6 @@
 //! The catalogs of all databases, and which of them holds a table.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::finding::Notes;
@@ -12,13 +12,16 @@ use crate::pg::{TableName, Tx};
 pub struct Schema {
     pub tables: BTreeMap<TableName, Arc<Table>>,
     pub foreign_keys: Vec<ForeignKey>,
+    /// How many levels of real keys are below each table.
+    pub heights: BTreeMap<i64, i64>,
     pub all_names: Vec<TableName>,
     /// Whether some sessions start with `session_replication_role = replica`.
     pub skips_triggers: bool,
 }
 
 impl Schema {
-    pub async fn read(tx: &Tx, wanted: &[TableName]) -> Result<Self> {
+    /// Reads the wanted tables, and those that deleting from them can reach.
+    pub async fn read(tx: &Tx, wanted: &[TableName], past_blocking_keys: bool) -> Result<Self> {
         // A name that the database's encoding cannot hold fails the statement, and is not there.
         let mut names = Vec::new();
         for name in wanted {
@@ -27,12 +30,28 @@ impl Schema {
                 names.push(name.clone());
             }
         }
-        let tables = catalog::tables(tx, &names).await?;
-        let members = tables.values().flat_map(|table| &table.members).map(|member| member.oid).collect();
-        let foreign_keys = catalog::foreign_keys(tx, Some(members)).await?;
+        let mut tables = catalog::tables(tx, &names).await?;
+        let foreign_keys = catalog::foreign_keys(tx, None).await?;
+        tables.extend(catalog::tables(tx, &below(&tables, &foreign_keys, past_blocking_keys)).await?);
         let (all_names, skips_triggers) = (catalog::table_names(tx).await?, catalog::skips_triggers(tx).await?);
-        Ok(Self { tables, foreign_keys, all_names, skips_triggers })
+        Ok(Self { tables, heights: super::cascade::heights(&foreign_keys), foreign_keys, all_names, skips_triggers })
     }
+}
+
+fn below(tables: &BTreeMap<TableName, Arc<Table>>, keys: &[ForeignKey], past_blocking_keys: bool) -> Vec<TableName> {
+    let mut by_parent = BTreeMap::<i64, Vec<&ForeignKey>>::new();
+    for (key, &leaf) in keys.iter().flat_map(|key| key.parent_leaves.iter().map(move |leaf| (key, leaf))) {
+        by_parent.entry(leaf).or_default().push(key);
+    }
+    let mut unvisited: Vec<i64> = tables.values().flat_map(|table| &table.members).map(|member| member.oid).collect();
+    let mut names = BTreeSet::new();
+    while let Some(relation) = unvisited.pop() {
+        for key in by_parent.remove(&relation).unwrap_or_default() {
+            names.insert(key.child_name.clone());
+            unvisited.extend(key.child_leaves.iter().filter(|_| past_blocking_keys || !key.on_delete.blocks()));
+        }
+    }
+    names.into_iter().collect()
 }
 
 pub struct Schemas<'a> {

@@ -15,8 +15,8 @@ const UNCONTESTED: &str = "(xmax = '0' OR NOT (\n  \
     xmax = ANY (ARRAY(SELECT xid(pg_snapshot_xip(pg_current_snapshot())))) OR\n  \
     age(xmax) BETWEEN 1 AND (SELECT age(xid(pg_snapshot_xmax(pg_current_snapshot()))))))";
 
-fn addressed(rule: &Rule) -> Sql {
-    let may_read_others = rule.purge().is_some_and(|purge| purge.config.condition.is_some());
+pub(super) fn addressed(rule: &Rule) -> Sql {
+    let may_read_others = rule.key.is_empty() && rule.purge().is_some_and(|purge| purge.config.condition.is_some());
     let uncontested = may_read_others.then(|| Sql::from(UNCONTESTED));
     Sql::all([Sql::from(AT_ADDRESSES), fenced(rule, 2)].into_iter().chain(uncontested))
 }

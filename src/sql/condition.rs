@@ -75,7 +75,7 @@ pub fn key_table(key: &[KeyColumn], first: usize, numbered: bool) -> Sql {
         "unnest({arrays}){ordinality} AS pgsweep_keys ({names})",
         arrays = Sql::list(key.iter().zip(first..).map(array)),
         ordinality = Sql::from(if numbered { " WITH ORDINALITY" } else { "" }),
-        names = Sql::list(key_names(key.len()).chain(numbered.then(|| sql!("position"))))
+        names = Sql::list(key_names(key.len()).chain(numbered.then(|| sql!("pgsweep_position"))))
     )
 }
 

@@ -1,6 +1,7 @@
 //! Rules become statements. Every function here is pure.
 
 pub mod capture;
+pub mod cascade;
 pub mod change;
 mod condition;
 pub mod crawl;

@@ -7,7 +7,7 @@ use crate::plan::{KeyColumn, Parent};
 /// The positions, from 1, of the keys that the parent has.
 pub fn present(parent: &Parent) -> Sql {
     sql!(
-        "SELECT ARRAY(\n  SELECT position FROM {keys}\n  WHERE EXISTS (SELECT FROM {table} parent WHERE {equal}))",
+        "SELECT ARRAY(\n  SELECT pgsweep_position FROM {keys}\n  WHERE EXISTS (SELECT FROM {table} parent WHERE {equal}))",
         keys = key_table(&parent.key, 1, true),
         table = parent.table.sql(),
         equal = key_equality(&sql!("parent"), &parent.key)

@@ -52,6 +52,7 @@ record! {
     pub struct Running {
         pub started_at: jiff::Timestamp,
         pub rows_done: i64,
+        pub tables: tokio_postgres::types::Json<super::progress::ByTable>,
         pub staged_rows: i64,
         pub estimated_rows: Option<i64>,
         pub paused: bool,
@@ -63,7 +64,8 @@ record! {
 }
 
 pub async fn run_of(tx: &Tx, rule: &str) -> Result<Option<Running>> {
-    let statement = "SELECT newest AS started_at, estimated_rows, strikes, cause, paused <> '{}' AS paused, \
+    let statement = "SELECT newest AS started_at, coalesce(progress -> 'tables', '{}') AS tables, \
+           estimated_rows, strikes, cause, paused <> '{}' AS paused, \
            state = 'blocked' AS resting, hold IS NOT DISTINCT FROM 'lock' AS on_lock, \
            (j.rows_done + coalesce(changed, 0))::int8 AS rows_done, coalesce(staged, 0)::int8 AS staged_rows \
          FROM pgsweep.jobs j JOIN pgsweep.rules r ON r.name = j.rule, LATERAL ( \

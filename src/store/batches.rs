@@ -5,9 +5,9 @@ use std::sync::Arc;
 use tokio_postgres::types::Json;
 
 use super::jobs::identify;
-use super::progress::Tally;
+use super::progress::{Path, Tally};
 use crate::error::Result;
-use crate::pg::{Address, Tx, record};
+use crate::pg::{Address, Keys, Tx, record};
 use crate::plan::Rule;
 
 record! {
@@ -35,6 +35,7 @@ record! {
         pub tally: Json<Tally>,
         pub addresses: Vec<Address>,
         pub keys: Vec<String>,
+        pub path: Option<Json<Path>>,
         pub may_chase: bool,
         pub as_of: jiff::Timestamp,
     }
@@ -60,10 +61,11 @@ pub async fn ready(tx: &Tx, rules: &[Arc<Rule>]) -> Result<Vec<Ready>> {
 
 /// Locks the job's first free batch, if it was staged under the definition that the caller holds.
 pub async fn claim(tx: &Tx, ready: &Ready, rule: &Rule) -> Result<Option<Batch>> {
-    let statement = "SELECT b.job, b.id, leaf, size, taken, step, tally, addresses, keys, j.newest AS as_of, \
+    let statement = "SELECT b.job, b.id, leaf, size, taken, step, tally, addresses, keys, path, j.newest AS as_of, \
            coalesce((progress #> '{pass,manner,chase}')::bool, false) AS may_chase \
          FROM pgsweep.batches b JOIN pgsweep.jobs j ON j.id = b.job JOIN pgsweep.rules r ON r.name = j.rule \
          WHERE b.job = $1 AND b.state = $2 AND j.fingerprint = $3 AND r.fingerprint = $3 AND 'delete' <> ALL (r.paused) \
+           AND b.id NOT IN (SELECT above FROM pgsweep.batches WHERE job = $1 AND state <> 'done' AND above IS NOT NULL) \
          ORDER BY b.id LIMIT 1 FOR UPDATE OF b SKIP LOCKED";
     tx.first(statement, &[&ready.job, &if ready.chasing { "chasing" } else { "staged" }, &rule.fingerprint]).await
 }
@@ -86,6 +88,14 @@ pub async fn save(tx: &Tx, batch: &Batch, next: Next) -> Result<()> {
     };
     let tally = serde_json::json!(batch.tally.0);
     tx.execute(statement, &[&batch.job, &batch.id, &state, &batch.taken, &batch.step, &tally]).await.map(drop)
+}
+
+/// `above` waits until the branch is done. `keys` are those of the row at the top of `path`.
+pub async fn stage_branch(tx: &Tx, above: &Batch, path: &Path, addresses: &[Address], keys: &Keys) -> Result<()> {
+    let statement = "INSERT INTO pgsweep.batches (job, above, leaf, path, size, addresses, keys) VALUES ($1, $2, $3, $4, cardinality($5), $5, $6)";
+    tx.execute(statement, &[&above.job, &above.id, &above.leaf, &serde_json::json!(path), &addresses, &keys.0])
+        .await
+        .map(drop)
 }
 
 /// Gives up on the job's batches that no one is working on. Their tallies stay.

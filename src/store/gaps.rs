@@ -32,7 +32,7 @@ pub async fn open(tx: &Tx) -> Result<Vec<Gap>> {
 /// For those of the jobs that are links'.
 pub async fn record_cancelled(tx: &Tx, jobs: &[i64]) -> Result<()> {
     let statement = "INSERT INTO pgsweep.gaps (rule, reason) \
-                     SELECT DISTINCT rule, $2 FROM pgsweep.jobs WHERE id = ANY ($1) AND keyset IS NOT NULL";
+                     SELECT DISTINCT rule, $2 FROM pgsweep.jobs WHERE id = ANY ($1) AND run <> 'purge'";
     tx.execute(statement, &[&jobs, &CANCELLED]).await.map(drop)
 }
 

@@ -1,6 +1,13 @@
 //! What a job and its batches remember between steps. Stored as JSON, so every field has a default.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
+
+use crate::pg::Address;
+
+/// Rows deleted and rows updated, by table.
+pub type ByTable = BTreeMap<String, [i64; 2]>;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -17,6 +24,7 @@ pub struct Progress {
     pub partitions_done: bool,
     /// For the history of a purge.
     pub notes: Vec<String>,
+    pub tables: ByTable,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +67,9 @@ pub struct Cursor {
 #[serde(default)]
 pub struct Tally {
     pub changed: i64,
+    /// Rows below those, through real keys.
+    pub cascaded: i64,
+    pub tables: ByTable,
     /// Their parents exist again.
     pub spared: i64,
     /// Not at their addresses, or skipped.
@@ -109,6 +120,8 @@ impl Tally {
 
     pub fn add(&mut self, other: Self) {
         self.changed += other.changed;
+        self.cascaded += other.cascaded;
+        add_tables(&mut self.tables, &other.tables);
         self.spared += other.spared;
         self.missed += other.missed;
         self.halted |= other.halted;
@@ -116,4 +129,27 @@ impl Tally {
             self.resist(other.resisted, obstacle);
         }
     }
+}
+
+pub fn add_tables(total: &mut ByTable, more: &ByTable) {
+    for (table, [deleted, updated]) in more {
+        let counts = total.entry(table.clone()).or_default();
+        *counts = [counts[0] + deleted, counts[1] + updated];
+    }
+}
+
+/// The way from a doomed row, at `top`, down to a branch's rows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Path {
+    pub top: Address,
+    pub turns: Vec<Turn>,
+}
+
+/// A real key, by its table and name, and a row that it leads to.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Turn {
+    pub child: i64,
+    pub key: String,
+    pub leaf: i64,
+    pub address: Address,
 }

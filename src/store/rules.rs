@@ -67,7 +67,7 @@ pub const DROP_STALE_WORK: &str = "DELETE FROM pgsweep.jobs j USING pgsweep.rule
      UPDATE pgsweep.jobs j SET fingerprint = '' FROM pgsweep.rules r\n  \
      WHERE r.name = j.rule AND j.fingerprint NOT IN ('', r.fingerprint);\n\
      DELETE FROM pgsweep.batches b USING pgsweep.jobs j WHERE j.id = b.job AND j.fingerprint = '';\n\
-     DELETE FROM pgsweep.keysets k WHERE NOT EXISTS (SELECT FROM pgsweep.jobs WHERE keyset = k.run);";
+     DELETE FROM pgsweep.keysets k WHERE owner IS NULL AND NOT EXISTS (SELECT FROM pgsweep.jobs WHERE keyset = k.run);";
 
 /// Locks the rule for one batch, if its `interval` has passed and no other worker has it.
 pub async fn take_turn(tx: &Tx, rule: &Rule) -> Result<bool> {

@@ -23,6 +23,8 @@ pub struct PastRun {
     pub rows: i64,
     /// What else it did or noticed.
     pub notes: Vec<String>,
+    /// For a tree: the rows deleted and the rows updated, by table.
+    pub tables: std::collections::BTreeMap<String, [i64; 2]>,
 }
 
 record! {
@@ -81,13 +83,14 @@ pub async fn end(tx: &Tx, jobs: &[i64], outcome: &str, applied_until: Option<Tim
     let statement = "WITH ended AS ( \
            DELETE FROM pgsweep.jobs j WHERE id = ANY ($1) RETURNING id, rule, run, newest, progress, \
              rows_done + coalesce((SELECT sum((tally ->> 'changed')::int8) FROM pgsweep.batches WHERE job = j.id), 0) AS rows \
+         ), thawed AS (DELETE FROM pgsweep.keysets WHERE owner IN (SELECT rule FROM ended) \
          ), totals AS (SELECT rule, sum(rows) AS rows, count(*) AS jobs FROM ended GROUP BY rule) \
          UPDATE pgsweep.rules r SET served_at = now(), rows_done = rows_done + totals.rows, \
            jobs_done = jobs_done + CASE $2 WHEN 'done' THEN totals.jobs ELSE 0 END, \
            applied_until = coalesce($3, applied_until), \
            history = (ARRAY( \
              SELECT jsonb_build_object('started_at', newest, 'finished_at', clock_timestamp(), 'outcome', $2, 'rows', ended.rows, \
-                                       'notes', coalesce(progress -> 'notes', '[]')) \
+                                       'notes', coalesce(progress -> 'notes', '[]'), 'tables', coalesce(progress -> 'tables', '{}')) \
              FROM ended WHERE rule = r.name AND run = 'purge') || history)[:$4] \
          FROM totals WHERE totals.rule = r.name";
     if jobs.is_empty() {
@@ -102,8 +105,8 @@ pub async fn histories(tx: &Tx) -> Result<Vec<(String, Vec<PastRun>)>> {
 }
 
 /// Forgets requests from the command line that ended a week ago.
-pub async fn forget_old_requests(tx: &Tx) -> Result<()> {
-    let statement = "DELETE FROM pgsweep.rules r WHERE adhoc AND (history[1] ->> 'finished_at')::timestamptz < now() - interval '7 d' \
+pub async fn forget_old_requests(tx: &Tx, except: &str) -> Result<()> {
+    let statement = "DELETE FROM pgsweep.rules r WHERE adhoc AND name <> $1 AND (history[1] ->> 'finished_at')::timestamptz < now() - interval '7 d' \
                      AND NOT EXISTS (SELECT FROM pgsweep.jobs WHERE rule = r.name)";
-    tx.execute(statement, &[]).await.map(drop)
+    tx.execute(statement, &[&except]).await.map(drop)
 }

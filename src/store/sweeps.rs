@@ -133,6 +133,6 @@ pub async fn keyset(tx: &Tx, run: &str) -> Result<Option<Keys>> {
 
 pub async fn drop_unused_keysets(tx: &Tx) -> Result<()> {
     let statement = "DELETE FROM pgsweep.keysets WHERE run IN (SELECT run FROM pgsweep.keysets k \
-                     WHERE NOT EXISTS (SELECT FROM pgsweep.jobs WHERE keyset = k.run) FOR UPDATE SKIP LOCKED)";
+                     WHERE owner IS NULL AND NOT EXISTS (SELECT FROM pgsweep.jobs WHERE keyset = k.run) FOR UPDATE SKIP LOCKED)";
     tx.execute(statement, &[]).await.map(drop)
 }

@@ -31,7 +31,7 @@ pub struct Status {
 pub struct RuleStatus {
     /// The rule's name.
     pub name: String,
-    /// `link` or `purge`.
+    /// `link`, `purge` or `tree`.
     pub kind: String,
     /// Where its rows are.
     pub database: String,

@@ -112,7 +112,10 @@ CREATE INDEX ON pgsweep.borrowed (parent, partition, last_at);
 CREATE TABLE pgsweep.keysets (
   run text PRIMARY KEY,
   size bigint NOT NULL,
-  keys text[] NOT NULL
+  keys text[] NOT NULL,
+  -- A tree's frozen roots are a chain of keysets, which its one job takes in turn.
+  owner text REFERENCES pgsweep.rules ON UPDATE CASCADE ON DELETE CASCADE,
+  next text REFERENCES pgsweep.keysets
 );
 
 -- A link's delay runs from `newest`, and a purge's cutoff is fixed by it.
@@ -152,6 +155,9 @@ CREATE TABLE pgsweep.batches (
   step bigint,
   served_at timestamptz NOT NULL DEFAULT now(),
   tally jsonb NOT NULL DEFAULT '{}',
+  -- For a branch: the batch that waits for it, and the way down from that batch's row.
+  above bigint,
+  path jsonb,
   addresses tid[],
   keys text[],
   PRIMARY KEY (job, id)

@@ -1,0 +1,267 @@
+//! `delete`: some rows and the tree below them.
+
+mod census;
+mod links;
+mod preview;
+mod roots;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use census::Census;
+use jiff::Timestamp;
+pub use preview::{Preview, TreeEdge};
+use serde::Serialize;
+
+use super::foreground::{self, Ending, Progress};
+use super::{count, purge};
+use crate::config::{self, Choices};
+use crate::engine::Engine;
+use crate::engine::survey::Survey;
+use crate::error::{Error, Result};
+use crate::pg::Keys;
+use crate::plan::{Rule, Tree};
+use crate::store::{self, jobs};
+
+/// A request to delete some rows and all that is below them.
+#[derive(Clone, Debug)]
+pub struct Delete {
+    table: String,
+    condition: String,
+    choices: Choices,
+    batch_size: Option<i64>,
+}
+
+impl Delete {
+    /// The rows of `table` that meet `condition`, which is SQL.
+    pub fn new(table: impl Into<String>, condition: impl Into<String>) -> Self {
+        Self { table: table.into(), condition: condition.into(), choices: Choices::default(), batch_size: None }
+    }
+
+    /// Delete the rows that a `NO ACTION` or `RESTRICT` key holds: `child.column`, or `all`.
+    #[must_use]
+    pub fn follow(mut self, key: impl Into<String>) -> Self {
+        self.choices.follow.push(key.into());
+        self
+    }
+
+    /// Set such a key to NULL instead.
+    #[must_use]
+    pub fn nullify(mut self, key: impl Into<String>) -> Self {
+        self.choices.nullify.push(key.into());
+        self
+    }
+
+    /// The most rows in one transaction, cascaded rows included.
+    #[must_use]
+    pub fn batch_size(self, rows: u32) -> Self {
+        Self { batch_size: Some(i64::from(rows).clamp(1, config::MAX_BATCH)), ..self }
+    }
+}
+
+/// What a tree delete did.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Receipt {
+    /// How it ended.
+    pub ending: Ending,
+    /// When its roots were frozen, by the database's clock.
+    pub started_at: Timestamp,
+    /// When it ended.
+    pub finished_at: Timestamp,
+    /// The rows changed, by table.
+    pub tables: Vec<TableChange>,
+    /// Whether the last check found no root left, and no child of one under a link.
+    pub nothing_left: bool,
+    /// Why rows resist.
+    pub causes: Vec<String>,
+    /// What else it noticed.
+    pub notes: Vec<String>,
+}
+
+/// One line of a [`Receipt`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct TableChange {
+    /// The table.
+    pub table: String,
+    /// Rows deleted from it.
+    pub deleted: i64,
+    /// Rows of it that were updated.
+    pub updated: i64,
+}
+
+/// A tree delete that has been counted, and has changed nothing yet.
+pub struct PendingDelete {
+    engine: Arc<Engine>,
+    survey: Survey,
+    preview: Preview,
+    shards: Vec<Shard>,
+}
+
+struct Shard {
+    rule: Arc<Rule>,
+    tree: Arc<Tree>,
+    resumes: bool,
+    rows: i64,
+    linked_keys: Vec<(usize, Keys)>,
+}
+
+pub async fn prepare(engine: &Engine, request: &Delete) -> Result<PendingDelete> {
+    let purge = purge::adhoc("delete", &request.table, &request.condition)?;
+    let purge = config::Purge { tree: Some(request.choices.clone()), batch_size: request.batch_size, ..purge };
+    let mut preview = Preview { name: purge.name.clone(), ..Preview::default() };
+    let mut config = engine.config.without_purges();
+    config.purges.push(purge);
+    let engine = Arc::new(engine.with_config(config));
+    let survey = engine.survey().await?;
+    let mut shards = Vec::new();
+    for rule in foreground::checked(&survey, &preview.name)? {
+        let Some(tree) = rule.purge().and_then(|purge| purge.tree.clone()) else { continue };
+        require_links(&engine, &survey, &tree, &mut preview)?;
+        let database = engine.databases.get(&rule.database)?;
+        let frozen = if survey.is_installed(&rule) {
+            store::roots::remaining(&database.begin().await?, &rule).await?
+        } else {
+            Vec::new()
+        };
+        let (resumes, before) = (!frozen.is_empty(), preview.deleted + preview.updated);
+        let census = Census::take(&engine, &rule, &tree, frozen).await?;
+        preview.add(&tree.reach, &census);
+        let linked_keys = census.linked_keys;
+        preview.warnings.extend(preview::survivors(&engine, &survey, &tree.reach).await?);
+        (preview.table, preview.resumes) = (rule.table.label(), preview.resumes || resumes);
+        shards.push(Shard { rows: preview.deleted + preview.updated - before, rule, tree, resumes, linked_keys });
+    }
+    Ok(PendingDelete { engine, survey, preview, shards })
+}
+
+/// A link that cannot run, or would not be told, must not be passed over in silence.
+fn require_links(engine: &Engine, survey: &Survey, tree: &Tree, preview: &mut Preview) -> Result<()> {
+    let doomed = || tree.reach.levels.iter().filter(|level| level.doomed);
+    for link in engine.config.links.iter().filter(|link| doomed().any(|level| level.table.name == link.parent.name)) {
+        let rules: Vec<_> = survey.plan.rules.iter().filter(|rule| rule.name == link.name).collect();
+        if let Some(finding) =
+            survey.plan.findings.iter().find(|finding| finding.is_error() && finding.rule.as_ref() == Some(&link.name))
+        {
+            return Err(Error::invalid(finding));
+        } else if rules.first().is_none_or(|rule| rule.shards.len() > rules.len()) {
+            survey.require_reachable()?;
+        } else if !rules
+            .iter()
+            .all(|rule| survey.is_installed(rule) && rule.parents().iter().all(|parent| parent.is_captured()))
+        {
+            preview.refusals.push(format!("link {} would miss these deletes; run `pgsweep install` first", link.name));
+        }
+    }
+    Ok(())
+}
+
+impl PendingDelete {
+    /// What it would do.
+    pub fn preview(&self) -> &Preview {
+        &self.preview
+    }
+
+    /// Deletes the tree, or takes up the run that was begun for it. Fails if the preview has refusals.
+    pub async fn run(self, mut progress: impl FnMut(&Progress), stop: impl Future<Output = ()>) -> Result<Receipt> {
+        if !self.preview.refusals.is_empty() {
+            return Err(Error::invalid(self.preview.refusals.join("\n")));
+        }
+        let (engine, mut stop) = (&self.engine, std::pin::pin!(stop));
+        let edges = self.shards.iter().flat_map(|shard| &shard.tree.reach.edges);
+        let links: BTreeSet<&str> =
+            edges.filter(|edge| edge.declared.is_none()).map(|edge| edge.name.as_str()).collect();
+        let links: Vec<&str> = links.into_iter().collect();
+        let links_before = links::statuses(engine, &links).await?;
+        for shard in &self.shards {
+            self.start(shard).await?;
+        }
+        let rules: Vec<Arc<Rule>> = self.shards.iter().map(|shard| Arc::clone(&shard.rule)).collect();
+        let mut seen = foreground::see_through(engine, &rules, &mut progress, &mut stop).await?;
+        let mut left = 0;
+        if seen.ending == Ending::Done && !links.is_empty() {
+            let total = self.preview.deleted + self.preview.updated;
+            let mut report = |note| progress(&links::progress(seen.rows, total, note));
+            tokio::select! {
+                drained = self.drain(&links, &mut report) => (left, seen.causes) = drained?,
+                () = stop => seen.ending = Ending::Interrupted,
+            }
+            if left > 0 || !seen.causes.is_empty() {
+                seen.ending = Ending::Blocked;
+                seen.causes
+                    .extend((left > 0).then(|| format!("{left} rows under links are left; see `pgsweep status`")));
+            }
+        }
+        let mut tables: BTreeMap<String, [i64; 2]> = seen.tables;
+        // A tree with nothing below it is a plain purge, which keeps no count by table.
+        if let Some(rule) = rules.first().filter(|_| tables.is_empty()) {
+            tables.insert(rule.table.label(), [seen.rows, 0]);
+        }
+        for after in links::statuses(engine, &links).await? {
+            let is_it = |name: &String, database: &String| (name, database) == (&after.name, &after.database);
+            let before = links_before
+                .iter()
+                .find(|before| is_it(&before.name, &before.database))
+                .map_or(0, |before| before.rows_done);
+            if let Some(rule) = self.survey.plan.rules.iter().find(|rule| is_it(&rule.name, &rule.database)) {
+                tables.entry(rule.table.label()).or_default()[usize::from(!rule.change.deletes())] +=
+                    after.rows_done - before;
+            }
+        }
+        for shard in self.shards.iter().filter(|shard| shard.rule.key.is_empty() && seen.ending == Ending::Done) {
+            left += count::exactly(engine.databases.get(&shard.rule.database)?, &shard.rule).await?;
+        }
+        let finished_at = Timestamp::now();
+        Ok(Receipt {
+            ending: seen.ending,
+            started_at: seen.started_at.unwrap_or(finished_at).min(finished_at),
+            finished_at,
+            tables: tables
+                .into_iter()
+                .map(|(table, [deleted, updated])| TableChange { table, deleted, updated })
+                .collect(),
+            nothing_left: seen.ending == Ending::Done && left == 0,
+            causes: seen.causes,
+            notes: seen.notes,
+        })
+    }
+
+    async fn start(&self, shard: &Shard) -> Result<()> {
+        let (rule, database) = (&shard.rule, self.engine.databases.get(&shard.rule.database)?);
+        if rule.key.is_empty() {
+            return foreground::start(&self.engine, &self.survey, rule, shard.rows).await;
+        }
+        foreground::register(&self.engine, &self.survey, rule).await?;
+        match shard.resumes {
+            true => database
+                .retrying(|tx| async move { jobs::retry(&tx, std::slice::from_ref(&rule.name)).await })
+                .await
+                .map(drop),
+            false => roots::freeze(database, rule, &shard.tree, shard.rows).await,
+        }
+    }
+
+    /// Each round carries the deletes one link further. Returns the rows left, and what blocks them.
+    async fn drain(&self, links: &[&str], report: &mut impl FnMut(Option<String>)) -> Result<(i64, Vec<String>)> {
+        let (mut rounds, mut before) = (0, i64::MAX);
+        loop {
+            let (causes, mut left) = (links::drain(&self.engine, &self.survey, links, report).await?, 0);
+            for shard in &self.shards {
+                left += census::recount(&self.engine, &shard.tree.reach, &shard.linked_keys).await?;
+            }
+            rounds += 1;
+            let pending = links::statuses(&self.engine, links).await?.iter().any(|link| link.waiting_keys > 0);
+            if !causes.is_empty() || !pending || (rounds > links.len() && (left == 0 || left >= before)) {
+                return Ok((left, causes));
+            }
+            before = left;
+        }
+    }
+}
+
+impl std::fmt::Debug for PendingDelete {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("PendingDelete").field("preview", &self.preview).finish_non_exhaustive()
+    }
+}

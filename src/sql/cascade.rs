@@ -1,0 +1,201 @@
+//! Finds and changes the rows below doomed ones.
+//!
+//! A listing returns four arrays that line up: the position of each row's parent among the keys,
+//! its leaf, its address, and one literal per column of `outputs`.
+
+use std::ops::Range;
+
+use super::change::addressed;
+use super::condition::{key_names, key_table, on_pages, only, pages, searchable};
+use crate::pg::catalog::{Kind, Leaf};
+use crate::pg::{Sql, sql};
+use crate::plan::{Archive, Assignment, Cascade, Change, Edge, Level, Rule};
+
+/// Where to look for an edge's children.
+pub enum Scope<'a> {
+    Anywhere {
+        limit: i64,
+        lock: bool,
+    },
+    /// At the addresses in the parameter after the keys.
+    Addresses {
+        leaf: i64,
+    },
+    Pages {
+        leaf: &'a Leaf,
+        range: &'a Range<i64>,
+    },
+}
+
+pub fn carried(level: &Level) -> Vec<Sql> {
+    level.carried.iter().map(|name| Sql::ident(name)).collect()
+}
+
+/// Lists the rule's own rows among some addresses. Parameters are those of its change.
+pub fn seeds(rule: &Rule, leaf: &Leaf, outputs: &[Sql]) -> Sql {
+    own_rows(&sql!("FROM {leaf} WHERE {condition}", leaf = only(rule, leaf), condition = addressed(rule)), outputs)
+}
+
+/// Lists up to `limit` of the rule's rows. Keys are from `$1`.
+pub fn rows_by_index(rule: &Rule, limit: i64, outputs: &[Sql]) -> Sql {
+    own_rows(
+        &sql!(
+            "FROM {table} WHERE {condition} LIMIT {limit}",
+            table = rule.table.sql(),
+            condition = searchable(rule, 1),
+            limit
+        ),
+        outputs,
+    )
+}
+
+pub fn rows_on_pages(rule: &Rule, leaf: &Leaf, range: &Range<i64>, outputs: &[Sql]) -> Sql {
+    own_rows(&on_pages(rule, leaf, range, 1), outputs)
+}
+
+fn own_rows(rows: &Sql, outputs: &[Sql]) -> Sql {
+    listing(&sql!("SELECT 1::int8 AS pgsweep_position, {columns} {rows}", columns = columns(outputs), rows), outputs)
+}
+
+/// Lists the children of the keys from `$1` on.
+pub fn children(cascade: &Cascade, edge: &Edge, scope: &Scope<'_>, outputs: &[Sql]) -> Sql {
+    listing(&child_rows(cascade, edge, scope, &columns(outputs)), outputs)
+}
+
+/// Counts them instead, which an index alone can do.
+pub fn count_children(cascade: &Cascade, edge: &Edge, scope: &Scope<'_>) -> Sql {
+    sql!("SELECT count(*) FROM ({rows}) found", rows = child_rows(cascade, edge, scope, &sql!("1 AS one")))
+}
+
+fn child_rows(cascade: &Cascade, edge: &Edge, scope: &Scope<'_>, columns: &Sql) -> Sql {
+    let level = &cascade.levels[edge.child];
+    let keys = key_table(&edge.key.iter().map(|pair| pair.0.clone()).collect::<Vec<_>>(), 1, true);
+    let equal = edge.key.iter().zip(key_names(edge.key.len()));
+    let equal =
+        Sql::all(equal.map(|((column, own), key)| sql!("{own} {equals} {key}", own, equals = column.equals, key)));
+    // A real key does not reach inheritance children, and a link does.
+    let whole = match level.table.kind == Kind::Partitioned || edge.declared.is_none() {
+        true => level.table.sql(),
+        false => sql!("ONLY {table}", table = level.table.sql()),
+    };
+    let filters = Sql::all(edge.filters.iter().cloned());
+    let (source, ending) = match scope {
+        Scope::Anywhere { limit, lock } => {
+            let ending = sql!(
+                "LIMIT {limit}{lock}",
+                limit,
+                lock = Sql::from(if *lock { " FOR UPDATE OF pgsweep_child" } else { "" })
+            );
+            if edge.indexed {
+                return sql!(
+                    "SELECT pgsweep_position, found.* FROM {keys}, LATERAL (\n  \
+                     SELECT {columns} FROM {whole} pgsweep_child WHERE {equal} AND {filters} {ending}) found LIMIT {limit}",
+                    keys,
+                    columns,
+                    whole,
+                    equal,
+                    filters,
+                    ending,
+                    limit
+                );
+            }
+            (whole, ending)
+        }
+        Scope::Addresses { leaf } => {
+            let (table, within) = aim(level, *leaf, false);
+            (
+                fence(
+                    &table,
+                    &sql!("{within}ctid = ANY ((SELECT ${number})::tid[])", within, number = edge.key.len() + 1),
+                ),
+                Sql::default(),
+            )
+        }
+        Scope::Pages { leaf, range } => (fence(&sql!("ONLY {leaf}", leaf = leaf.sql()), &pages(range)), Sql::default()),
+    };
+    sql!(
+        "SELECT pgsweep_position, {columns} FROM {source} pgsweep_child JOIN {keys} ON {equal} WHERE {filters} {ending}",
+        columns,
+        source,
+        keys,
+        equal,
+        filters,
+        ending
+    )
+}
+
+/// OFFSET keeps the planner from trading addresses or pages for an index.
+fn fence(table: &Sql, condition: &Sql) -> Sql {
+    sql!("(SELECT tableoid, ctid, * FROM {table} WHERE {condition} OFFSET 0)", table, condition)
+}
+
+fn columns(outputs: &[Sql]) -> Sql {
+    let named =
+        outputs.iter().zip(1_usize..).map(|(output, number)| sql!("{output} AS pgsweep_out_{number}", output, number));
+    Sql::list([sql!("tableoid::int8 AS leaf, ctid AS address")].into_iter().chain(named))
+}
+
+fn listing(rows: &Sql, outputs: &[Sql]) -> Sql {
+    sql!(
+        "SELECT coalesce(array_agg(pgsweep_position), '{{}}'), coalesce(array_agg(leaf), '{{}}'), coalesce(array_agg(address), '{{}}'),\n  \
+         array_remove(ARRAY[{outputs}]::text[], NULL)\nFROM ({rows}) listed",
+        outputs = Sql::list((1..=outputs.len()).map(|number| sql!("array_agg(pgsweep_out_{number})::text", number))),
+        rows
+    )
+}
+
+/// The table to name for one leaf, and what to put before the rest of the condition.
+fn aim(level: &Level, leaf: i64, through_root: bool) -> (Sql, Sql) {
+    match level.table.members.iter().find(|member| member.oid == leaf) {
+        Some(member) if !through_root || leaf == level.table.oid => {
+            (sql!("ONLY {leaf}", leaf = member.sql()), Sql::default())
+        }
+        _ => (level.table.sql(), sql!("tableoid = {leaf}::oid AND ", leaf)),
+    }
+}
+
+/// Rows of one leaf that all get the same change.
+pub struct Part<'a> {
+    pub level: &'a Level,
+    pub leaf: i64,
+    /// Empty for a delete.
+    pub assignments: Vec<Assignment>,
+    pub archive: Option<&'a Archive>,
+}
+
+/// Changes all parts in one statement, so that their keys are checked only when all are done and
+/// a cycle can go whole. Part n takes its addresses as `$n`. Returns the row counts as an array.
+pub fn change(parts: &[Part<'_>]) -> Sql {
+    let one = |(part, number): (&Part<'_>, usize)| {
+        let (table, within) =
+            aim(part.level, part.leaf, Change::new(&part.level.table, part.assignments.clone()).through_root);
+        let verb = match part.assignments.as_slice() {
+            [] => sql!("DELETE FROM {table}", table),
+            all => {
+                let set = all
+                    .iter()
+                    .map(|set| sql!("{column} = {value}", column = Sql::ident(&set.column), value = set.value));
+                sql!("UPDATE {table} SET {set}", table, set = Sql::list(set))
+            }
+        };
+        let name = sql!("pgsweep_part_{number}", number);
+        let kept = part
+            .archive
+            .map(|archive| sql!(",\npgsweep_kept_{number} AS ({insert})", number, insert = archive.insert_from(&name)));
+        sql!(
+            "{name} AS ({verb} WHERE {within}ctid = ANY ((SELECT ${number})::tid[]) RETURNING {returned}){kept}",
+            name,
+            verb,
+            within,
+            number,
+            returned = part.archive.map_or(sql!("1"), |archive| archive.columns.clone()),
+            kept = kept.unwrap_or_default()
+        )
+    };
+    sql!(
+        "WITH {parts}\nSELECT ARRAY[{counts}]",
+        parts = Sql::join(parts.iter().zip(1..).map(one), ",\n"),
+        counts =
+            Sql::list((1..=parts.len()).map(|number| sql!("(SELECT count(*) FROM pgsweep_part_{number})", number)))
+    )
+}

@@ -1,0 +1,33 @@
+//! A tree's frozen roots: a chain of keysets that its job takes in turn.
+
+use crate::error::Result;
+use crate::pg::{Keys, Tx};
+use crate::plan::Rule;
+
+/// Adds a keyset before `next`, and returns its name.
+pub async fn freeze(tx: &Tx, rule: &Rule, keys: &Keys, next: Option<&str>) -> Result<String> {
+    let statement = "INSERT INTO pgsweep.keysets (run, size, keys, owner, next) VALUES (gen_random_uuid(), $1, $2, $3, $4) RETURNING run";
+    tx.value(statement, &[&(keys.count() as i64), &keys.0, &rule.name, &next]).await
+}
+
+/// Starts the job, now that all its roots are frozen.
+pub async fn start(tx: &Tx, rule: &Rule, first: &str, estimated_rows: i64) -> Result<()> {
+    let statement = "INSERT INTO pgsweep.jobs (rule, run, fingerprint, keyset, estimated_rows) VALUES ($1, 'purge', $2, $3, $4) \
+                     ON CONFLICT DO NOTHING";
+    tx.execute(statement, &[&rule.name, &rule.fingerprint, &first, &estimated_rows]).await.map(drop)
+}
+
+/// The keysets that the rule's job has yet to finish.
+pub async fn remaining(tx: &Tx, rule: &Rule) -> Result<Vec<String>> {
+    let statement = "WITH RECURSIVE chain AS ( \
+           SELECT keyset AS run FROM pgsweep.jobs WHERE rule = $1 \
+           UNION SELECT next FROM chain JOIN pgsweep.keysets USING (run)) \
+         SELECT run FROM chain WHERE run IS NOT NULL";
+    tx.column(statement, &[&rule.name]).await
+}
+
+/// Moves the job on to its next keyset, if there is one.
+pub async fn advance(tx: &Tx, job: i64) -> Result<bool> {
+    let statement = "UPDATE pgsweep.jobs j SET keyset = k.next FROM pgsweep.keysets k WHERE j.id = $1 AND k.run = j.keyset AND k.next IS NOT NULL";
+    Ok(tx.execute(statement, &[&job]).await? > 0)
+}
