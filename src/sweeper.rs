@@ -6,6 +6,9 @@ use std::sync::Arc;
 
 use crate::engine::Engine;
 use crate::error::Result;
+use crate::ops::adopt::init::{self, Starter};
+use crate::ops::adopt::loosen::{self, Loosening};
+use crate::ops::adopt::tighten::{self, Tightened, Tightening};
 use crate::ops::explain::{self, Explain, Explained};
 use crate::ops::key_status::{self, KeyStatus};
 use crate::ops::{check, control, install, orphans, purge, run, status, tree, uninstall};
@@ -125,6 +128,48 @@ impl Sweeper {
     /// Counts a tree delete and changes nothing. [`PendingDelete::run`] carries it out.
     pub async fn prepare_delete(&self, request: Delete) -> Result<PendingDelete> {
         tree::prepare(&self.engine, &request).await
+    }
+
+    /// Writes a config's text from the only database's schema. With `split`, the patterns of tables
+    /// that are to move, its links are the real keys that would cross the two databases.
+    pub async fn init(&self, split: &[String]) -> Result<Starter> {
+        init::init(&self.engine, split).await
+    }
+
+    /// Finds the real keys that a link can replace, and changes nothing.
+    pub async fn loosen_plan(&self, rule: &str) -> Result<Loosening> {
+        loosen::plan(&self.engine, rule).await
+    }
+
+    /// Installs the config if the links need that, and then drops their real keys.
+    pub async fn loosen(&self, plan: &Loosening) -> Result<()> {
+        loosen::loosen(&self.engine, plan).await
+    }
+
+    /// What [`Self::loosen`] would run where nothing is installed yet.
+    pub async fn loosen_sql(&self, plan: &Loosening) -> Result<Vec<Script>> {
+        loosen::scripts(&self.engine, plan).await
+    }
+
+    /// Finds the real keys that a link lacks, and counts its orphans. Progress is in pages.
+    pub async fn tighten_plan(&self, rule: &str, progress: impl FnMut(&Progress)) -> Result<Tightening> {
+        tighten::plan(&self.engine, rule, progress).await
+    }
+
+    /// Adds the keys `NOT VALID`, fixes orphans and validates. `force` is that of [`Self::fix_orphans`].
+    pub async fn tighten(
+        &self,
+        plan: &Tightening,
+        force: bool,
+        progress: impl FnMut(&Progress),
+        stop: impl Future<Output = ()>,
+    ) -> Result<Tightened> {
+        tighten::tighten(&self.engine, plan, force, progress, stop).await
+    }
+
+    /// The schema changes of [`Self::tighten`]. They leave orphans to [`Self::fix_orphans`].
+    pub async fn tighten_sql(&self, rule: &str) -> Result<Vec<Script>> {
+        tighten::scripts(&self.engine, rule).await
     }
 
     /// What waits, what was done and what is wrong.

@@ -5,6 +5,7 @@
 mod support;
 
 mod actions;
+mod adoption;
 mod bad_input;
 mod batches;
 mod blocked;

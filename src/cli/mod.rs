@@ -6,8 +6,10 @@ mod control;
 mod delete;
 mod demo;
 mod explain;
+mod init;
 mod install;
 mod key_status;
+mod keys;
 mod orphans;
 pub(crate) mod output;
 mod progress;
@@ -92,6 +94,12 @@ enum Command {
     Delete(delete::DeleteArgs),
     /// Count the children whose parent is missing, and fix them on request
     Orphans(orphans::OrphansArgs),
+    /// Write a first config from a live schema
+    Init(init::InitArgs),
+    /// Replace a real foreign key with its link
+    Loosen(keys::KeyArgs),
+    /// Give a link its real foreign key back
+    Tighten(keys::TightenArgs),
 }
 
 pub fn main() -> ExitCode {
@@ -132,6 +140,12 @@ async fn dispatch(command: Command, global: &Global) -> Result<Exit> {
         Command::Resume(args) => control::set_paused(&global.sweeper()?, args, false, output).await,
         Command::Orphans(args) => orphans::run(&global.configured()?, args, output).await,
         Command::Delete(args) => delete::run(&global.sweeper()?, args, output).await,
+        Command::Init(args) => {
+            let path = global.config.as_deref().unwrap_or(Path::new(DEFAULT_CONFIG));
+            init::run(&global.connect(Config::default())?, path, args, output).await
+        }
+        Command::Loosen(args) => keys::loosen(&global.sweeper()?, args, output).await,
+        Command::Tighten(args) => keys::tighten(&global.configured()?, args, output).await,
         Command::Cancel(args) => control::cancel(&global.sweeper()?, args, output).await,
         Command::Purge(args) if args.name.is_some() => purge::run(&global.configured()?, args, output).await,
         Command::Purge(args) => purge::run(&global.sweeper()?, args, output).await,
@@ -150,7 +164,10 @@ impl Global {
 
     /// For a command that can do without a config file.
     fn sweeper(&self) -> Result<Sweeper> {
-        let config = self.path().map_or_else(|| Ok(Config::default()), Config::load)?;
+        self.connect(self.path().map_or_else(|| Ok(Config::default()), Config::load)?)
+    }
+
+    fn connect(&self, config: Config) -> Result<Sweeper> {
         Sweeper::new(match &self.url {
             Some(url) => config.with_url(url)?,
             None => config,

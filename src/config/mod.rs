@@ -12,9 +12,9 @@ mod yaml;
 use std::path::Path;
 use std::time::Duration;
 
-pub use database::DatabaseConfig;
+pub use database::{DatabaseConfig, table_matches};
 use jiff::tz::TimeZone;
-pub use link::{Condition, Link, OnDelete};
+pub use link::{Condition, Link, OnDelete, link_name};
 use node::{Fields, Node, Value};
 pub use node::{Place, hide_secrets, suggestion};
 

@@ -1,5 +1,6 @@
 //! One-off operations.
 
+pub mod adopt;
 pub mod check;
 pub mod control;
 mod count;

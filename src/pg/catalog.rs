@@ -87,7 +87,7 @@ pub struct Trigger {
     enabled: char,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize)]
 pub enum KeyAction {
     #[serde(rename = "c")]
     Cascade,

@@ -120,9 +120,16 @@ impl Database {
     where
         F: Future<Output = Result<T>>,
     {
+        self.retrying_with(Bounds::USUAL, work).await
+    }
+
+    pub async fn retrying_with<T, F>(&self, bounds: Bounds, work: impl Fn(Arc<Tx>) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
         let started = Instant::now();
         loop {
-            let tx = Arc::new(self.begin().await?);
+            let tx = Arc::new(self.begin_with(bounds).await?);
             let result = work(Arc::clone(&tx)).await;
             let tx = Arc::into_inner(tx).ok_or_else(|| Error::failed("the transaction outlived its work"))?;
             match result {

@@ -61,6 +61,21 @@ pub fn retire(name: &str) -> Sql {
     sql!("DELETE FROM pgsweep.rules WHERE name = {name};", name = Sql::literal(name))
 }
 
+/// A PL/pgSQL fragment. It fails unless this very link is installed.
+pub fn remember_real_keys(rule: &Rule, keys: &serde_json::Value) -> Sql {
+    sql!(
+        "UPDATE pgsweep.rules SET real_keys = {keys}\n  WHERE name = {name} AND fingerprint = {fingerprint};\n\
+         IF NOT FOUND THEN RAISE '% is not installed; run `pgsweep install` first', {name}; END IF;",
+        keys = Sql::literal(&keys.to_string()),
+        name = Sql::literal(&rule.name),
+        fingerprint = Sql::literal(&rule.fingerprint)
+    )
+}
+
+pub async fn real_keys<T: serde::de::DeserializeOwned>(tx: &Tx, rule: &Rule) -> Result<Vec<T>> {
+    tx.documents("SELECT jsonb_array_elements(real_keys) FROM pgsweep.rules WHERE name = $1", &[&rule.name]).await
+}
+
 /// Drops what was staged under a definition that is gone. A link's jobs keep their keys and start over.
 pub const DROP_STALE_WORK: &str = "DELETE FROM pgsweep.jobs j USING pgsweep.rules r\n  \
      WHERE r.name = j.rule AND r.kind <> 'link' AND j.fingerprint NOT IN ('', r.fingerprint);\n\

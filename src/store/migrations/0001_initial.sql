@@ -45,6 +45,8 @@ CREATE TABLE pgsweep.rules (
   verified_at timestamptz,
   installed_at timestamptz NOT NULL DEFAULT now(),
   paused text[] NOT NULL DEFAULT '{}',
+  -- The foreign keys that `loosen` dropped, for `tighten` to put back.
+  real_keys jsonb NOT NULL DEFAULT '[]',
   -- The rest is for purges.
   adhoc boolean NOT NULL DEFAULT false,
   slot timestamptz,

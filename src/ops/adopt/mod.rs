@@ -1,0 +1,8 @@
+//! Moving between real foreign keys and links.
+
+mod entry;
+pub mod init;
+pub mod loosen;
+mod pair;
+mod real_key;
+pub mod tighten;
