@@ -151,6 +151,10 @@ impl<'a> Worker<'a> {
                 break;
             }
         }
+        // Sparing a row costs nothing, so a parent that is back does not drain at the batch's pace.
+        while !present.is_empty() && rest.is_empty() && present.contains(keys.get(batch.taken as usize)) {
+            (batch.taken, tally.spared) = (batch.taken + 1, tally.spared + 1);
+        }
         batch.tally.0.add(std::mem::take(tally));
         batch.step = (!rest.is_empty()).then_some(step as i64);
         Ok(Ok(if (batch.taken as usize) < batch.addresses.len() {
