@@ -1,5 +1,6 @@
 //! `orphans`: children whose parent is missing, whatever the triggers saw.
 
+mod delayed;
 mod fix;
 mod search;
 

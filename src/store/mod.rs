@@ -8,6 +8,7 @@ pub mod gitlab;
 pub mod jobs;
 pub mod pairing;
 pub mod progress;
+pub mod recent;
 pub mod roots;
 pub mod rules;
 pub mod runs;

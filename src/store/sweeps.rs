@@ -81,14 +81,6 @@ pub async fn contents(tx: &Tx, run: &str) -> Result<Option<Contents>> {
     tx.first(statement, &[&run]).await
 }
 
-/// The newest keys that have been in the inbox for less than `delay`.
-pub async fn queued_since(tx: &Tx, source: &str, delay: Duration) -> Result<Vec<Keys>> {
-    let statement = "SELECT coalesce(keys, ARRAY[ARRAY[key]::text]) FROM ( \
-           SELECT keys, key, sum(size) OVER (ORDER BY at DESC ROWS UNBOUNDED PRECEDING) AS so_far FROM pgsweep.deleted \
-           WHERE source = $1 AND at > now() - $2 * interval '1 s' ORDER BY at DESC LIMIT $3) newest WHERE so_far <= $3";
-    Ok(tx.column(statement, &[&source, &delay.as_secs_f64(), &MOST_KEYS]).await?.into_iter().map(Keys).collect())
-}
-
 pub fn mark(rule: &str, database: &str) -> String {
     format!("{rule}@{database}")
 }

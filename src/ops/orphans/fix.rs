@@ -1,8 +1,8 @@
 //! `orphans --fix`: the missing keys become ordinary jobs.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
+use super::delayed::Delayed;
 use super::search::Search;
 use super::{LinkOrphans, Orphans};
 use crate::engine::Engine;
@@ -10,7 +10,6 @@ use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
 use crate::ops::foreground::{self, Progress};
 use crate::pg::Keys;
-use crate::pg::keys::unquote;
 use crate::plan::Rule;
 use crate::store::jobs;
 use crate::store::sweeps::{self, Contents};
@@ -81,23 +80,13 @@ async fn submit(engine: &Engine, survey: &Survey, rule: &Arc<Rule>) -> Result<()
 }
 
 async fn create_job(engine: &Engine, survey: &Survey, rule: &Arc<Rule>, gathered: &[Keys]) -> Result<()> {
-    // A parent that was deleted within `delay` keeps its time to come back.
-    let mut delayed = HashSet::<Vec<String>>::new();
-    for parent in rule.parents().iter().filter(|_| !rule.delay().is_zero()) {
-        let Some(source) = survey.source(rule, parent) else { continue };
-        for keys in
-            sweeps::queued_since(&engine.databases.get(&parent.database)?.begin().await?, &source.name, rule.delay())
-                .await?
-        {
-            delayed.extend(keys.rows().iter().map(|row| row.iter().map(|cell| unquote(cell)).collect::<Vec<_>>()));
-        }
-    }
+    let delayed = Delayed::read(engine, survey, rule).await?;
     let rows: Vec<_> = gathered.iter().map(Keys::rows).collect();
-    let is_due = |row: &&[&str]| {
-        delayed.is_empty() || !delayed.contains(&row.iter().map(|cell| unquote(cell)).collect::<Vec<_>>())
-    };
+    let is_due = |key: &&[&str]| !delayed.as_ref().is_some_and(|delayed| delayed.holds(key));
     let keys = Keys::distinct(rule.key.len(), rows.iter().flat_map(|rows| rows.iter()).filter(is_due));
-    let (run, age) = (format!("orphans-{:016x}", fastrand::u64(..)), rule.delay().as_secs_f64());
+    // If recent deletes cannot be told from old ones, they all wait.
+    let age = if delayed.is_some() { rule.delay().as_secs_f64() } else { 0.0 };
+    let run = format!("orphans-{:016x}", fastrand::u64(..));
     let tx = engine.databases.get(&rule.database)?.begin().await?;
     sweeps::store_keyset(&tx, &run, &keys).await?;
     jobs::create_for_sweep(
