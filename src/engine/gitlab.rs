@@ -134,9 +134,10 @@ pub async fn mark_done(engine: &Engine, database: &Database, queues: &[Queue], r
     }
     let started = Instant::now();
     for sweep in &sweeps {
+        let keep = engine.served().left_to_gitlab.contains(&(database.name().to_owned(), sweep.source.clone()));
         loop {
             let tx = database.begin_with(Bounds { durable: false, ..Bounds::USUAL }).await?;
-            let more = gitlab::give_back(&tx, sweep, queues).await?;
+            let more = gitlab::give_back(&tx, sweep, queues, keep).await?;
             tx.commit().await?;
             round.worked |= more.is_some();
             if started.elapsed() > MARKING_TURN {

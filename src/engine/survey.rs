@@ -38,6 +38,8 @@ pub struct Served {
     /// By the parent's database, then by source.
     pub feeds: BTreeMap<String, BTreeMap<String, Vec<Arc<Rule>>>>,
     pub queues: BTreeMap<String, Vec<plan::Queue>>,
+    /// The databases and sources of which the config leaves a link to GitLab, installed or not.
+    pub left_to_gitlab: Vec<(String, String)>,
 }
 
 impl Engine {
@@ -173,6 +175,11 @@ impl Survey {
                 let feeds = served.feeds.entry(parent.database.clone()).or_default();
                 feeds.entry(source.name.clone()).or_default().push(Arc::clone(rule));
             }
+        }
+        for tracked in self.plan.tracked.iter().filter(|tracked| tracked.keep_pending) {
+            let sources = self.sites.get(&tracked.database).into_iter().flat_map(|site| &site.sources);
+            let own = sources.filter(|source| source.parent == tracked.table.oid);
+            served.left_to_gitlab.extend(own.map(|source| (tracked.database.clone(), source.name.clone())));
         }
         served
     }

@@ -6,7 +6,7 @@ use crate::config::suggestion;
 use crate::engine::survey::Survey;
 use crate::engine::{Engine, Stage};
 use crate::error::{Error, Result};
-use crate::store::{controls, gaps, jobs, rules, runs, sweeps};
+use crate::store::{controls, gaps, gitlab, jobs, rules, runs, sweeps};
 
 /// The registered rules that `selector` picks, or all of them.
 pub fn select(survey: &Survey, selector: Option<&str>) -> Result<Vec<String>> {
@@ -43,8 +43,8 @@ pub async fn retry(engine: &Engine, selector: Option<&str>) -> Result<i64> {
 
 /// Discards the rules' pending work, and returns how many jobs that was. A link that loses keys gets a known gap.
 pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage>) -> Result<i64> {
-    let survey = engine.survey().await?;
-    let (rules, mut cancelled) = (&select(&survey, selector)?, 0);
+    let survey = &engine.survey().await?;
+    let (rules, mut cancelled) = (&select(survey, selector)?, 0);
     // Queues first, so that nothing is handed on to a database whose jobs are already gone.
     for site in survey.installed().filter(|_| stage != Some(Stage::Delete)) {
         for link in site.rules.iter().filter(|rule| rules.contains(&rule.name)) {
@@ -55,6 +55,7 @@ pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage
     for site in survey.installed() {
         let cancel = site.database.retrying(|tx| async move {
             let jobs = jobs::lock_all(&tx, rules, stage.map(|stage| stage == Stage::Delete)).await?;
+            keep_pending(engine, survey, &jobs::sweeps_of(&tx, &jobs).await?).await?;
             gaps::record_cancelled(&tx, &jobs).await?;
             runs::end(&tx, &jobs, "cancelled", None).await?;
             sweeps::drop_handed(&tx).await?;
@@ -63,6 +64,19 @@ pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage
         cancelled += cancel.await?;
     }
     survey.require_reachable().map(|()| cancelled)
+}
+
+/// Comes before the jobs go, because a sweep with no job left counts as done.
+async fn keep_pending(engine: &Engine, survey: &Survey, runs: &[String]) -> Result<()> {
+    for listed in engine.listed.iter().filter(|listed| listed.gitlab && !runs.is_empty()) {
+        if let Some(error) = survey.unreachable.get(&listed.name) {
+            return Err(error.clone());
+        }
+    }
+    for site in survey.installed().filter(|site| site.sources.iter().any(|source| source.is_gitlab())) {
+        site.database.retrying(|tx| async move { gitlab::keep_pending(&tx, runs).await }).await?;
+    }
+    Ok(())
 }
 
 /// Returns the rules' names. It acts in every database that answers before it reports one that does not.

@@ -40,6 +40,7 @@ record! {
     /// A sweep that every link has been handed.
     pub struct Handed {
         pub run: String,
+        pub source: String,
         pub handed: Vec<String>,
         pub shards: Vec<String>,
     }
@@ -106,7 +107,7 @@ pub async fn close_sweep(tx: &Tx, run: &str, source: &str, chunks: &[Chunk]) -> 
 }
 
 pub async fn handed(tx: &Tx) -> Result<Vec<Handed>> {
-    let statement = "SELECT run, handed, links.shards FROM pgsweep.sweeps s, LATERAL ( \
+    let statement = "SELECT run, source, handed, links.shards FROM pgsweep.sweeps s, LATERAL ( \
            SELECT array_agg(name || '@' || shard) AS marks, array_agg(DISTINCT shard) AS shards \
            FROM pgsweep.rules r, unnest(shards) shard WHERE r.source = s.source) links \
          WHERE borrowed AND handed @> marks ORDER BY oldest";
@@ -115,13 +116,13 @@ pub async fn handed(tx: &Tx) -> Result<Vec<Handed>> {
 
 /// Marks some of a finished sweep's records as processed, or ends the sweep if none is left to
 /// mark. Returns whether there may be more, or `None` if the sweep is not ready after all.
-pub async fn give_back(tx: &Tx, sweep: &Handed, queues: &[Queue]) -> Result<Option<bool>> {
+pub async fn give_back(tx: &Tx, sweep: &Handed, queues: &[Queue], keep: bool) -> Result<Option<bool>> {
     // A link that was registered since the jobs were counted has yet to be done.
-    let statement = "SELECT s.keep_pending OR o.keep_pending FROM pgsweep.sweeps s JOIN pgsweep.sources o ON o.name = s.source \
+    let statement = "SELECT $3 OR s.keep_pending OR o.keep_pending FROM pgsweep.sweeps s JOIN pgsweep.sources o ON o.name = s.source \
          WHERE run = $1 AND handed = $2 AND handed @> ( \
            SELECT array_agg(name || '@' || shard) FROM pgsweep.rules r, unnest(shards) shard WHERE r.source = s.source) \
          FOR NO KEY UPDATE OF s SKIP LOCKED";
-    let Some(keep_pending) = tx.column::<bool>(statement, &[&sweep.run, &sweep.handed]).await?.pop() else {
+    let Some(keep_pending) = tx.column::<bool>(statement, &[&sweep.run, &sweep.handed, &keep]).await?.pop() else {
         return Ok(None);
     };
     let statement = "DELETE FROM pgsweep.borrowed WHERE id = (SELECT min(id) FROM pgsweep.borrowed WHERE run = $1) AND NOT $2 \
@@ -145,6 +146,11 @@ pub async fn give_back(tx: &Tx, sweep: &Handed, queues: &[Queue]) -> Result<Opti
     Ok(Some(true))
 }
 
+/// GitLab must not be told that records are done whose work was discarded.
+pub async fn keep_pending(tx: &Tx, runs: &[String]) -> Result<()> {
+    tx.execute("UPDATE pgsweep.sweeps SET keep_pending = true WHERE run = ANY ($1)", &[&runs]).await.map(drop)
+}
+
 /// Forgets records that were left pending, once GitLab has dealt with them.
 pub async fn forget_processed(tx: &Tx, queue: &Queue) -> Result<()> {
     let statement = sql!(
@@ -166,17 +172,26 @@ pub async fn backlog(tx: &Tx, queue: &Queue, streams: &[&Stream], most: i64) -> 
         "FROM {table} WHERE status = 1 AND partition = ANY ($1) AND fully_qualified_table_name = $2 AND consume_after <= now()",
         table = queue.table
     );
+    // A full join cannot be a nested loop, whatever the planner guesses about the arrays.
     let statement = sql!(
-        "SELECT count(*), coalesce(extract(epoch FROM now() - min(consume_after)), 0)::float8, ( \
-           SELECT coalesce(sum(size), 0)::int8 FROM pgsweep.borrowed WHERE queue = $4 AND partition = ANY ($1) AND parent = $2) \
-         FROM (SELECT consume_after {due} LIMIT $3) bounded",
-        due
+        "WITH due AS MATERIALIZED (SELECT partition, id, consume_after {due} LIMIT $3), \
+           own AS NOT MATERIALIZED (SELECT * FROM pgsweep.borrowed WHERE queue = $4 AND partition = ANY ($1) AND parent = $2), \
+           taken AS (SELECT partition, unnest(ids::{id}[]) AS id FROM own WHERE EXISTS ( \
+             SELECT FROM (SELECT partition, min(consume_after) AS low, max(consume_after) AS high FROM due GROUP BY 1) span \
+             WHERE span.partition = own.partition AND first_at <= high AND last_at >= low)) \
+         SELECT count(*), count(*) FILTER (WHERE taken.id IS NULL), \
+           coalesce(extract(epoch FROM now() - min(consume_after) FILTER (WHERE taken.id IS NULL)), 0)::float8, \
+           (SELECT coalesce(sum(size), 0)::int8 FROM own) \
+         FROM due FULL JOIN taken USING (partition, id) WHERE (due.id IS NOT NULL) IS DISTINCT FROM false",
+        due,
+        id = queue.id_type
     );
-    let (counted, age, borrowed): (i64, f64, i64) =
+    let (counted, fresh, age, borrowed): (i64, i64, f64, i64) =
         tx.one(statement, &[&partitions, &name, &most, &queue.table.as_str()]).await?;
     if counted < most {
-        return Ok((counted - borrowed, false, age));
+        return Ok((fresh, false, age));
     }
     let plan: Value = tx.value(sql!("EXPLAIN (FORMAT JSON) SELECT {due}", due), &[&partitions, &name]).await?;
-    Ok(((plan[0]["Plan"]["Plan Rows"].as_f64().unwrap_or_default() as i64).max(counted) - borrowed, true, age))
+    let estimate = plan[0]["Plan"]["Plan Rows"].as_f64().unwrap_or_default() as i64;
+    Ok(((estimate - borrowed).max(fresh), true, age))
 }

@@ -158,6 +158,11 @@ pub async fn end_waits(tx: &Tx) -> Result<()> {
     tx.execute(statement, &[]).await.map(drop)
 }
 
+/// The sweeps that these jobs belong to.
+pub async fn sweeps_of(tx: &Tx, jobs: &[i64]) -> Result<Vec<String>> {
+    tx.column("SELECT DISTINCT run FROM pgsweep.jobs WHERE id = ANY ($1) AND keyset IS NOT NULL", &[&jobs]).await
+}
+
 /// Those of `runs` that still have a job here.
 pub async fn runs_among(tx: &Tx, runs: &[&str]) -> Result<Vec<String>> {
     tx.column("SELECT DISTINCT run FROM pgsweep.jobs WHERE run = ANY ($1)", &[&runs]).await
