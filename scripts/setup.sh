@@ -104,3 +104,9 @@ need_promtool() {
   # Newer distributions package it apart from the server.
   have promtool || install_package promtool promtool prometheus
 }
+
+need_sidekiq() {
+  have redis-server || install_package Redis redis-server redis
+  ruby -rsidekiq -e '' &>/dev/null || install_package "Ruby's Sidekiq" ruby-sidekiq ruby
+  ruby -rsidekiq -e '' &>/dev/null || fail "Ruby cannot load Sidekiq; run gem install sidekiq, then try again"
+}

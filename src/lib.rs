@@ -25,6 +25,8 @@ mod error;
 mod ops;
 mod pg;
 mod plan;
+#[cfg(feature = "sidekiq")]
+mod sidekiq;
 mod sql;
 mod store;
 mod sweeper;

@@ -15,6 +15,8 @@ pub(crate) mod output;
 mod progress;
 mod purge;
 mod run;
+#[cfg(feature = "sidekiq")]
+mod sidekiq;
 mod signals;
 mod status;
 pub mod throwaway;
@@ -78,6 +80,9 @@ enum Command {
     Untrack(install::UntrackArgs),
     /// Run the workers
     Run(run::RunArgs),
+    /// Take the stages' work as Sidekiq jobs
+    #[cfg(feature = "sidekiq")]
+    Sidekiq(sidekiq::SidekiqArgs),
     /// Show what is pending, done and blocked, by rule and stage
     Status(key_status::KeyArg),
     /// Try blocked jobs again now
@@ -136,6 +141,8 @@ async fn dispatch(command: Command, global: &Global) -> Result<Exit> {
         Command::Uninstall(args) => install::uninstall(&global.sweeper()?, args, output).await,
         Command::Untrack(args) => install::untrack(&global.sweeper()?, args, output).await,
         Command::Run(args) => run::run(global, args, output).await,
+        #[cfg(feature = "sidekiq")]
+        Command::Sidekiq(args) => sidekiq::run(&global.configured()?, args).await,
         Command::Pause(args) => control::set_paused(&global.sweeper()?, args, true, output).await,
         Command::Resume(args) => control::set_paused(&global.sweeper()?, args, false, output).await,
         Command::Orphans(args) => orphans::run(&global.configured()?, args, output).await,

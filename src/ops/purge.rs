@@ -154,6 +154,18 @@ pub async fn purge(
     Ok(Purged { plan, ending: seen.ending, rows: seen.rows, causes: seen.causes, notes: seen.notes })
 }
 
+/// Starts a run unless one is under way, and leaves it to the workers.
+#[cfg(feature = "sidekiq")]
+pub async fn start(engine: &Engine, request: &Purge) -> Result<()> {
+    let engine = request.engine(engine)?;
+    let survey = engine.survey().await?;
+    let (_, rows_by_shard) = plan(&engine, &survey, false).await?;
+    for (rule, rows) in survey.plan.rules.iter().zip(rows_by_shard) {
+        foreground::start(&engine, &survey, rule, rows).await?;
+    }
+    Ok(())
+}
+
 async fn plan(engine: &Engine, survey: &Survey, exact: bool) -> Result<(PurgePlan, Vec<i64>)> {
     let rules = &foreground::checked(survey, engine.config.purges.first().map_or("", |purge| &purge.name))?;
     let (mut rows_by_shard, mut resumes) = (Vec::new(), false);

@@ -82,14 +82,20 @@ pub async fn run(engine: &Arc<Engine>, request: &Run, stop: impl Future<Output =
     Ok(Ran { rows: outcome.rows, problems })
 }
 
-async fn prepare(engine: &Engine, request: &Run) -> Result<()> {
+/// Gives the engine the rules that can run. Returns what keeps the others from it, and the triggers' faults.
+pub async fn serve(engine: &Engine) -> Result<(Survey, Vec<String>, Vec<String>)> {
     let survey = engine.survey().await?;
     let complaints = require_runnable(&survey)?;
     survey.pair().await?;
     engine.serve(&survey);
-    let faults = audit::audit(&survey).await.faults.into_iter().map(|fault| fault.1);
+    let faults = audit::audit(&survey).await.faults.into_iter().map(|fault| fault.1).collect();
+    Ok((survey, complaints, faults))
+}
+
+pub async fn prepare(engine: &Engine, request: &Run) -> Result<()> {
+    let (survey, complaints, faults) = serve(engine).await?;
     if request.until_idle {
-        faults.for_each(|cause| tracing::warn!(cause, "not all rules can run"));
+        faults.iter().for_each(|cause| tracing::warn!(cause, "not all rules can run"));
         for site in survey.installed() {
             site.database.retrying(|tx| async move { jobs::end_waits(&tx).await }).await?;
         }

@@ -45,6 +45,11 @@ pub async fn any_open(tx: &Tx) -> Result<bool> {
     tx.value("SELECT EXISTS (SELECT FROM pgsweep.batches WHERE state <> 'done')", &[]).await
 }
 
+#[cfg(feature = "sidekiq")]
+pub async fn open(tx: &Tx) -> Result<i64> {
+    tx.value("SELECT count(*) FROM pgsweep.batches WHERE state <> 'done'", &[]).await
+}
+
 /// A few jobs of each rule. Picking at random shares out turns with no state to keep in step.
 pub async fn ready(tx: &Tx, rules: &[Arc<Rule>]) -> Result<Vec<Ready>> {
     let (names, fingerprints) = identify(rules);
