@@ -105,7 +105,11 @@ pub enum LogFormat {
 static JSON_LOG: std::sync::OnceLock<()> = std::sync::OnceLock::new();
 
 pub fn start_log(format: LogFormat) {
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_ansi(false).log_internal_errors(false);
+    let log = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .with_ansi(false)
+        .log_internal_errors(false);
     match format {
         LogFormat::Text => log.init(),
         LogFormat::Json => *JSON_LOG.get_or_init(|| log.json().flatten_event(true).init()),

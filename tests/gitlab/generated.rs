@@ -84,8 +84,8 @@ fn deletes_spread_over_three_databases_exactly_as_the_file_says() {
     );
     cli.write("links.yml", file);
     cli.ok("install");
-    for n in 0..3 {
-        dbs[n].run(&format!("DELETE FROM t{n} WHERE id < 6"));
+    for (n, db) in dbs.iter().enumerate() {
+        db.run(&format!("DELETE FROM t{n} WHERE id < 6"));
         (0..6).for_each(|id| delete(&mut tables, n, id));
     }
     cli.drain();
