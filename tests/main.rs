@@ -27,5 +27,6 @@ mod purges;
 mod redefinition;
 mod status;
 mod tls;
+mod trees;
 mod web;
 mod wrong_rows;

@@ -12,6 +12,7 @@ mod purges;
 mod report;
 mod scenario;
 mod tenths;
+mod trees;
 mod trial;
 
 use std::path::PathBuf;
@@ -57,7 +58,7 @@ fn main() -> ExitCode {
 
 fn run(options: &Options) -> Result<()> {
     let filter = options.filter.as_deref().unwrap_or_default();
-    let all = [links::scenarios, purges::scenarios, capture::scenarios]
+    let all = [links::scenarios, purges::scenarios, trees::scenarios, capture::scenarios]
         .into_iter()
         .flat_map(|scenarios| scenarios(options.scale));
     let (chosen, others): (Vec<_>, Vec<_>) = all.partition(|scenario| scenario.name.contains(filter));

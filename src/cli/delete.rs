@@ -59,8 +59,9 @@ pub async fn run(sweeper: &Sweeper, args: DeleteArgs, output: Output) -> Result<
     }
     if args.dry_run {
         return Ok(Exit::Done);
-    } else if !goes_on {
-        preview.refusals.iter().for_each(|refusal| output::note(format_args!("error: nothing was changed: {refusal}")));
+    } else if let [first, others @ ..] = preview.refusals.as_slice() {
+        let more = if others.is_empty() { String::new() } else { format!(" (and {} more, above)", others.len()) };
+        output::note(format_args!("error: nothing was changed: {first}{more}"));
         return Ok(Exit::Unhealthy);
     }
     confirm(

@@ -149,10 +149,29 @@ impl Feller<'_> {
         Ok(())
     }
 
+    /// Fails if updated rows refer to their doomed parents still, as after a default that names one
+    /// or a trigger that undoes the update. Updating them again and again would never end.
+    pub async fn require_let_go(&self, forest: &Forest, chosen: &[Id]) -> Result<()> {
+        let firsts: BTreeMap<usize, Id> =
+            chosen.iter().filter_map(|&id| Some((forest.row(id).set_by?, forest.parent(id)?))).collect();
+        for (index, parent) in firsts {
+            let edge = &self.cascade.edges[index];
+            let (listing, _) = self.list(forest, &[parent], index, &Scope::JustUpdated, None).await?;
+            if !listing.addresses.is_empty() {
+                let message =
+                    format!("rows refer to it again after the action of foreign key constraint \"{}\"", edge.name);
+                return Err(Error::database(Fault::Rejected, message, None));
+            }
+        }
+        Ok(())
+    }
+
     /// Whether deleting only the rows at the top does all that has to be done.
     pub fn can_leave_to_postgres(&self, forest: &Forest, seeds: usize) -> bool {
         let must_archive = |id| self.rule.change.archive.is_some() && self.rule.table.has_member(forest.row(id).leaf);
-        !forest.needs_help && !forest.ids().skip(seeds).any(must_archive)
+        // PostgreSQL checks all keys of a row that it updates twice, even those it has yet to get to.
+        let setters: HashSet<usize> = forest.ids().filter_map(|id| forest.row(id).set_by).collect();
+        !forest.needs_help && setters.len() < 2 && !forest.ids().skip(seeds).any(must_archive)
     }
 
     /// Changes `chosen` by address, and returns how many rows that was. The first `own` rows of the

@@ -17,6 +17,8 @@ pub enum Scope<'a> {
         limit: i64,
         lock: bool,
     },
+    /// One that this transaction has written.
+    JustUpdated,
     /// At the addresses in the parameter after the keys.
     Addresses {
         leaf: i64,
@@ -101,6 +103,7 @@ fn child_rows(cascade: &Cascade, edge: &Edge, scope: &Scope<'_>, columns: &Sql) 
             }
             (whole, ending)
         }
+        Scope::JustUpdated => (whole, sql!("AND age(pgsweep_child.xmin) <= 0 LIMIT 1")),
         Scope::Addresses { leaf } => {
             let (table, within) = aim(level, *leaf, false);
             (
@@ -114,7 +117,7 @@ fn child_rows(cascade: &Cascade, edge: &Edge, scope: &Scope<'_>, columns: &Sql) 
         Scope::Pages { leaf, range } => (fence(&sql!("ONLY {leaf}", leaf = leaf.sql()), &pages(range)), Sql::default()),
     };
     sql!(
-        "SELECT pgsweep_position, {columns} FROM {source} pgsweep_child JOIN {keys} ON {equal} WHERE {filters} {ending}",
+        "SELECT pgsweep_position, {columns} FROM {source} pgsweep_child, {keys} WHERE {equal} AND {filters} {ending}",
         columns,
         source,
         keys,

@@ -92,7 +92,9 @@ impl Worker<'_> {
             Ok((0, 0)) if is_done && own > 0 => Ok(Felled::All(Tally::default())),
             Ok((0, 0)) => Err(Error::database(Fault::Rejected, SUPPRESSED, None)),
             Ok((own, _)) if is_done => Ok(Felled::All(feller.tally(&forest, &chosen, own))),
-            Ok(_) => Ok(Felled::Below(feller.tally(&forest, &chosen, 0))),
+            Ok(_) => {
+                feller.require_let_go(&forest, &chosen).await.map(|()| Felled::Below(feller.tally(&forest, &chosen, 0)))
+            }
             Err(error) => Err(error),
         }
     }

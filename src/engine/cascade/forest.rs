@@ -76,6 +76,10 @@ impl Forest {
         }
     }
 
+    pub fn parent(&self, id: Id) -> Option<Id> {
+        self.rows.neighbors_directed(id, petgraph::Incoming).next()
+    }
+
     pub fn is_whole(&self) -> bool {
         self.rows.node_weights().all(|row| row.known)
     }

@@ -1,0 +1,58 @@
+//! Links and purges keep to `batch_size` through real cascades too.
+
+use super::{audit_all, census, largest_transaction, tenants};
+
+const ACCOUNTS: &str = "CREATE TABLE accounts (id int PRIMARY KEY); INSERT INTO accounts VALUES (1), (2);
+                        CREATE TABLE old_tenants (id int);";
+const LINK: &str =
+    "loose_foreign_keys:\n  tenants: [{table: accounts, column: id, on_delete: async_delete, archive_to: old_tenants}]";
+
+#[test]
+fn a_link_empties_a_large_cascade_from_the_bottom() {
+    let (db, cli) = tenants(ACCOUNTS, &format!("{LINK}\ndelete: {{batch_size: 8}}"));
+    audit_all(&db);
+    cli.ok("install");
+    db.run("DELETE FROM accounts WHERE id = 1");
+    cli.drain();
+    assert_eq!((census(&db), db.ids("old_tenants"), cli.total("rows_done")), ([1, 3, 12, 60], "1".into(), 1));
+    assert!(largest_transaction(&db) <= 8);
+}
+
+#[test]
+fn a_purge_keeps_a_row_and_its_cascade_together_while_they_fit() {
+    let (db, cli) = tenants("", "purges:\n  all: {table: projects, where: 'true', batch_size: 30}");
+    audit_all(&db);
+    cli.ok("purge all");
+    assert_eq!(census(&db), [2, 0, 0, 0]);
+    assert_eq!(db.text("SELECT DISTINCT count(*) FROM audit GROUP BY xid"), "25");
+}
+
+#[test]
+fn descendants_go_only_while_the_row_is_doomed() {
+    let (db, cli) = tenants(
+        ACCOUNTS,
+        &format!("{LINK}\ndelete: {{batch_size: 3, every: 50ms}}\nthrottle: {{rows_per_second: 20}}"),
+    );
+    cli.ok("install");
+    db.run("DELETE FROM accounts WHERE id = 1");
+    let run = cli.spawn("run");
+    db.wait_for("(SELECT count(*) < 115 FROM notes)");
+    cli.ok("pause");
+    db.run("INSERT INTO accounts VALUES (1)");
+    let spared = census(&db);
+    cli.ok("resume");
+    crate::support::wait_until("the job ends", || cli.is_idle());
+    run.terminate().exits(0);
+    assert_eq!((census(&db), spared[0]), (spared, 2));
+}
+
+#[test]
+fn nothing_is_taken_from_under_a_row_that_a_real_key_holds() {
+    let held =
+        format!("{ACCOUNTS} CREATE TABLE invoices (tenant_id int REFERENCES tenants); INSERT INTO invoices VALUES (1)");
+    let (db, cli) = tenants(&held, &format!("{LINK}\ndelete: {{batch_size: 8}}"));
+    cli.ok("install");
+    db.run("DELETE FROM accounts WHERE id = 1");
+    cli.run("run --until-idle").exits(3).says(&["invoices_tenant_id_fkey"]);
+    assert_eq!(census(&db), [2, 6, 24, 120]);
+}

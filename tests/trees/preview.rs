@@ -1,0 +1,57 @@
+use super::{census, delete, tenants};
+use crate::support::{Cli, Db};
+
+#[test]
+fn without_a_terminal_or_yes_nothing_is_deleted() {
+    let (db, cli) = tenants("", "");
+    let tree = "tenants: delete 1 row
+└─ projects.tenant_id: delete 3 rows (CASCADE)
+   └─ issues.project_id: delete 12 rows (CASCADE)
+      └─ notes.issue_id: delete 60 rows (CASCADE)
+in all: delete 76 rows, update 0";
+    delete(&cli, "tenants", "closed", "").exits(2).says(&[tree, "--yes"]);
+    delete(&cli, "tenants", "closed", "--dry-run --format mermaid")
+        .exits(0)
+        .says(&["flowchart TD", "t2 -->|\"issue_id: delete 60 rows (CASCADE)\"| t3"]);
+    assert_eq!(delete(&cli, "tenants", "closed", "--dry-run --json").json()["edges"][1]["rows"], 12);
+    assert_eq!((census(&db), db.count("pg_namespace WHERE nspname = 'pgsweep'")), ([2, 6, 24, 120], 0));
+}
+
+#[test]
+fn it_warns_of_missing_indexes_shared_rows_and_survivors() {
+    let (_db, cli) = tenants(
+        "CREATE TABLE payments (tenant_id int, issue_id int, paid bool) PARTITION BY LIST (paid);
+         CREATE TABLE paid PARTITION OF payments (FOREIGN KEY (tenant_id) REFERENCES tenants ON DELETE CASCADE,
+           FOREIGN KEY (issue_id) REFERENCES issues ON DELETE CASCADE) FOR VALUES IN (true);
+         CREATE TABLE unpaid PARTITION OF payments FOR VALUES IN (false);
+         INSERT INTO payments VALUES (1, 0, true), (2, 0, true), (2, 20, true)",
+        "",
+    );
+    let warnings = delete(&cli, "tenants", "closed", "--dry-run --json").exits(0).json()["warnings"].to_string();
+    let expected = [
+        "no index on paid.tenant_id",
+        "1 of the doomed rows of paid also belong, by paid.tenant_id",
+        "unpaid has a column tenant_id",
+    ];
+    crate::support::assert_mentions(&warnings, &expected);
+    assert!(!warnings.contains("by paid.issue_id") && !warnings.contains("projects"), "{warnings}");
+}
+
+#[test]
+fn work_follows_edges_and_not_paths() {
+    // Each table refers to the two before it, which makes about 10^12 paths.
+    let table = |n: i32| {
+        let (a, b) = (n - 1, (n - 2).max(0));
+        format!("CREATE TABLE t{n} (id int PRIMARY KEY, a int REFERENCES t{a} ON DELETE CASCADE, b int REFERENCES t{b} ON DELETE CASCADE);
+                 INSERT INTO t{n} VALUES (1, 1, 1);")
+    };
+    let db = Db::new(&format!(
+        "CREATE TABLE t0 (id int PRIMARY KEY); INSERT INTO t0 VALUES (1); {}",
+        (1..=60).map(table).collect::<String>()
+    ));
+    let cli = Cli::new(&db, "");
+    let preview = delete(&cli, "t0", "true", "--dry-run --json").exits(0).json();
+    assert_eq!((preview["deleted"].as_i64(), preview["edges"].as_array().unwrap().len()), (Some(61), 120));
+    delete(&cli, "t0", "true", "--yes").exits(0);
+    assert_eq!(db.count("t60"), 0);
+}
