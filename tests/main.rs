@@ -17,14 +17,18 @@ mod controls;
 mod copies;
 mod explain;
 mod fleets;
+mod gitlab;
 mod install;
 mod key_status;
 mod keys;
 mod missed_rows;
+mod orphans;
 mod partitions;
 mod processes;
 mod purges;
 mod redefinition;
+#[cfg(feature = "sidekiq")]
+mod sidekiq;
 mod status;
 mod tls;
 mod trees;
