@@ -1,8 +1,11 @@
 //! GitLab's loose foreign keys as a baseline: its statements, with none of its rate caps or Ruby.
 
+use std::collections::BTreeMap;
+
 use crate::Result;
 use crate::connection::Connection;
 
+pub const RECORDS: &str = "loose_foreign_keys_deleted_records";
 const PARENTS_AT_A_TIME: usize = 500;
 const ROWS_AT_A_TIME: usize = 1000;
 
@@ -47,4 +50,32 @@ pub fn delete_children(sql: &Connection, parents: &[i64]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Reads the oldest pending records, deletes their children and marks them, until none is left.
+pub fn drain(sql: &Connection) -> Result<()> {
+    let oldest = format!(
+        "SELECT concat_ws(' ', partition, id, primary_key_value) FROM {RECORDS}
+         WHERE fully_qualified_table_name = 'public.parents' AND status = 1
+         ORDER BY partition, consume_after, id LIMIT {PARENTS_AT_A_TIME}"
+    );
+    loop {
+        let (mut ids, mut parents) = (BTreeMap::<&str, Vec<&str>>::new(), Vec::new());
+        let records = sql.column::<String>(&oldest)?;
+        for record in &records {
+            let [partition, id, parent] = record.split(' ').collect::<Vec<_>>()[..] else {
+                return Err(format!("not a record: {record}").into());
+            };
+            ids.entry(partition).or_default().push(id);
+            parents.push(parent.parse()?);
+        }
+        if parents.is_empty() {
+            return Ok(());
+        }
+        delete_children(sql, &parents)?;
+        for (partition, ids) in ids {
+            let ids = ids.join(",");
+            sql.execute(&format!("UPDATE {RECORDS} SET status = 2 WHERE partition = {partition} AND id IN ({ids})"))?;
+        }
+    }
 }

@@ -2,11 +2,13 @@
 //!
 //! `cargo bench -- [FILTER] [--rounds N] [--scale F] [--json FILE]`
 
+mod backlog;
 mod capture;
 mod connection;
 mod gitlab;
 mod links;
 mod meter;
+mod orphans;
 mod process;
 mod purges;
 mod report;
@@ -58,9 +60,16 @@ fn main() -> ExitCode {
 
 fn run(options: &Options) -> Result<()> {
     let filter = options.filter.as_deref().unwrap_or_default();
-    let all = [links::scenarios, purges::scenarios, trees::scenarios, capture::scenarios]
-        .into_iter()
-        .flat_map(|scenarios| scenarios(options.scale));
+    let all = [
+        links::scenarios,
+        purges::scenarios,
+        trees::scenarios,
+        backlog::scenarios,
+        orphans::scenarios,
+        capture::scenarios,
+    ]
+    .into_iter()
+    .flat_map(|scenarios| scenarios(options.scale));
     let (chosen, others): (Vec<_>, Vec<_>) = all.partition(|scenario| scenario.name.contains(filter));
     if chosen.is_empty() {
         let names: Vec<_> = others.iter().map(|scenario| scenario.name).collect();

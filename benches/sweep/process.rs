@@ -19,9 +19,9 @@ pub struct Pgsweep {
 }
 
 impl Pgsweep {
-    pub fn new(url: &str, config: &str) -> Result<Self> {
+    pub fn new(url: &str, database_keys: &str, config: &str) -> Result<Self> {
         let file = NamedTempFile::new()?;
-        std::fs::write(&file, format!("databases: {{main: {{url: '{url}'}}}}\n{config}\n"))?;
+        std::fs::write(&file, format!("databases: {{main: {{url: '{url}', {database_keys}}}}}\n{config}\n"))?;
         Ok(Self { config: file })
     }
 

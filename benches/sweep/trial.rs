@@ -48,7 +48,12 @@ impl Trial {
 
     /// Runs `pgsweep install` with this config.
     pub fn install(&self, config: &str) -> Result<Pgsweep> {
-        let pgsweep = Pgsweep::new(&self.url, config)?;
+        self.install_with("", config)
+    }
+
+    /// `database_keys` go beside the database's `url`.
+    pub fn install_with(&self, database_keys: &str, config: &str) -> Result<Pgsweep> {
+        let pgsweep = Pgsweep::new(&self.url, database_keys, config)?;
         pgsweep.run(&["install"])?;
         Ok(pgsweep)
     }
@@ -62,7 +67,7 @@ impl Trial {
 
     /// Times the last crawl of the links that are settling, straight away and so before any vacuum.
     pub fn measure_settling(&self, config: &str) -> Result<Cost> {
-        let impatient = Pgsweep::new(&self.url, &format!("{config}\nsettle: 0s"))?;
+        let impatient = Pgsweep::new(&self.url, "", &format!("{config}\nsettle: 0s"))?;
         let cost = meter::measure(&self.url, || impatient.run(&["run", "--until-idle"]).map(drop))?;
         self.sql.require("NOT EXISTS (SELECT FROM pgsweep.jobs WHERE state = 'settling')")?;
         Ok(cost)
