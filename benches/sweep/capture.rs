@@ -21,15 +21,20 @@ pub fn scenarios(scale: Scale) -> Vec<Scenario> {
                 "{singles} transactions that delete one parent each, looped in the server with asynchronous commit."
             ),
             singles,
-            format!(
-                "DO $$ BEGIN FOR doomed IN 1..{singles} LOOP
-                     SET LOCAL synchronous_commit = off;
-                     DELETE FROM parents WHERE id = doomed;
-                     COMMIT;
-                 END LOOP; END $$"
-            ),
+            one_by_one(1, singles),
         ),
     ]
+}
+
+/// Deletes these parents, one to a transaction.
+pub fn one_by_one(first: u64, last: u64) -> String {
+    format!(
+        "DO $$ BEGIN FOR doomed IN {first}..{last} LOOP
+             SET LOCAL synchronous_commit = off;
+             DELETE FROM parents WHERE id = doomed;
+             COMMIT;
+         END LOOP; END $$"
+    )
 }
 
 /// `delete` removes the first half of the parents, which is `doomed` rows.

@@ -6,7 +6,7 @@ use crate::Result;
 use crate::connection::Connection;
 
 pub const RECORDS: &str = "loose_foreign_keys_deleted_records";
-const PARENTS_AT_A_TIME: usize = 500;
+pub const PARENTS_AT_A_TIME: usize = 500;
 const ROWS_AT_A_TIME: usize = 1000;
 
 /// A queue in the shape of GitLab's (partitioned, two indexes), and a trigger on `parents` that adds a row per key.

@@ -1,5 +1,6 @@
 //! Removing the children of deleted parents: a quarter of a table, in three shapes.
 
+use crate::connection::Connection;
 use crate::report::Comparison;
 use crate::scenario::{Method, Scale, Scenario};
 use crate::trial::{Sample, Trial};
@@ -10,21 +11,31 @@ loose_foreign_keys:
   children:
     - {table: parents, column: parent_id, on_delete: async_delete}";
 
+const UNBOUNDED: &str = "one unbounded `DELETE`";
 const CHILDREN_PER_PARENT: u64 = 10;
 /// A fixed shuffle, the same in every run.
 const SHUFFLED: &str = "hashint8(n), n";
 
-pub fn scenarios(scale: Scale) -> Vec<Scenario> {
-    let doomed_parents = scale.of(100_000);
-    let (parents, doomed) = (4 * doomed_parents, doomed_parents * CHILDREN_PER_PARENT);
-    let rows = 4 * doomed;
-    let own_parent = format!("n / {CHILDREN_PER_PARENT} + 1");
-    let one_parent = format!("CASE WHEN n < {doomed} THEN 1 ELSE {own_parent} END");
+/// The sizes of `parents` and `children`.
+pub struct Family {
+    pub doomed_parents: u64,
+    pub doomed: u64,
+    pub rows: u64,
+}
 
-    let shape = |name, layout: &str, parent: &str, order: &str, last_doomed: u64| Scenario {
-        name,
-        description: format!("{doomed} of {rows} rows of about 150 bytes, {layout}."),
-        setup: format!(
+impl Family {
+    pub fn new(doomed_parents: u64) -> Self {
+        let doomed = doomed_parents * CHILDREN_PER_PARENT;
+        Self { doomed_parents, doomed, rows: 4 * doomed }
+    }
+
+    pub fn scattered(&self) -> String {
+        self.setup(&own_parent(), SHUFFLED)
+    }
+
+    fn setup(&self, parent: &str, order: &str) -> String {
+        let (parents, rows) = (4 * self.doomed_parents, self.rows);
+        format!(
             "CREATE TABLE parents (id bigint PRIMARY KEY);
              INSERT INTO parents SELECT generate_series(1, {parents});
              CREATE TABLE children (id bigint, parent_id bigint NOT NULL, created_at timestamptz, payload text);
@@ -32,43 +43,71 @@ pub fn scenarios(scale: Scale) -> Vec<Scenario> {
              FROM (SELECT n FROM generate_series(0::bigint, {rows} - 1) n ORDER BY {order}) ordered;
              ALTER TABLE children ADD PRIMARY KEY (id);
              CREATE INDEX ON children (parent_id)"
-        ),
+        )
+    }
+}
+
+fn own_parent() -> String {
+    format!("n / {CHILDREN_PER_PARENT} + 1")
+}
+
+pub fn scenarios(scale: Scale) -> Vec<Scenario> {
+    let family = Family::new(scale.of(100_000));
+    let Family { doomed_parents, doomed, rows } = family;
+    let one_parent = family.setup(&format!("CASE WHEN n < {doomed} THEN 1 ELSE {} END", own_parent()), SHUFFLED);
+
+    let shape = |name, layout: &str, setup: String, last_doomed: u64| Scenario {
+        name,
+        description: format!("{doomed} of {rows} rows of about 150 bytes, {layout}."),
+        setup,
         methods: vec![
-            Method::new("one unbounded `DELETE`", move |trial| unbounded(trial, last_doomed)),
+            Method::new(UNBOUNDED, move |trial| unbounded(trial, last_doomed)),
             Method::new(Method::PGSWEEP, move |trial| pgsweep(trial, last_doomed)),
             Method::new("GitLab's method", move |trial| gitlab(trial, last_doomed)),
         ],
         check: format!("SELECT count(*) = {rows} - {doomed} AND min(parent_id) > {last_doomed} FROM children"),
         comparison: Comparison::Total,
     };
+    let under_snapshot = |name, method: fn(&Trial, u64) -> Result<Sample>| {
+        Method::new(name, move |trial| trial.hold_snapshot().and_then(|_reader| method(trial, 1)))
+    };
     let many = format!("under {doomed_parents} parents");
     vec![
-        shape("links/scattered", &format!("scattered, {many}"), &own_parent, SHUFFLED, doomed_parents),
-        shape("links/clustered", &format!("side by side, {many}"), &own_parent, "n", doomed_parents),
-        shape("links/one-parent", "scattered, under one parent", &one_parent, SHUFFLED, 1),
+        shape("links/scattered", &format!("scattered, {many}"), family.scattered(), doomed_parents),
+        shape("links/clustered", &format!("side by side, {many}"), family.setup(&own_parent(), "n"), doomed_parents),
+        shape("links/one-parent", "scattered, under one parent", one_parent.clone(), 1),
+        // GitLab's method is left out: each of its batches would reread every row deleted so far.
+        Scenario {
+            methods: vec![under_snapshot(UNBOUNDED, unbounded), under_snapshot(Method::PGSWEEP, pgsweep)],
+            ..shape("links/old-snapshot", "scattered, under one parent, while an old snapshot is open", one_parent, 1)
+        },
     ]
 }
 
 /// Not timed here: the capture scenarios measure it.
-fn delete_parents(trial: &Trial, last: u64) -> Result<Vec<i64>> {
-    trial.sql.column(&format!("DELETE FROM parents WHERE id <= {last} RETURNING id"))
+pub fn delete_parents(sql: &Connection, last: u64) -> Result<Vec<i64>> {
+    sql.column(&format!("DELETE FROM parents WHERE id <= {last} RETURNING id"))
+}
+
+/// With the keys as constants, the planner knows how many rows match.
+pub fn unbounded_statement(keys: &[i64]) -> String {
+    let keys: Vec<_> = keys.iter().map(i64::to_string).collect();
+    format!("DELETE FROM children WHERE parent_id = ANY ('{{{}}}')", keys.join(","))
 }
 
 fn unbounded(trial: &Trial, last_doomed: u64) -> Result<Sample> {
-    let keys: Vec<_> = delete_parents(trial, last_doomed)?.iter().map(i64::to_string).collect();
-    // With the keys as constants, the planner knows how many rows match.
-    let statement = format!("DELETE FROM children WHERE parent_id = ANY ('{{{}}}')", keys.join(","));
+    let statement = unbounded_statement(&delete_parents(&trial.sql, last_doomed)?);
     trial.measure(|| trial.sql.execute(&statement).map(drop))
 }
 
 fn pgsweep(trial: &Trial, last_doomed: u64) -> Result<Sample> {
     let pgsweep = trial.install(CONFIG)?;
-    delete_parents(trial, last_doomed)?;
+    delete_parents(&trial.sql, last_doomed)?;
     let sample = trial.measure_command(&pgsweep, &["run", "--until-idle"])?;
     Ok(Sample { settling: Some(trial.measure_settling(CONFIG)?), ..sample })
 }
 
 fn gitlab(trial: &Trial, last_doomed: u64) -> Result<Sample> {
-    let keys = delete_parents(trial, last_doomed)?;
+    let keys = delete_parents(&trial.sql, last_doomed)?;
     trial.measure(|| gitlab::delete_children(&trial.sql, &keys))
 }

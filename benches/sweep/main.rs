@@ -1,23 +1,30 @@
 //! pgsweep beside its baselines, in one run, on a throwaway server with default settings.
 //!
-//! `cargo bench -- [FILTER] [--rounds N] [--scale F] [--json FILE]`
+//! `cargo bench -- [FILTER]... [--only METHOD] [--rounds N] [--scale F] [--json FILE] [--chart FILE [--from JSON]]`
 
 mod backlog;
 mod capture;
+mod chart;
 mod connection;
+mod footprint;
 mod gitlab;
+mod harm;
+mod latency;
 mod links;
 mod meter;
 mod orphans;
+mod pgbench;
 mod process;
 mod purges;
 mod report;
 mod scenario;
+mod study;
 mod tenths;
 mod trees;
 mod trial;
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -32,8 +39,11 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --")]
 struct Options {
-    /// Run only the scenarios whose names hold this text
-    filter: Option<String>,
+    /// Run only the scenarios whose names hold one of these texts
+    filters: Vec<String>,
+    /// Run only the methods whose names hold this text; may be repeated
+    #[arg(long, value_name = "METHOD")]
+    only: Vec<String>,
     /// How often each method runs; the report gives medians
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
@@ -43,9 +53,29 @@ struct Options {
     /// Also write every round's figures to this file
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+    /// Draw the `links/` times as an SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    /// Draw the chart from an earlier run's --json, and run nothing
+    #[arg(long, value_name = "JSON", requires = "chart")]
+    from: Option<PathBuf>,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
+}
+
+impl Options {
+    fn wants_scenario(&self, name: &str) -> bool {
+        holds_any(name, &self.filters)
+    }
+
+    fn wants_method(&self, name: &str) -> bool {
+        holds_any(name, &self.only)
+    }
+}
+
+fn holds_any(name: &str, texts: &[String]) -> bool {
+    texts.is_empty() || texts.iter().any(|text| name.contains(text))
 }
 
 fn main() -> ExitCode {
@@ -59,7 +89,16 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> Result<()> {
-    let filter = options.filter.as_deref().unwrap_or_default();
+    let json = match &options.from {
+        Some(path) => {
+            std::fs::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?
+        }
+        None => serde_json::to_string(&measure(options)?)?,
+    };
+    options.chart.as_ref().map_or(Ok(()), |path| write(path, &chart::svg(&json)?))
+}
+
+fn measure(options: &Options) -> Result<Report> {
     let all = [
         links::scenarios,
         purges::scenarios,
@@ -70,10 +109,20 @@ fn run(options: &Options) -> Result<()> {
     ]
     .into_iter()
     .flat_map(|scenarios| scenarios(options.scale));
-    let (chosen, others): (Vec<_>, Vec<_>) = all.partition(|scenario| scenario.name.contains(filter));
-    if chosen.is_empty() {
-        let names: Vec<_> = others.iter().map(|scenario| scenario.name).collect();
+    let mut scenarios: Vec<_> = all.collect();
+    let mut studies = vec![harm::STUDY, latency::STUDY, footprint::STAGING, footprint::CHURN];
+    let names: Vec<_> =
+        scenarios.iter().map(|scenario| scenario.name).chain(studies.iter().map(|study| study.name)).collect();
+    if let Some(filter) = options.filters.iter().find(|filter| !names.iter().any(|name| name.contains(*filter))) {
         return Err(format!("no scenario matches {filter:?}; there are: {}", names.join(", ")).into());
+    }
+    scenarios.retain_mut(|scenario| {
+        scenario.methods.retain(|method| options.wants_method(method.name));
+        options.wants_scenario(scenario.name) && !scenario.methods.is_empty()
+    });
+    studies.retain(|study| options.wants_scenario(study.name));
+    if scenarios.is_empty() && studies.is_empty() {
+        return Err(format!("no method of these scenarios matches {:?}; try --only pgsweep", options.only).into());
     }
 
     let server = Server::start(&[])?;
@@ -83,17 +132,29 @@ fn run(options: &Options) -> Result<()> {
         optimized: !cfg!(debug_assertions),
         rounds: options.rounds,
         scenarios: Vec::new(),
+        studies: BTreeMap::new(),
     };
     println!("{}", report.heading());
-    for scenario in &chosen {
+    // Written as it grows, so that a late failure does not lose a long run.
+    let save = |report: &Report| {
+        options.json.as_ref().map_or(Ok(()), |path| write(path, &serde_json::to_string_pretty(report)?))
+    };
+    for scenario in &scenarios {
         let outcome = scenario.run(&server, options.rounds)?;
         println!("\n{}", outcome.markdown());
         report.scenarios.push(outcome);
-        // Written as it grows, so that a late failure does not lose a long run.
-        if let Some(path) = &options.json {
-            let json = serde_json::to_string_pretty(&report)?;
-            std::fs::write(path, json).map_err(|error| format!("cannot write {}: {error}", path.display()))?;
-        }
+        save(&report)?;
     }
-    Ok(())
+    for study in &studies {
+        eprintln!("{}: setting up", study.name);
+        let table = (study.run)(&server, options).map_err(|error| format!("{}: {error}", study.name))?;
+        println!("\n{}", table.markdown(study.name));
+        report.studies.insert(study.name, table);
+        save(&report)?;
+    }
+    Ok(report)
+}
+
+fn write(path: &Path, text: &str) -> Result<()> {
+    Ok(std::fs::write(path, text).map_err(|error| format!("cannot write {}: {error}", path.display()))?)
 }

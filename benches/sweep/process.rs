@@ -4,9 +4,12 @@
 //! fresh copy of this program, whose only child it is.
 
 use std::env;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use tempfile::NamedTempFile;
 
 use crate::Result;
@@ -20,9 +23,24 @@ pub struct Pgsweep {
 
 impl Pgsweep {
     pub fn new(url: &str, database_keys: &str, config: &str) -> Result<Self> {
+        Self::across(&[("main", url)], database_keys, config)
+    }
+
+    /// `databases` holds names and URLs. `database_keys` go beside each `url`.
+    pub fn across(databases: &[(&str, &str)], database_keys: &str, config: &str) -> Result<Self> {
+        let databases: String =
+            databases.iter().map(|(name, url)| format!("  {name}: {{url: '{url}', {database_keys}}}\n")).collect();
         let file = NamedTempFile::new()?;
-        std::fs::write(&file, format!("databases: {{main: {{url: '{url}', {database_keys}}}}}\n{config}\n"))?;
+        std::fs::write(&file, format!("databases:\n{databases}{config}\n"))?;
         Ok(Self { config: file })
+    }
+
+    /// Starts a command and leaves it running.
+    pub fn start(&self, arguments: &[&str]) -> Result<Running> {
+        let log = NamedTempFile::new()?;
+        let mut command = Command::new(env!("CARGO_BIN_EXE_pgsweep"));
+        command.arg("-c").arg(self.config.path()).args(arguments).stdout(Stdio::null()).stderr(log.reopen()?);
+        Ok(Running { child: command.spawn()?, log })
     }
 
     /// Runs a command to a successful end, and returns its peak resident memory in bytes.
@@ -34,6 +52,40 @@ impl Pgsweep {
         }
         Ok(String::from_utf8(output.stdout)?.trim().parse()?)
     }
+}
+
+/// Killed when dropped.
+pub struct Running {
+    child: Child,
+    log: NamedTempFile,
+}
+
+impl Running {
+    /// Lets it end by itself for this long, then asks it to. Either way it has to succeed.
+    pub fn stop_within(mut self, patience: Duration) -> Result<()> {
+        let started = Instant::now();
+        while self.child.try_wait()?.is_none() {
+            if started.elapsed() >= patience {
+                signal(&self.child, Signal::SIGTERM)?;
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        match self.child.wait()? {
+            status if status.success() => Ok(()),
+            status => Err(format!("pgsweep: {status}\n{}", std::fs::read_to_string(&self.log)?).into()),
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+pub fn signal(child: &Child, signal: Signal) -> Result<()> {
+    Ok(kill(Pid::from_raw(child.id().try_into()?), signal)?)
 }
 
 /// Does the wrapper's job, if that is why this process was started.

@@ -1,9 +1,12 @@
 //! Medians and ratios, as Markdown.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use crate::meter::SAMPLE_EVERY;
 use crate::scenario::Method;
+use crate::study::Table;
 use crate::trial::Sample;
 
 #[derive(Serialize)]
@@ -13,6 +16,7 @@ pub struct Report {
     pub optimized: bool,
     pub rounds: u16,
     pub scenarios: Vec<Outcome>,
+    pub studies: BTreeMap<&'static str, Table>,
 }
 
 #[derive(Serialize)]
@@ -133,8 +137,7 @@ impl Series {
     }
 
     fn median(&self, figure: impl Fn(&Sample) -> Option<f64>) -> Option<f64> {
-        let values = self.sorted(figure);
-        Some(values.get(values.len() / 2)?.midpoint(values[(values.len() - 1) / 2]))
+        median(self.sorted(figure))
     }
 
     fn sorted(&self, figure: impl Fn(&Sample) -> Option<f64>) -> Vec<f64> {
@@ -144,14 +147,19 @@ impl Series {
     }
 }
 
-fn seconds(value: f64) -> String {
+pub fn median(mut values: Vec<f64>) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    Some(values.get(values.len() / 2)?.midpoint(values[(values.len() - 1) / 2]))
+}
+
+pub fn seconds(value: f64) -> String {
     if value < 1.0 { format!("{:.0} ms", value * 1e3) } else { format!("{value:.2} s") }
 }
 
-fn megabytes(bytes: f64) -> String {
+pub fn megabytes(bytes: f64) -> String {
     format!("{:.1} MB", bytes / 1e6)
 }
 
-fn ratio(value: f64, reference: f64) -> String {
+pub fn ratio(value: f64, reference: f64) -> String {
     format!("{:.2}×", value / reference)
 }

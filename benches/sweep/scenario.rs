@@ -5,8 +5,8 @@ use std::str::FromStr;
 use pgsweep::cli::throwaway::Server;
 
 use crate::Result;
-use crate::connection::Connection;
 use crate::report::{Comparison, Outcome, Series};
+use crate::study::Scratch;
 use crate::trial::{Sample, Trial};
 
 pub struct Scenario {
@@ -22,7 +22,7 @@ pub struct Scenario {
 }
 
 pub struct Method {
-    name: &'static str,
+    pub name: &'static str,
     run: Box<Script>,
 }
 
@@ -41,31 +41,19 @@ impl Method {
 impl Scenario {
     pub fn run(&self, server: &Server, rounds: u16) -> Result<Outcome> {
         eprintln!("{}: setting up", self.name);
-        let admin = Connection::open(&server.url("postgres"))?;
-        admin.execute("CREATE DATABASE original")?;
-        let original = Connection::open(&server.url("original"))?;
-        original.execute(&self.setup)?;
-        original.execute("VACUUM (FREEZE, ANALYZE)")?;
-        drop(original);
-
-        // From 15 on, the default strategy would push the whole copy through the WAL.
-        let has_strategies = admin.value::<u32>("SHOW server_version_num")? >= 150_000;
-        let strategy = if has_strategies { "STRATEGY file_copy" } else { "" };
+        let original = Scratch::filled(server, "original", &self.setup)?;
         let mut methods: Vec<_> = self.methods.iter().map(|method| Series::new(method.name)).collect();
         for round in 0..usize::from(rounds) {
             // The order rotates, so that no method always runs in the same one's wake.
             for index in (0..methods.len()).map(|turn| (turn + round) % self.methods.len()) {
                 let method = &self.methods[index];
                 let label = format!("{}, round {}, {}", self.name, round + 1, method.name);
-                admin.execute(&format!("CREATE DATABASE trial TEMPLATE original {strategy}"))?;
-                let sample =
-                    self.try_once(method, &server.url("trial")).map_err(|error| format!("{label}: {error}"))?;
-                admin.execute("DROP DATABASE trial WITH (FORCE)")?;
+                let trial = original.copy(server, "trial")?;
+                let sample = self.try_once(method, &trial.url).map_err(|error| format!("{label}: {error}"))?;
                 eprintln!("{label}: {:.2} s", sample.work.seconds);
                 methods[index].samples.push(sample);
             }
         }
-        admin.execute("DROP DATABASE original WITH (FORCE)")?;
         Ok(Outcome { name: self.name, description: self.description.clone(), comparison: self.comparison, methods })
     }
 
