@@ -14,6 +14,7 @@ mod orphans;
 pub(crate) mod output;
 mod progress;
 mod purge;
+mod reference;
 mod run;
 #[cfg(feature = "sidekiq")]
 mod sidekiq;
@@ -105,6 +106,12 @@ enum Command {
     Loosen(keys::KeyArgs),
     /// Give a link its real foreign key back
     Tighten(keys::TightenArgs),
+    /// Print a shell's completion script
+    Completions(reference::CompletionsArgs),
+    /// Print the man page
+    Man(reference::ManArgs),
+    /// Print the config's JSON Schema
+    Schema,
 }
 
 pub fn main() -> ExitCode {
@@ -160,6 +167,9 @@ async fn dispatch(command: Command, global: &Global) -> Result<Exit> {
             key_status::run(&global.configured()?, &key, output).await
         }
         Command::Status(_) => status::run(&global.sweeper()?, output).await,
+        Command::Completions(args) => reference::completions(&args),
+        Command::Man(args) => reference::man(&args),
+        Command::Schema => reference::schema(),
         Command::Retry(args) => control::retry(&global.sweeper()?, args, output).await,
     }
 }
