@@ -77,7 +77,7 @@ async fn hand_off(engine: &Engine, database: &Database, feeds: &Feeds, round: &m
         let contents = sweeps::contents(&tx, &sweep.run).await;
         tx.rollback().await?;
         let Some(mut contents) = round.absorb(contents).flatten() else { continue };
-        let keys = Keys(std::mem::take(&mut contents.keys));
+        let keys = Keys(std::mem::take(&mut contents.keys)).sorted();
         let mut handed = Vec::new();
         for (child, rules) in by_database {
             if round.absorb(deliver(engine.databases.get(child)?, &rules, &sweep, &contents, &keys).await).is_some() {

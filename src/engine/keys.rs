@@ -111,7 +111,14 @@ impl Engine {
             };
             let there = remote.as_ref().unwrap_or(tx);
             let subset = fitting(there, &parent.key, keys).await?;
-            let found: Vec<i64> = there.value(probe::present(parent), &with_keys(&[], &subset.keys.literals())).await?;
+            let literals = subset.keys.literals();
+            // Nearly always none is, and finding that out is several times cheaper.
+            let any = match probe::any_present(parent) {
+                Some(statement) => there.value(statement, &with_keys(&[], &literals)).await?,
+                None => true,
+            };
+            let found: Vec<i64> =
+                if any { there.value(probe::present(parent), &with_keys(&[], &literals)).await? } else { Vec::new() };
             present
                 .extend(found.into_iter().filter_map(|position| subset.original(usize::try_from(position - 1).ok()?)));
             if let Some(remote) = remote {

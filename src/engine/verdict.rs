@@ -63,8 +63,8 @@ pub fn decide(pass: &Pass, history: &History) -> Verdict {
         let cause = "no rows are left on any page, but the last check needs one snapshot of the table and ran out of time; \
                      add the index that `pgsweep check` names, or vacuum the table";
         Verdict::Blocked(Obstacle { hold: Hold::Error, cause: cause.into() }, next)
-    } else if pass.manner.by_pages {
-        // A row can move behind a page cursor, so only a single statement is proof.
+    } else if pass.manner.by_pages || pass.key_cursor.is_some() {
+        // A row can move behind a cursor, so only a single statement is proof.
         Verdict::Again(next)
     } else {
         Verdict::Done

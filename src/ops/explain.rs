@@ -155,7 +155,10 @@ impl Subject<'_> {
     async fn probe(&self, database: &Database, parent: &Parent) -> Result<Statement> {
         let tx = begin(database, false).await?;
         let keys = keys::fitting(&tx, &parent.key, &self.sample.keys).await?.keys.literals();
-        let (purpose, shown) = ("spare the children of parents that exist again", probe::present(parent));
+        let (purpose, shown) = (
+            "spare the children of parents that exist again",
+            probe::any_present(parent).unwrap_or_else(|| probe::present(parent)),
+        );
         let parameters = self.parameters(None);
         let question = Question { stage: Stage::Delete, purpose, planned: shown.clone(), shown, parameters };
         question.ask(tx, &with_keys(&[], &keys), self.analyze).await

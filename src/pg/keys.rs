@@ -32,6 +32,15 @@ impl Keys {
         Self::from_rows(width, rows.into_iter().filter(|&row| last.replace(row) != Some(row) && seen.insert(row)))
     }
 
+    /// Numbers come out in order, so that neighbours in an index are neighbours here.
+    pub fn sorted(&self) -> Self {
+        let rows = self.rows();
+        let mut sorted: Vec<&[&str]> = rows.iter().collect();
+        sorted.sort_by_key(|&row| (row.first().map(|cell| cell.len()), row));
+        sorted.dedup();
+        Self::from_rows(self.width(), sorted)
+    }
+
     pub fn width(&self) -> usize {
         self.0.len()
     }

@@ -31,9 +31,11 @@ pub fn plan(config: &Config, link: &config::Link, schemas: &Schemas<'_>, notes: 
             let referenced = find_key(parent, link.references.as_deref(), notes)?;
             let (child_side, parent_side) = pair(table, &own, parent, &referenced, notes)?;
             key = child_side;
+            let names: Vec<String> = referenced.iter().map(|column| column.name.clone()).collect();
             planned_parents.push(Parent {
                 database: home.database.to_owned(),
                 table: parent.clone(),
+                indexed: parent.leaves().all(|leaf| is_indexed(leaf, &names, &[])),
                 key: parent_side,
                 gitlab: home.gitlab,
             });

@@ -67,6 +67,8 @@ pub struct Parent {
     pub database: String,
     pub table: Arc<Table>,
     pub key: Vec<KeyColumn>,
+    /// Whether every leaf has an index on `key`.
+    pub indexed: bool,
     /// Its deletes come from GitLab's queue.
     pub gitlab: bool,
 }

@@ -52,6 +52,20 @@ pub fn count(rule: &Rule, limit: i64) -> Sql {
     )
 }
 
+/// Counts up to `limit` rows and, if `with_pages`, the pages that they are on. Keys are from `$1`.
+pub fn spread(rule: &Rule, limit: i64, with_pages: bool) -> Sql {
+    if !with_pages {
+        return sql!("SELECT count, 0::int8 FROM ({count}) found", count = count(rule, limit));
+    }
+    sql!(
+        "SELECT count(*), count(DISTINCT (tableoid::int8 << 32) + (ctid::text::point)[0]::int8) \
+         FROM (SELECT tableoid, ctid FROM {table} WHERE {condition} LIMIT {limit}) bounded",
+        table = rule.table.sql(),
+        condition = searchable(rule, 1),
+        limit
+    )
+}
+
 pub fn count_slice(rule: &Rule, leaf: &Leaf, range: &Range<i64>) -> Sql {
     sql!("SELECT count(*) {rows}", rows = on_pages(rule, leaf, range, 1))
 }

@@ -49,6 +49,7 @@ pub struct Pass {
     pub too_slow: bool,
     pub table_pages: i64,
     pub cursor: Option<Cursor>,
+    pub key_cursor: Option<KeyCursor>,
     pub tally: Tally,
 }
 
@@ -61,6 +62,13 @@ pub struct Cursor {
     pub stride: i64,
     /// Each leaf's oid and filenode when the pass began.
     pub files: Vec<(i64, i64)>,
+}
+
+/// For a pass that goes through the job's keys a share at a time.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct KeyCursor {
+    pub done: usize,
+    pub stride: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
