@@ -120,6 +120,11 @@ fn write_the_dump_of_this_version() {
     let dump = String::from_utf8(dump.stdout).unwrap();
     let lines = dump.lines().filter(|line| !line.is_empty() && !dropped.iter().any(|start| line.starts_with(start)));
     let text: String = lines.flat_map(|line| [line, "\n"]).collect();
+    // Aged, so that the work is due on a machine whose clock is behind. Four years keep a leap day valid.
+    let year = db.number("SELECT extract(year FROM now())");
+    let text = ['\'', '"']
+        .iter()
+        .fold(text, |text, quote| text.replace(&format!("{quote}{year}-"), &format!("{quote}{}-", year - 4)));
     let version = db.number("SELECT pgsweep.schema_version()");
     fs::write(format!("{FIXTURES}/schema_{version}.sql"), format!("-- Made by scripts/fixture.\n{text}")).unwrap();
 }
