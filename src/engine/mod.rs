@@ -11,6 +11,7 @@ mod intake;
 pub mod keys;
 mod pace;
 mod partitions;
+mod resurvey;
 pub mod scan;
 pub mod schedule;
 pub mod survey;

@@ -13,7 +13,7 @@ const PATIENCE: Duration = Duration::from_secs(12 * 3600);
 
 /// Adds the notes to the job, and returns whether to vacuum.
 pub async fn review(tx: &Tx, rule: &Rule, job: &mut Job) -> Result<bool> {
-    let Some(purge) = rule.purge() else { return Ok(false) };
+    let Some(purge) = rule.purge().filter(|purge| purge.tree.is_none()) else { return Ok(false) };
     let table_rows: i64 = rule.table.leaves().map(|leaf| leaf.rows).sum();
     if job.rows_done < LARGE.min(table_rows / 10).max(1) {
         return Ok(false);

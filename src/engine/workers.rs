@@ -1,6 +1,5 @@
 //! The timers around the stages: so many workers per stage and database, until stopped or idle.
 
-use std::collections::BTreeSet;
 use std::future::Future;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,7 +9,8 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::{Engine, Round, Stage, audit, crawl, delete, intake, schedule};
+use super::resurvey::resurvey;
+use super::{Engine, Round, Stage, crawl, delete, intake, schedule};
 use crate::error::Error;
 use crate::pg::Database;
 use crate::store::controls;
@@ -28,8 +28,6 @@ const BRAKE_PATIENCE: Duration = Duration::from_secs(30);
 /// How long a peer may hold work while halfway through a message, and how often that is checked.
 const STUCK: Duration = Duration::from_secs(15);
 const STUCK_POLL: Duration = Duration::from_secs(3);
-const SOON: Duration = Duration::from_secs(1);
-const SURVEY_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Until {
@@ -98,42 +96,6 @@ pub async fn run(engine: &Arc<Engine>, stages: &[Stage], until: Until, stop: imp
     let _ = tokio::time::timeout(STOP_GRACE, async { while tasks.join_next().await.is_some() {} }).await;
     let state = crew.state.lock();
     Outcome { rows: state.rows, errors: state.errors.concat() }
-}
-
-/// Follows changes to the schemas and to what is installed: soon while anything is amiss.
-async fn resurvey(engine: &Engine) {
-    let (mut known, mut pause) = (None, SOON);
-    loop {
-        tokio::time::sleep(SOON).await;
-        let _ = tokio::time::timeout(pause.saturating_sub(SOON), engine.doubt.notified()).await;
-        let mut complaints = BTreeSet::new();
-        let mut any_down = false;
-        match engine.survey().await {
-            Ok(survey) => {
-                engine.serve(&survey);
-                any_down = !survey.unreachable.is_empty();
-                let paired = async {
-                    survey.require_paired()?;
-                    survey.pair().await
-                }
-                .await;
-                complaints.extend(survey.unreachable.values().chain(paired.as_ref().err()).map(Error::to_string));
-                complaints.extend(survey.complaints().into_iter().map(|complaint| complaint.1));
-                complaints.extend(audit::audit(&survey).await.faults.into_iter().map(|fault| fault.1));
-            }
-            Err(error) => drop(complaints.insert(error.to_string())),
-        }
-        // The caller has logged what was amiss at the start.
-        for complaint in known.iter().flat_map(|known| complaints.difference(known)) {
-            tracing::warn!(cause = complaint, "not all rules can run");
-        }
-        pause = match complaints.is_empty() {
-            true => SURVEY_EVERY,
-            false if any_down || known.as_ref() != Some(&complaints) => SOON,
-            false => (pause * 2).min(SURVEY_EVERY / 2),
-        };
-        known = Some(complaints);
-    }
 }
 
 struct Worker {

@@ -1,6 +1,7 @@
 //! `orphans`: children whose parent is missing, whatever the triggers saw.
 
 mod delayed;
+mod drain;
 mod fix;
 mod search;
 

@@ -182,7 +182,7 @@ impl PendingDelete {
         let mut left = 0;
         if seen.ending == Ending::Done && !links.is_empty() {
             let total = self.preview.deleted + self.preview.updated;
-            let mut report = |note| progress(&links::progress(seen.rows, total, note));
+            let mut report = |note| progress(&Progress { done: seen.rows, total: total.max(seen.rows), note });
             tokio::select! {
                 drained = self.drain(&links, &mut report) => (left, seen.causes) = drained?,
                 () = stop => seen.ending = Ending::Interrupted,

@@ -1,12 +1,17 @@
 //! What the catalog says about tables. The number of statements does not grow with their number.
 
+mod foreign_key;
+mod leaf;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use foreign_key::{ForeignKey, KeyAction, foreign_keys};
+pub use leaf::{Leaf, leaves, lock_leaf};
 use serde::Deserialize;
 use tokio_postgres::types::Json;
 
-use super::{Sql, TableName, Tx, record, sql};
+use super::{Sql, TableName, Tx, sql};
 use crate::error::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -85,44 +90,6 @@ pub struct Trigger {
     pub function: Option<String>,
     bits: u8,
     enabled: char,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize)]
-pub enum KeyAction {
-    #[serde(rename = "c")]
-    Cascade,
-    #[serde(rename = "n")]
-    SetNull,
-    #[serde(rename = "d")]
-    SetDefault,
-    #[serde(rename = "r")]
-    Restrict,
-    #[serde(other)]
-    NoAction,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-pub struct ForeignKey {
-    pub name: String,
-    pub child: i64,
-    pub child_name: TableName,
-    pub columns: Vec<String>,
-    pub parent: i64,
-    pub parent_name: TableName,
-    /// The parent and its partitions.
-    pub parent_leaves: Vec<i64>,
-    pub child_leaves: Vec<i64>,
-    /// The partitioned table's name, if the key is declared on one of its partitions.
-    child_root: Option<String>,
-    pub references: Vec<String>,
-    pub on_delete: KeyAction,
-    pub on_update: KeyAction,
-    /// The columns that `SET NULL` or `SET DEFAULT` changes.
-    pub set_columns: Vec<String>,
-    pub validated: bool,
-    pub deferrable: bool,
-    pub deferred: bool,
-    pub match_full: bool,
 }
 
 impl Table {
@@ -225,61 +192,13 @@ impl Trigger {
     }
 }
 
-impl KeyAction {
-    pub fn blocks(self) -> bool {
-        matches!(self, Self::NoAction | Self::Restrict)
-    }
-
-    pub fn words(self) -> &'static str {
-        match self {
-            Self::Cascade => "CASCADE",
-            Self::SetNull => "SET NULL",
-            Self::SetDefault => "SET DEFAULT",
-            Self::Restrict => "RESTRICT",
-            Self::NoAction => "NO ACTION",
-        }
-    }
-}
-
-impl ForeignKey {
-    /// By `child.column`, with the partitioned table's name for a key on a partition too, or by its own name.
-    pub fn is_named(&self, text: &str) -> bool {
-        let tables = [
-            Some(self.child_name.to_string()),
-            Some(self.child_name.short().to_string()),
-            Some(self.child_name.name.clone()),
-            self.child_root.clone(),
-        ];
-        let names_columns =
-            |columns: &str| columns == self.columns.join(",") || self.columns.iter().any(|column| column == columns);
-        text == self.name
-            || tables.iter().flatten().any(|table| {
-                text.strip_prefix(table).and_then(|rest| rest.strip_prefix('.')).is_some_and(names_columns)
-            })
-    }
-
-    /// Whether deleting a row of `table` can set this key off.
-    pub fn points_at(&self, table: &Table) -> bool {
-        self.parent_leaves.iter().any(|&leaf| table.has_member(leaf))
-    }
-}
-
 /// The tables that exist, under the names they were asked for by.
 pub async fn tables(tx: &Tx, names: &[TableName]) -> Result<BTreeMap<TableName, Arc<Table>>> {
     let schemas: Vec<&str> = names.iter().map(|table| table.schema.as_deref().unwrap_or_default()).collect();
     let bare: Vec<&str> = names.iter().map(|table| table.name.as_str()).collect();
-    let found: Vec<(i64, Json<Table>)> = tx.all(include_str!("catalog.sql"), &[&schemas, &bare]).await?;
+    let found: Vec<(i64, Json<Table>)> = tx.all(include_str!("catalog/tables.sql"), &[&schemas, &bare]).await?;
     let name = |position: i64| names.get(usize::try_from(position - 1).ok()?).cloned();
     Ok(found.into_iter().filter_map(|(position, table)| Some((name(position)?, Arc::new(table.0)))).collect())
-}
-
-/// The real keys from or to the given relations, or all of them.
-pub async fn foreign_keys(tx: &Tx, near: Option<Vec<i64>>) -> Result<Vec<ForeignKey>> {
-    let mut keys: Vec<ForeignKey> = tx.documents(include_str!("foreign_keys.sql"), &[]).await?;
-    keys.retain(|key| {
-        near.as_ref().is_none_or(|near| key.parent_leaves.iter().chain(&key.child_leaves).any(|oid| near.contains(oid)))
-    });
-    Ok(keys)
 }
 
 /// Whether the server, this database or some role defaults to `session_replication_role = replica`.
@@ -298,55 +217,4 @@ pub async fn table_names(tx: &Tx) -> Result<Vec<TableName>> {
          WHERE relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ '^(pg_|pgsweep$|information_schema$)' \
          ORDER BY nspname, relname";
     tx.documents(statement, &[]).await
-}
-
-record! {
-    /// A table that holds rows, as it is at this moment.
-    #[derive(Clone, Debug)]
-    pub struct Leaf {
-        pub oid: i64,
-        pub schema: String,
-        pub name: String,
-        /// Changes when the table is rewritten, which moves every row.
-        pub filenode: i64,
-        pub pages: i64,
-    }
-}
-
-impl Leaf {
-    pub fn sql(&self) -> Sql {
-        Sql::qualified(&self.schema, &self.name)
-    }
-}
-
-/// The leaves of `table` in oid order. Reading their sizes locks them against rewrites.
-pub async fn leaves(tx: &Tx, table: &Table) -> Result<Vec<Leaf>> {
-    let statement = "WITH RECURSIVE family AS ( \
-           SELECT $1::regclass::oid AS oid \
-           UNION SELECT inhrelid FROM family JOIN pg_inherits ON inhparent = family.oid AND NOT inhdetachpending) \
-         SELECT c.oid::int8, nspname::text AS schema, relname::text AS name, \
-                coalesce(pg_relation_size(c.oid), 0) / current_setting('block_size')::int8 AS pages, \
-                coalesce(pg_relation_filenode(c.oid)::int8, 0) AS filenode \
-         FROM family JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace \
-         WHERE relkind = 'r' AND relpersistence <> 't' ORDER BY c.oid";
-    tx.all(statement, &[&table.sql().as_str()]).await
-}
-
-/// Locks one leaf against being detached or rewritten, if it still belongs to `table`.
-pub async fn lock_leaf(tx: &Tx, table: &Table, oid: i64) -> Result<Option<Leaf>> {
-    let statement = "WITH RECURSIVE ancestry AS ( \
-           SELECT $2::oid AS oid \
-           UNION SELECT inhparent FROM ancestry JOIN pg_inherits ON inhrelid = ancestry.oid AND NOT inhdetachpending) \
-         SELECT c.oid::int8, nspname::text AS schema, relname::text AS name, relpages::int8 AS pages, \
-                relfilenode::int8 AS filenode \
-         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
-         WHERE c.oid = $2::oid AND relkind = 'r' AND $1::regclass::oid IN (SELECT oid FROM ancestry)";
-    let root = table.sql();
-    let Some(leaf) = tx.first::<Leaf>(statement, &[&root.as_str(), &oid]).await? else { return Ok(None) };
-    tx.run(sql!("LOCK TABLE ONLY {leaf} IN ACCESS SHARE MODE", leaf = leaf.sql())).await?;
-    // The query above may have seen an older snapshot. These functions see this moment.
-    let statement = "SELECT $2::regclass::oid::int8 = $3 AND (NOT $4 OR $1::regclass IN (SELECT pg_partition_ancestors($2::regclass)))";
-    let partitioned = table.kind == Kind::Partitioned;
-    let attached: bool = tx.value(statement, &[&root.as_str(), &leaf.sql().as_str(), &oid, &partitioned]).await?;
-    Ok(attached.then_some(leaf))
 }

@@ -171,7 +171,7 @@ fn warn_of_real_keys(schema: &Schema, table: &Table, link: &config::Link, notes:
     };
     for key in schema.foreign_keys.iter().filter(|key| table.has_member(key.child) && same_columns(&key.columns)) {
         notes.warn(format!(
-            "the real key {} is on the same column and acts first; drop it to let the link work",
+            "the real key {} is on the same column and acts first; `pgsweep loosen` replaces it with the link",
             key.name
         ));
     }

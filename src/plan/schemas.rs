@@ -31,7 +31,7 @@ impl Schema {
             }
         }
         let mut tables = catalog::tables(tx, &names).await?;
-        let foreign_keys = catalog::foreign_keys(tx, None).await?;
+        let foreign_keys = catalog::foreign_keys(tx).await?;
         tables.extend(catalog::tables(tx, &below(&tables, &foreign_keys, past_blocking_keys)).await?);
         let (all_names, skips_triggers) = (catalog::table_names(tx).await?, catalog::skips_triggers(tx).await?);
         Ok(Self { tables, heights: super::cascade::heights(&foreign_keys), foreign_keys, all_names, skips_triggers })

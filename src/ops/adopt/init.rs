@@ -48,7 +48,7 @@ pub async fn init(engine: &Engine, split: &[String]) -> Result<Starter> {
     };
     let tx = database.begin_with(Bounds { statement: std::time::Duration::from_secs(120), ..Bounds::USUAL }).await?;
     let tables = catalog::tables(&tx, &catalog::table_names(&tx).await?).await?;
-    let (mut keys, names) = (catalog::foreign_keys(&tx, None).await?, BareNames::read(&tx).await?);
+    let (mut keys, names) = (catalog::foreign_keys(&tx).await?, BareNames::read(&tx).await?);
     tx.rollback().await?;
 
     let mut guesses = guess::Guesses::default();

@@ -84,7 +84,7 @@ async fn refuse_unlinked(engine: &Engine, selector: &str) -> Result<()> {
     for database in engine.databases.iter() {
         let tx = database.begin().await?;
         let names = BareNames::read(&tx).await?;
-        for key in catalog::foreign_keys(&tx, None).await? {
+        for key in catalog::foreign_keys(&tx).await? {
             let name = Entry::of(&key, None, &names).name();
             if key.name != selector && rules::select(selector, std::iter::once(name.as_str())).is_empty() {
                 continue;

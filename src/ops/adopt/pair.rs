@@ -62,8 +62,8 @@ impl Pair {
         }
         let database = engine.databases.get(&rule.database)?.clone();
         let tx = database.begin().await?;
-        let near =
-            catalog::foreign_keys(&tx, Some(rule.table.members.iter().map(|member| member.oid).collect())).await?;
+        let mut near = catalog::foreign_keys(&tx).await?;
+        near.retain(|key| key.parent_leaves.iter().chain(&key.child_leaves).any(|&oid| rule.table.has_member(oid)));
         let is_installed = survey.installed().any(|site| site.database.name() == rule.database);
         let mut remembered: Vec<RealKey> = if is_installed { rules::real_keys(&tx, rule).await? } else { Vec::new() };
         remembered.retain(|key| key.member.as_ref().is_none_or(|name| members(rule).any(|member| member == *name)));

@@ -8,7 +8,7 @@ use super::{LinkOrphans, Orphans};
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
-use crate::ops::foreground::{self, Progress};
+use crate::ops::foreground::Progress;
 use crate::pg::Keys;
 use crate::plan::Rule;
 use crate::store::jobs;
@@ -51,7 +51,7 @@ pub async fn fix(
         for rule in &rules {
             submit(&engine, &survey, rule).await?;
         }
-        foreground::drain_links(&engine, &survey, &rules, found.links.iter().map(|link| link.orphans).sum(), report)
+        super::drain::drain_links(&engine, &survey, &rules, found.links.iter().map(|link| link.orphans).sum(), report)
             .await
     };
     tokio::select! {

@@ -7,7 +7,6 @@ use crate::engine::survey::Survey;
 use crate::engine::workers::{self, Until};
 use crate::engine::{Engine, Stage};
 use crate::error::Result;
-use crate::ops::foreground::Progress;
 use crate::ops::status::{self, RuleStatus};
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -61,8 +60,4 @@ pub async fn drain(
         failed = work => failed,
         causes = watch => causes,
     }
-}
-
-pub fn progress(done: i64, total: i64, note: Option<String>) -> Progress {
-    Progress { done, total: total.max(done), note }
 }

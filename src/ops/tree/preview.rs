@@ -154,7 +154,7 @@ pub async fn survivors(engine: &Engine, survey: &Survey, reach: &Cascade) -> Res
              WHERE attname = ANY ($1::name[]) AND relkind = 'r' AND nspname !~ '^(pg_|pgsweep$|information_schema$)' ORDER BY 2, 3";
         let found: Vec<(i64, String, String, String)> =
             tx.attempt(tx.all(statement, &[&names])).await?.unwrap_or_default();
-        let keys = if found.is_empty() { Vec::new() } else { catalog::foreign_keys(&tx, None).await? };
+        let keys = if found.is_empty() { Vec::new() } else { catalog::foreign_keys(&tx).await? };
         for (oid, schema, name, column) in found {
             let is_link = |edge: &Edge| {
                 let child = &reach.levels[edge.child];
