@@ -15,8 +15,10 @@ use std::time::Duration;
 pub use database::{DatabaseConfig, table_matches};
 use jiff::tz::TimeZone;
 pub use link::{Condition, Link, OnDelete, link_name};
+#[cfg(feature = "cli")]
+pub use node::hide_secrets;
 use node::{Fields, Node, Value};
-pub use node::{Place, hide_secrets, suggestion};
+pub use node::{Place, suggestion};
 
 pub use purge::{Choices, OlderThan, Purge, condition};
 pub use throttle::{Limit, Throttle};
