@@ -2,6 +2,7 @@
 
 use std::future::Future;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -9,7 +10,10 @@ use super::status::{self, Problem, ProblemKind};
 use crate::engine::survey::Survey;
 use crate::engine::{Engine, Stage, audit, workers};
 use crate::error::{Error, Result};
+use crate::pg::Fault;
 use crate::store::jobs;
+
+const START_PAUSE: Duration = Duration::from_millis(500);
 
 /// A request to run the workers.
 #[derive(Clone, Debug, Default)]
@@ -92,7 +96,20 @@ pub async fn serve(engine: &Engine) -> Result<(Survey, Vec<String>, Vec<String>)
     Ok((survey, complaints, faults))
 }
 
+/// Workers outlast an outage, so one that begins while they start must not end the process either.
 pub async fn prepare(engine: &Engine, request: &Run) -> Result<()> {
+    loop {
+        match try_to_prepare(engine, request).await {
+            Err(error) if !request.until_idle && (error.is(Fault::Unavailable) || error.is(Fault::Locked)) => {
+                tracing::warn!(cause = error.to_string(), "failed to start; will try again");
+                tokio::time::sleep(START_PAUSE).await;
+            }
+            result => return result,
+        }
+    }
+}
+
+async fn try_to_prepare(engine: &Engine, request: &Run) -> Result<()> {
     let (survey, complaints, faults) = serve(engine).await?;
     if request.until_idle {
         faults.iter().for_each(|cause| tracing::warn!(cause, "not all rules can run"));
