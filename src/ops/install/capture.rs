@@ -100,11 +100,14 @@ impl<'a> Captures<'a> {
             stale.entry(trigger.oid).or_default().push(trigger.drop_statement());
         }
         for capture in &self.tables {
-            script.push(capture.definitions());
-            for member in capture.table.members.iter().filter(|_| !capture.function.is_empty()) {
-                // Replaced in one transaction, so that no delete slips between the old and the new.
-                script.push(stale.remove(&member.oid).into_iter().flatten().chain(capture.triggers(member)));
-            }
+            // Replaced in one transaction, so that no delete slips between the old and the new.
+            let mut replace =
+                |member: &Member| stale.remove(&member.oid).into_iter().flatten().chain(capture.triggers(member));
+            let members = capture.table.members.iter().filter(|_| !capture.function.is_empty());
+            let (root, others): (Vec<_>, Vec<_>) = members.partition(|member| member.oid == capture.table.oid);
+            // Together, or an interrupted install would leave a source with no trigger, which reads as a gap.
+            script.push(capture.definitions().into_iter().chain(root.into_iter().flat_map(&mut replace)));
+            others.into_iter().for_each(|member| script.push(replace(member)));
         }
         stale.into_values().for_each(|drops| script.push(drops));
         script.push(
