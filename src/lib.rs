@@ -22,6 +22,8 @@ pub mod cli;
 mod config;
 mod engine;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod ops;
 mod pg;
 mod plan;

@@ -119,7 +119,8 @@ impl Window {
 
 impl std::fmt::Display for Window {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "{}-{}", self.opens.strftime("%H:%M"), self.closes.strftime("%H:%M"))
+        let format = if self.opens.second() == 0 && self.closes.second() == 0 { "%H:%M" } else { "%H:%M:%S" };
+        write!(formatter, "{}-{}", self.opens.strftime(format), self.closes.strftime(format))
     }
 }
 

@@ -42,3 +42,19 @@ fn the_first_matching_line_wins() {
     let text = "# note\r\n\r\nother:*:*:*:no\r\n*:5432:app:me:a\\:b\\\\\r\n*:*:*:*:late";
     assert_eq!(lookup(text, ["db", "5432", "app", "me"]).as_deref(), Some("a:b\\"));
 }
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(crate::fuzz::seeded())]
+
+    #[test]
+    fn a_password_is_found_below_any_other_lines(
+        noise in crate::fuzz::soup(":|::|\\|\n|\r\n|#|a"),
+        user in "[:\\\\ #aé]{1,6}",
+        password in "[:\\\\ #*aé]{0,6}",
+    ) {
+        let [escaped_user, escaped] = [&user, &password].map(|field| field.replace('\\', r"\\").replace(':', r"\:"));
+        let text = format!("{noise}\ndb:*:app:{escaped_user}:{escaped}\n");
+        proptest::prop_assert_eq!(lookup(&text, ["db", "5432", "app", &user]), Some(password));
+    }
+}
