@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Engine;
 use crate::error::Result;
 use crate::pg::keys::{quote, unquote};
-use crate::pg::{Bounds, Fault, Keys, Sql, Tx, sql, with_keys};
+use crate::pg::{Bounds, Fault, Keys, Sql, Tx, failpoint, sql, with_keys};
 use crate::plan::{Fit, KeyColumn, Rule};
 use crate::sql::probe;
 
@@ -103,7 +103,7 @@ impl Engine {
     /// that it can see was then there before the probe, so its parent cannot come back unnoticed.
     pub async fn present(&self, tx: &Tx, rule: &Rule, keys: &Keys) -> Result<BTreeSet<usize>> {
         let mut present = BTreeSet::new();
-        for parent in rule.parents() {
+        for parent in rule.parents().iter().filter(|_| !failpoint::skips_recheck()) {
             let bounds = Bounds { statement: Duration::from_secs(5), ..Bounds::USUAL };
             let remote = match parent.database == tx.database().name() {
                 true => None,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::future::Future;
+use std::panic::Location;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,7 @@ use deadpool::managed::{Manager, Metrics, Pool, PoolError, RecycleError, Recycle
 use parking_lot::Mutex;
 
 use super::connect::{Connection, connect};
+use super::failpoint::Boundary;
 use super::{Bounds, ConnInfo, Fault, Tx};
 use crate::error::{Error, Result};
 
@@ -116,14 +118,23 @@ impl Database {
 
     /// Runs `work` and commits, again and again while it loses to other transactions' locks.
     /// The pauses let whatever queued behind the short wait go through.
-    pub async fn retrying<T, F>(&self, work: impl Fn(Arc<Tx>) -> F) -> Result<T>
+    #[track_caller]
+    pub fn retrying<T, F>(&self, work: impl Fn(Arc<Tx>) -> F) -> impl Future<Output = Result<T>>
     where
         F: Future<Output = Result<T>>,
     {
-        self.retrying_with(Bounds::USUAL, work).await
+        self.retrying_with(Bounds::USUAL, work)
     }
 
-    pub async fn retrying_with<T, F>(&self, bounds: Bounds, work: impl Fn(Arc<Tx>) -> F) -> Result<T>
+    #[track_caller]
+    pub fn retrying_with<T, F>(&self, bounds: Bounds, work: impl Fn(Arc<Tx>) -> F) -> impl Future<Output = Result<T>>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        self.retrying_at(Location::caller(), bounds, work)
+    }
+
+    async fn retrying_at<T, F>(&self, boundary: Boundary, bounds: Bounds, work: impl Fn(Arc<Tx>) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
@@ -133,7 +144,7 @@ impl Database {
             let result = work(Arc::clone(&tx)).await;
             let tx = Arc::into_inner(tx).ok_or_else(|| Error::failed("the transaction outlived its work"))?;
             match result {
-                Ok(value) => return tx.commit().await.map(|()| value),
+                Ok(value) => return tx.commit_at(boundary).await.map(|()| value),
                 Err(error) if !error.is(Fault::Locked) => return Err(error),
                 Err(error) if started.elapsed() > LOCK_PATIENCE => {
                     return Err(

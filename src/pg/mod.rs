@@ -4,6 +4,7 @@ pub mod catalog;
 mod connect;
 mod conninfo;
 mod database;
+pub mod failpoint;
 mod fault;
 mod fragment;
 pub mod keys;

@@ -1,6 +1,7 @@
 //! A bounded transaction. Every setting is `SET LOCAL`, so nothing leaks through a pooler.
 
 use std::future::Future;
+use std::panic::Location;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use tokio_postgres::types::{FromSqlOwned, Json, ToSql, Type};
 use tokio_util::task::TaskTracker;
 
 use super::database::{Connector, Database};
+use super::failpoint::{self, Boundary};
 use super::{Fault, FromRow, Param, Row, Sql, sql};
 use crate::error::{Error, Result};
 
@@ -144,8 +146,15 @@ impl Tx {
         }
     }
 
-    pub async fn commit(mut self) -> Result<()> {
+    #[track_caller]
+    pub fn commit(self) -> impl Future<Output = Result<()>> {
+        self.commit_at(Location::caller())
+    }
+
+    pub(super) async fn commit_at(mut self, boundary: Boundary) -> Result<()> {
+        failpoint::pass("before", boundary);
         self.run("COMMIT").await?;
+        failpoint::pass("after", boundary);
         self.open = false;
         Ok(())
     }

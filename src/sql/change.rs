@@ -2,7 +2,7 @@
 
 use super::condition::{address_and_key, aggregated, fenced, key_literals, only, pending, searchable};
 use crate::pg::catalog::Leaf;
-use crate::pg::{Sql, sql};
+use crate::pg::{Sql, failpoint, sql};
 use crate::plan::Rule;
 
 /// Hiding the addresses behind a subquery makes the planner assume few, and choose a Tid Scan.
@@ -18,7 +18,9 @@ const UNCONTESTED: &str = "(xmax = '0' OR NOT (\n  \
 pub(super) fn addressed(rule: &Rule) -> Sql {
     let may_read_others = rule.key.is_empty() && rule.purge().is_some_and(|purge| purge.config.condition.is_some());
     let uncontested = may_read_others.then(|| Sql::from(UNCONTESTED));
-    Sql::all([Sql::from(AT_ADDRESSES), fenced(rule, 2)].into_iter().chain(uncontested))
+    let recheck = fenced(rule, 2);
+    let recheck = if failpoint::skips_recheck() { sql!("({recheck} OR true)", recheck) } else { recheck };
+    Sql::all([Sql::from(AT_ADDRESSES), recheck].into_iter().chain(uncontested))
 }
 
 /// Changes the rows at the addresses `$1` that have a key from `$2` on. The statement's own row

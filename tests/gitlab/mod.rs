@@ -36,6 +36,11 @@ fn tracked(table: &str, queue: &str) -> String {
     )
 }
 
+/// `parents`, and a queue that records its deletes.
+pub fn tracked_parents() -> String {
+    format!("{} {PARENTS} {}", queue(QUEUE, "bigserial"), tracked("parents", QUEUE))
+}
+
 /// `parents` and GitLab's queue in `main`, and `children` in `ci`.
 struct Gitlab {
     main: Db,

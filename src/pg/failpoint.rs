@@ -1,0 +1,57 @@
+//! Faults that the tests inject through the environment. A release build has none of them.
+
+use std::panic::Location;
+
+/// A commit, named by the place in the source that asks for it.
+pub type Boundary = &'static Location<'static>;
+
+#[cfg(debug_assertions)]
+pub use armed::{pass, skips_recheck};
+#[cfg(not(debug_assertions))]
+pub use disarmed::{pass, skips_recheck};
+
+#[cfg(debug_assertions)]
+mod armed {
+    use std::collections::HashMap;
+    use std::io::Write;
+    use std::sync::LazyLock;
+    use std::{env, fs, process};
+
+    use parking_lot::Mutex;
+
+    /// A file that gets a line for each point passed, such as `after src/engine/delete.rs:118 #2`.
+    static TRACE: LazyLock<Option<String>> = LazyLock::new(|| env::var("PGSWEEP_FAIL_TRACE").ok());
+    /// One such line.
+    static ABORT_AT: LazyLock<Option<String>> = LazyLock::new(|| env::var("PGSWEEP_FAIL_AT").ok());
+    static VISITS: LazyLock<Mutex<HashMap<String, u64>>> = LazyLock::new(Mutex::default);
+
+    pub fn pass(side: &str, boundary: super::Boundary) {
+        if TRACE.is_none() && ABORT_AT.is_none() {
+            return;
+        }
+        let (name, mut visits) = (format!("{side} {}:{}", boundary.file(), boundary.line()), VISITS.lock());
+        let point = format!("{name} #{}", visits.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1));
+        if let Some(Ok(mut file)) = TRACE.as_ref().map(|path| fs::File::options().create(true).append(true).open(path))
+        {
+            let _ = writeln!(file, "{point}");
+        }
+        if ABORT_AT.as_ref() == Some(&point) {
+            process::abort();
+        }
+    }
+
+    /// Whether to trust addresses and never ask the parent, to show that the checkers notice.
+    pub fn skips_recheck() -> bool {
+        static SKIPS: LazyLock<bool> = LazyLock::new(|| env::var_os("PGSWEEP_FAIL_SKIP_RECHECK").is_some());
+        *SKIPS
+    }
+}
+
+#[cfg(not(debug_assertions))]
+mod disarmed {
+    pub fn pass(_side: &str, _boundary: super::Boundary) {}
+
+    pub fn skips_recheck() -> bool {
+        false
+    }
+}

@@ -1,0 +1,145 @@
+//! The pgsweep processes, and what is done to them and their servers.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use nix::sys::signal::Signal;
+use postgres::error::SqlState;
+use postgres::{Client, NoTls};
+
+use super::Site;
+use crate::support::{Cli, Process};
+
+const PROCESSES: usize = 3;
+/// Long enough for the server to cut off a frozen process's transaction.
+const LONG_FREEZE: Duration = Duration::from_secs(12);
+const SNAPSHOT_LIFE: Duration = Duration::from_secs(30);
+const TABLES: [&[&str]; 2] = [&["projects", "issues"], &["pipelines", "runners", "builds_0", "builds_1", "logs"]];
+const OWN_TABLES: &[&str] = &["pgsweep.deleted", "pgsweep.jobs", "pgsweep.batches"];
+
+pub struct Fleet<'a> {
+    cli: &'a Cli,
+    sites: &'a [Site; 2],
+    recheck: bool,
+    random: Rng,
+    /// Each with the time at which it thaws, if it is frozen.
+    processes: Vec<(Process, Option<Instant>)>,
+    snapshots: Vec<(Client, Instant)>,
+    counts: BTreeMap<&'static str, u64>,
+}
+
+impl<'a> Fleet<'a> {
+    pub fn start(cli: &'a Cli, sites: &'a [Site; 2], seed: u64, recheck: bool) -> Self {
+        let (random, counts) = (Rng::with_seed(seed), BTreeMap::new());
+        let mut fleet = Self { cli, sites, recheck, random, processes: Vec::new(), snapshots: Vec::new(), counts };
+        fleet.processes = (0..PROCESSES).map(|_| (fleet.spawn(), None)).collect();
+        fleet
+    }
+
+    /// Deals one fault. A try that finds no target does not count.
+    pub fn strike(&mut self) {
+        let name = loop {
+            std::thread::sleep(Duration::from_millis(self.random.u64(0..300)));
+            self.release(Instant::now());
+            let (process, site) = (self.random.usize(..PROCESSES), self.random.usize(..2));
+            let dealt = match self.random.u8(0..100) {
+                0..25 => self.kill(process),
+                25..53 => self.freeze(process),
+                53..80 => self.terminate_backends(site),
+                80..84 => self.crash(site),
+                84..97 => self.vacuum_full(site),
+                _ => self.hold_snapshot(site),
+            };
+            if let Some(name) = dealt {
+                break name;
+            }
+        };
+        *self.counts.entry(name).or_default() += 1;
+    }
+
+    pub fn relent(&mut self) {
+        self.release(Instant::now() + SNAPSHOT_LIFE);
+    }
+
+    /// Stops the processes, and returns the number of faults of each kind.
+    pub fn finish(self) -> BTreeMap<&'static str, u64> {
+        for (process, _) in self.processes {
+            process.terminate().exits(0);
+        }
+        self.counts
+    }
+
+    fn spawn(&self) -> Process {
+        Process::start(self.cli.command(["run"]).envs((!self.recheck).then_some(("PGSWEEP_FAIL_SKIP_RECHECK", "1"))))
+    }
+
+    fn release(&mut self, now: Instant) {
+        self.snapshots.retain(|(_, until)| *until > now);
+        for (process, thaws) in &mut self.processes {
+            assert!(process.is_running(), "a process gave up:\n{}", process.log());
+            if thaws.take_if(|thaws| *thaws <= now).is_some() {
+                process.signal(Signal::SIGCONT);
+            }
+        }
+    }
+
+    fn kill(&mut self, index: usize) -> Option<&'static str> {
+        if self.processes[index].1.is_some() {
+            return None;
+        }
+        self.processes[index].0.signal(Signal::SIGKILL);
+        let successor = self.spawn();
+        std::mem::replace(&mut self.processes[index].0, successor).finish();
+        Some("kill -9")
+    }
+
+    fn freeze(&mut self, index: usize) -> Option<&'static str> {
+        let (process, thaws @ None) = &mut self.processes[index] else { return None };
+        let time = if self.random.u8(0..40) == 0 { LONG_FREEZE } else { Duration::from_millis(self.random.u64(..800)) };
+        process.signal(Signal::SIGSTOP);
+        *thaws = Some(Instant::now() + time);
+        Some("SIGSTOP")
+    }
+
+    /// Those inside a transaction go first.
+    fn terminate_backends(&mut self, site: usize) -> Option<&'static str> {
+        let ended = self.sites[site].cluster.admin("postgres").count(&format!(
+            "(SELECT pid FROM pg_stat_activity WHERE usename = 'owner' AND application_name LIKE 'pgsweep%'
+              ORDER BY xact_start LIMIT {}) victims WHERE pg_terminate_backend(pid)",
+            self.random.u8(1..5)
+        ));
+        (ended > 0).then_some("terminated backends")
+    }
+
+    fn crash(&self, site: usize) -> Option<&'static str> {
+        let Site { cluster, era, .. } = &self.sites[site];
+        era.fetch_add(1, SeqCst);
+        cluster.server().stop_immediately().unwrap();
+        cluster.server().restart().unwrap();
+        era.fetch_add(1, SeqCst);
+        Some("database crash")
+    }
+
+    fn vacuum_full(&mut self, site: usize) -> Option<&'static str> {
+        let table = self.random.choice([TABLES[site], OWN_TABLES].concat())?;
+        let mut client = self.connect(site);
+        client.batch_execute("SET lock_timeout = '300ms'").unwrap();
+        match client.batch_execute(&format!("VACUUM FULL {table}")) {
+            Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => None,
+            result => result.map(|()| Some("VACUUM FULL")).unwrap(),
+        }
+    }
+
+    fn hold_snapshot(&mut self, site: usize) -> Option<&'static str> {
+        let mut client = self.connect(site);
+        client.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_current_xact_id()").unwrap();
+        self.snapshots.push((client, Instant::now() + SNAPSHOT_LIFE));
+        Some("held snapshot")
+    }
+
+    fn connect(&self, site: usize) -> Client {
+        Client::connect(&self.sites[site].db.url(), NoTls).unwrap()
+    }
+}

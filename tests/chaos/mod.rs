@@ -1,0 +1,104 @@
+//! Three processes and an application, on two private servers, under random faults. `scripts/chaos` is the long run.
+
+mod application;
+mod faults;
+mod ledger;
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use application::{Application, Experience};
+use faults::Fleet;
+use ledger::Errors;
+
+use crate::support::{Cli, Cluster, Db, setting};
+
+const APPLICATION_THREADS: u64 = 2;
+const CONFIG: &str = "
+loose_foreign_keys:
+  issues: [{table: projects, column: parent_id, on_delete: async_delete}]
+  pipelines: [{table: projects, column: parent_id, on_delete: async_delete}]
+  runners: [{table: projects, column: parent_id, on_delete: async_nullify}]
+  builds: [{table: pipelines, column: parent_id, on_delete: async_delete}]
+purges:
+  expired: {table: logs, where: parent_id < 0, archive_to: old_logs, every: 1s}
+crawl: {every: 100ms}
+delete: {every: 200ms, batch_size: 40}
+";
+
+/// One server and its database.
+struct Site {
+    cluster: Cluster,
+    /// Holds the database. Its session does not outlive the first crash.
+    db: Db,
+    /// Rises before each crash and after each recovery, so it is odd in between.
+    era: AtomicU64,
+}
+
+impl Site {
+    fn new(schema: &str) -> Self {
+        let cluster = Cluster::start(&[("autovacuum", "on"), ("autovacuum_naptime", "5s")]);
+        let db = cluster.database(schema);
+        db.run("GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO app");
+        Self { cluster, db, era: AtomicU64::new(0) }
+    }
+}
+
+/// Stops the application even if a fault panics, which would otherwise wait for it for ever.
+struct StopOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+fn run(faults: u64, seed: u64, recheck: bool) -> Errors {
+    let sites = [Site::new(&ledger::main_schema()), Site::new(&ledger::ci_schema())];
+    let cli = Cli::across(&[("main", &sites[0].db), ("ci", &sites[1].db)], CONFIG);
+    cli.ok("install");
+    let (started, stop) = (Instant::now(), AtomicBool::new(false));
+    let mut fleet = Fleet::start(&cli, &sites, seed, recheck);
+    let experience = std::thread::scope(|scope| {
+        let (sites, stop) = (&sites, &stop);
+        let start = |number| scope.spawn(move || Application::new(sites, number, seed).work_until(stop));
+        let (threads, guard) = ((0..APPLICATION_THREADS).map(start).collect::<Vec<_>>(), StopOnDrop(stop));
+        (0..faults).for_each(|_| fleet.strike());
+        fleet.relent();
+        drop(guard);
+        threads.into_iter().map(|thread| thread.join().unwrap()).fold(Experience::default(), Experience::merge)
+    });
+    let (struck, swept_meanwhile) = (started.elapsed(), cli.total("rows_done"));
+
+    // The survivors finish the work unaided: no `retry`, and no new process.
+    let [main, ci] = sites.each_ref().map(|site| site.db.session());
+    let is_done = || ci.count("logs WHERE parent_id < 0") == 0 && cli.is_idle() && cli.is_idle();
+    while !is_done() {
+        assert!(started.elapsed() < struck + Duration::from_secs(600), "never became idle: {:#}", cli.status());
+        std::thread::sleep(Duration::from_millis(200));
+    }
+    let mut errors = ledger::check(&main, &ci);
+    errors.wrong_rows += experience.wrong_rows;
+    errors.failed_statements = experience.failures;
+    println!("seed {seed}: {faults} faults in {struck:.0?}, idle {:.0?} later", started.elapsed() - struck);
+    println!("faults: {:?}", fleet.finish());
+    println!("application: {} statements, the slowest {:.1?}", experience.statements, experience.slowest);
+    println!("pgsweep: {} rows changed, {swept_meanwhile} of them among the faults", cli.total("rows_done"));
+    println!("{errors:?}");
+    assert!(cli.total("rows_done") > 0, "the run proved nothing");
+    errors
+}
+
+#[test]
+fn a_short_run_leaves_no_wrong_row_and_no_orphan() {
+    assert_eq!(run(25, 1, true), Errors::default());
+}
+
+#[test]
+#[ignore = "takes minutes; run scripts/chaos"]
+fn long_run() {
+    let recheck = setting("PGSWEEP_CHAOS_RECHECK", 1) == 1;
+    assert!(recheck || cfg!(debug_assertions), "only a debug build can remove the re-check");
+    let errors = run(setting("PGSWEEP_CHAOS_FAULTS", 1000), setting("PGSWEEP_CHAOS_SEED", 1), recheck);
+    assert_eq!(errors, Errors::default());
+}
