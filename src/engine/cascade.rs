@@ -171,7 +171,9 @@ impl Feller<'_> {
         let must_archive = |id| self.rule.change.archive.is_some() && self.rule.table.has_member(forest.row(id).leaf);
         // PostgreSQL checks all keys of a row that it updates twice, even those it has yet to get to.
         let setters: HashSet<usize> = forest.ids().filter_map(|id| forest.row(id).set_by).collect();
-        !forest.needs_help && setters.len() < 2 && !forest.ids().skip(seeds).any(must_archive)
+        // Its cascade passes in silence over a row that another worker has just taken, which a receipt would count twice.
+        let may_miscount = self.rule.tree().is_some() && !self.cascade.has_single_paths();
+        !forest.needs_help && !may_miscount && setters.len() < 2 && !forest.ids().skip(seeds).any(must_archive)
     }
 
     /// Changes `chosen` by address, and returns how many rows that was. The first `own` rows of the

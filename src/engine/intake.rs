@@ -22,13 +22,16 @@ pub async fn run_once(engine: &Engine, database: &Database, round: &mut Round) -
     let (sources, delays): (Vec<String>, Vec<f64>) =
         feeds.iter().map(|(source, rules)| (source.clone(), soonest(rules))).unzip();
     let (due, any_sweep) = sweeps::poll(&database.session(Bounds::USUAL.statement).await?, &sources, &delays).await?;
-    let mut more = false;
+    let (mut more, mut taken, mut has_backlog) = (false, 0, false);
     for (source, rules) in feeds.iter().filter(|(source, _)| due.contains(source)) {
         let keys = round.absorb(cut(database, source, rules).await);
         round.worked |= keys.is_some_and(|keys| keys > 0);
+        taken += keys.unwrap_or_default();
+        has_backlog |= keys >= Some(sweeps::MOST_KEYS);
         round.waiting |= keys == Some(0);
         more |= keys.is_some_and(|keys| keys >= sweeps::MOST_KEYS / 10);
     }
+    engine.tidy_inbox(database, taken, has_backlog);
     let queues = served.queues.get(database.name());
     if let Some(queues) = queues {
         more |= gitlab::cut_sweeps(engine, database, queues, feeds, round).await?;

@@ -75,6 +75,7 @@ pub struct Engine {
     /// Rung when a failure suggests that a schema has changed.
     doubt: tokio::sync::Notify,
     vacuums: tokio_util::task::TaskTracker,
+    keys_since_vacuum: parking_lot::Mutex<std::collections::BTreeMap<String, i64>>,
     vacuum_turn: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -118,6 +119,7 @@ impl Engine {
             listed,
             databases,
             observer: Default::default(),
+            keys_since_vacuum: Default::default(),
             served,
             only,
             sizes,

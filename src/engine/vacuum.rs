@@ -1,14 +1,15 @@
-//! What follows a large purge: a word on space, and a `VACUUM` if the rule asks for one.
+//! Vacuums: of a table after a large purge, if its rule asks, and of pgsweep's own inbox.
 
 use std::time::Duration;
 
 use super::Engine;
 use crate::error::Result;
-use crate::pg::{Tx, sql};
+use crate::pg::{Bounds, Database, Tx, sql};
 use crate::plan::Rule;
 use crate::store::jobs::Job;
 
 const LARGE: i64 = 10_000;
+const KEYS_PER_INBOX_VACUUM: i64 = 20_000;
 const PATIENCE: Duration = Duration::from_secs(12 * 3600);
 
 /// Adds the notes to the job, and returns whether to vacuum.
@@ -55,6 +56,27 @@ impl Engine {
                 Ok(()) => tracing::info!(table, "vacuumed"),
                 Err(error) => tracing::warn!(table, cause = error.to_string(), "vacuum failed"),
             }
+        });
+    }
+
+    /// Autovacuum comes by once a minute, and a busy inbox would grow all that time. With a backlog
+    /// the table is large for good reason, and each vacuum would read its whole index.
+    pub(super) fn tidy_inbox(&self, database: &Database, keys_taken: i64, has_backlog: bool) {
+        let mut since_vacuum = self.keys_since_vacuum.lock();
+        let keys = since_vacuum.entry(database.name().to_owned()).or_default();
+        *keys += keys_taken;
+        if *keys < KEYS_PER_INBOX_VACUUM || has_backlog {
+            return;
+        }
+        let Ok(turn) = self.vacuum_turn.clone().try_lock_owned() else { return };
+        *keys = 0;
+        let database = database.clone();
+        self.vacuums.spawn(async move {
+            let vacuum = async {
+                database.session(Bounds::USUAL.statement * 6).await?.run("VACUUM (SKIP_LOCKED) pgsweep.deleted").await
+            };
+            let _left_to_autovacuum = vacuum.await;
+            drop(turn);
         });
     }
 

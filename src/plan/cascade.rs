@@ -122,6 +122,13 @@ impl Cascade {
         Some(builder.cascade)
     }
 
+    /// Whether no row can be reached in two ways.
+    pub fn has_single_paths(&self) -> bool {
+        let mut members = std::collections::BTreeSet::new();
+        self.edges.len() + 1 == self.levels.len()
+            && self.levels.iter().flat_map(|level| &level.table.members).all(|member| members.insert(member.oid))
+    }
+
     /// `child.column`, as `--follow` takes it.
     pub fn label(&self, edge: &Edge) -> String {
         format!("{}.{}", self.levels[edge.child].table.label(), edge.columns.join(","))
