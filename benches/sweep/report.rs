@@ -161,5 +161,5 @@ pub fn megabytes(bytes: f64) -> String {
 }
 
 pub fn ratio(value: f64, reference: f64) -> String {
-    format!("{:.2}×", value / reference)
+    if reference > 0.0 { format!("{:.2}×", value / reference) } else { "-".into() }
 }

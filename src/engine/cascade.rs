@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, HashSet};
 pub use forest::{Forest, Id, Row};
 
 use crate::error::{Error, Result};
-use crate::pg::{Address, Fault, Keys, Param, Sql, Tx, with_keys};
-use crate::plan::{Cascade, Effect, Rule};
+use crate::pg::{Address, Fault, Keys, Literal, Param, Sql, Tx, with_keys};
+use crate::plan::{Cascade, Edge, Effect, Rule};
 use crate::sql::cascade::{self as statements, Part, Scope};
 use crate::store::progress::Tally;
 
@@ -47,8 +47,7 @@ impl Feller<'_> {
     pub fn plant(&self, forest: &mut Forest, listing: &Listing, edge: Option<usize>, parents: &[Id]) -> Vec<Id> {
         let level = edge.map_or(0, |edge| self.cascade.edges[edge].child);
         let set_by = edge.filter(|&edge| !self.cascade.edges[edge].deletes());
-        let known =
-            set_by.is_some() || self.cascade.levels[level].edges.iter().all(|&edge| self.cascade.edges[edge].blocks());
+        let known = set_by.is_some() || self.cascade.is_bottom(level);
         let cells = listing.outputs.rows();
         let rows = listing.parents.iter().zip(&listing.leaves).zip(&listing.addresses).enumerate();
         rows.map(|(index, ((&parent, &leaf), &address))| {
@@ -68,6 +67,14 @@ impl Feller<'_> {
         at: Option<&[Address]>,
     ) -> Result<(Listing, Vec<Id>)> {
         let edge = &self.cascade.edges[edge];
+        let (keys, parents) = self.keys(forest, parents, edge);
+        let outputs = if edge.deletes() { statements::carried(&self.cascade.levels[edge.child]) } else { Vec::new() };
+        let mut params = with_keys(&[], &keys);
+        params.extend(at.as_ref().map(|addresses| addresses as &dyn Param));
+        Ok((Listing::read(self.tx, statements::children(self.cascade, edge, scope, &outputs), &params).await?, parents))
+    }
+
+    fn keys(&self, forest: &Forest, parents: &[Id], edge: &Edge) -> (Vec<Literal>, Vec<Id>) {
         let parents: Vec<Id> =
             parents.iter().copied().filter(|&id| edge.parent_leaves.contains(&forest.row(id).leaf)).collect();
         let key = |&id: &Id| {
@@ -77,29 +84,48 @@ impl Feller<'_> {
             };
             edge.references.iter().map(cell).collect::<Vec<_>>()
         };
-        let keys = Keys::from_rows(edge.references.len(), parents.iter().map(key)).literals();
-        let outputs = if edge.deletes() { statements::carried(&self.cascade.levels[edge.child]) } else { Vec::new() };
-        let mut params = with_keys(&[], &keys);
-        params.extend(at.as_ref().map(|addresses| addresses as &dyn Param));
-        Ok((Listing::read(self.tx, statements::children(self.cascade, edge, scope, &outputs), &params).await?, parents))
+        (Keys::from_rows(edge.references.len(), parents.iter().map(key)).literals(), parents)
+    }
+
+    /// Whether PostgreSQL's own cascade can take all that is below, and reaches each row once.
+    pub fn may_count(&self) -> bool {
+        let is_plain = |edge: &Edge| edge.blocks() || (edge.is_native() && edge.deletes());
+        !self.lock && self.cascade.has_single_paths() && self.cascade.edges.iter().all(is_plain)
     }
 
     /// Lists children, up to `limit` per statement, until there are no more or `enough` says so.
-    pub async fn grow(&self, forest: &mut Forest, limit: usize, enough: impl Fn(&Forest) -> bool) -> Result<()> {
+    /// With `count`, rows that can have none of their own are only counted, which an index alone can do.
+    pub async fn grow(
+        &self,
+        forest: &mut Forest,
+        limit: usize,
+        count: bool,
+        enough: impl Fn(&Forest) -> bool,
+    ) -> Result<()> {
+        let scope = Scope::Anywhere { limit: limit as i64 + 1, lock: self.lock };
         self.tx.run(BY_INDEX).await?;
         while !enough(forest)
             && let Some((level, group)) = forest.next_open(limit)
         {
             let mut known = true;
-            for &edge in self.cascade.levels[level].edges.iter().filter(|&&edge| !self.cascade.edges[edge].blocks()) {
+            for &index in self.cascade.levels[level].edges.iter().filter(|&&edge| !self.cascade.edges[edge].blocks()) {
                 known &= !enough(forest);
-                if known {
-                    let (listing, parents) = self
-                        .list(forest, &group, edge, &Scope::Anywhere { limit: limit as i64 + 1, lock: self.lock }, None)
-                        .await?;
-                    known = self.plant(forest, &listing, Some(edge), &parents).len() <= limit;
-                    forest.needs_help |= !listing.addresses.is_empty() && !self.cascade.edges[edge].is_native();
+                if !known {
+                    break;
                 }
+                let edge = &self.cascade.edges[index];
+                let found = if count && self.cascade.is_bottom(edge.child) {
+                    let (statement, keys) =
+                        (statements::count_children(self.cascade, edge, &scope), self.keys(forest, &group, edge).0);
+                    let found = self.tx.value::<i64>(statement, &with_keys(&[], &keys)).await? as usize;
+                    *forest.counted.entry(edge.child).or_default() += found;
+                    found
+                } else {
+                    let (listing, parents) = self.list(forest, &group, index, &scope, None).await?;
+                    self.plant(forest, &listing, Some(index), &parents).len()
+                };
+                known = found <= limit;
+                forest.needs_help |= found > 0 && !edge.is_native();
             }
             if known {
                 forest.mark_known(&group);
@@ -108,18 +134,18 @@ impl Feller<'_> {
         self.tx.run(AS_USUAL).await
     }
 
-    /// For one row with too much below it: up to `most` rows from the bottom.
+    /// For the one row at the top, with too much below it: up to `most` rows from the bottom.
     pub async fn bite(&self, forest: &mut Forest, seed: Id, most: usize) -> Result<Vec<Id>> {
         self.require_unblocked(forest, seed).await?;
-        self.grow(forest, most, |forest| forest.childless >= most || forest.len() > MOST_ROWS).await?;
+        if !forest.counted.is_empty() {
+            forest.start_over(seed);
+        }
+        self.grow(forest, most, false, |forest| forest.childless >= most || forest.len() > MOST_ROWS).await?;
         let mut chosen = forest.bottom(most);
         if chosen.is_empty() {
             // All that was found leads back into a cycle, so see all of it.
-            let seed = forest.row(seed);
-            let seed = Row { cells: seed.cells.clone(), known: false, ..*seed };
-            *forest = Forest::default();
-            forest.add(None, seed);
-            self.grow(forest, MOST_ROWS, |forest| forest.len() > MOST_ROWS).await?;
+            forest.start_over(seed);
+            self.grow(forest, MOST_ROWS, false, |forest| forest.len() > MOST_ROWS).await?;
             chosen = forest.bottom(most);
         }
         match chosen.is_empty() {
@@ -231,7 +257,9 @@ impl Feller<'_> {
 
     /// What changing `chosen` amounts to, for a receipt.
     pub fn tally(&self, forest: &Forest, chosen: &[Id], own: i64) -> Tally {
-        let mut by_level = BTreeMap::<usize, [i64; 2]>::new();
+        let counted = forest.counted.iter().filter(|(_, rows)| **rows > 0);
+        let mut by_level: BTreeMap<usize, [i64; 2]> =
+            counted.map(|(&level, &rows)| (level, [rows as i64, 0])).collect();
         for ((level, ..), edges) in self.fates(forest, chosen) {
             by_level.entry(level).or_default()[usize::from(!edges.is_empty())] += 1;
         }

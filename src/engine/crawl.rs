@@ -9,7 +9,7 @@ use crate::pg::{Bounds, Database, Fault, Keys, Tx};
 use crate::plan::Rule;
 use crate::store::jobs::{self, Due, Job, State};
 use crate::store::progress::{Manner, Obstacle, Pass, Progress, add_tables};
-use crate::store::{batches, roots, runs, sweeps};
+use crate::store::{batches, pools, roots, runs, sweeps};
 
 /// How often a settling job looks whether the writers it waits for have ended.
 const WRITER_POLL: Duration = Duration::from_millis(500);
@@ -67,7 +67,9 @@ async fn step(engine: &Engine, database: &Database, rule: &Rule, due: &Due) -> R
     let rule = &*rule.as_of(job.newest);
     let step = if job.fingerprint != rule.fingerprint {
         batches::discard(&tx, job.id).await?;
-        job = Job { fingerprint: rule.fingerprint.clone(), progress: Progress::default(), settle_from: None, ..job };
+        pools::dissolve(&tx, job.id, false).await?;
+        let (fingerprint, progress) = (rule.fingerprint.clone(), Progress::default());
+        job = Job { fingerprint, progress, pass_started_at: None, settle_from: None, ..job };
         job.set_obstacle(None);
         job.wait(State::Crawling, Duration::ZERO);
         Step::Moved
@@ -161,6 +163,10 @@ async fn conclude(engine: &Engine, tx: &Tx, rule: &Rule, job: &mut Job) -> Resul
     let mut pass = job.progress.pass.take().unwrap_or_default();
     if scan::was_rewritten(tx, &pass).await? {
         pass.tally.missed += 1;
+    }
+    if pass.leads {
+        job.progress.pooled = true;
+        pools::dissolve(tx, job.id, !pass.tally.halted && pass.tally.missed + pass.tally.resisted == 0).await?;
     }
     if pass.tally.changed > 0 {
         jobs::note_change(tx, rule).await?;

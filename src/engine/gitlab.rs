@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -33,32 +34,33 @@ struct Cursor {
 }
 
 impl Cursor {
-    fn is_spent(&self) -> bool {
-        self.ended_at.is_some_and(|at| at.elapsed() >= REREAD_PER_RECORD * REREAD_SHARE * self.records)
+    /// `records` are those of all the streams that share the time.
+    fn is_spent(&self, records: u32) -> bool {
+        self.ended_at.is_some_and(|at| at.elapsed() >= REREAD_PER_RECORD * REREAD_SHARE * records)
     }
 }
 
-/// Cuts one sweep per source that has new records. Returns whether more may be waiting.
-pub async fn cut_sweeps(
+/// Cuts one sweep per source that has new records. Returns the sources that may have more.
+pub async fn cut_sweeps<'a>(
     engine: &Engine,
     database: &Database,
     queues: &[Queue],
-    feeds: &super::intake::Feeds,
+    feeds: &'a super::intake::Feeds,
     round: &mut Round,
-) -> Result<bool> {
+) -> Result<Vec<&'a str>> {
     let streams = gitlab::streams(&database.session(Bounds::USUAL.statement).await?, queues).await?;
     engine.cursors.0.lock().retain(|(name, stream), _| name != database.name() || streams.contains(stream));
-    let mut more = false;
+    let mut backlogged = Vec::new();
     for (source, rules) in feeds {
         let parent = rules.iter().flat_map(|rule| rule.parents()).find(|parent| parent.database == database.name());
         let names: BTreeSet<String> = parent.into_iter().flat_map(|parent| recorded_names(&parent.table)).collect();
         let own: Vec<&Stream> = streams.iter().filter(|stream| names.contains(&stream.table)).collect();
         if !own.is_empty() {
             let cut = cut(engine, database, queues, (source, rules), &own, round).await;
-            more |= round.absorb(cut).unwrap_or_default();
+            backlogged.extend((round.absorb(cut) == Some(true)).then_some(source.as_str()));
         }
     }
-    Ok(more)
+    Ok(backlogged)
 }
 
 async fn cut(
@@ -82,13 +84,14 @@ async fn cut(
         .collect();
     // Streams that have never been read to their end go first.
     cursors.sort_by_key(|(_, cursor)| cursor.ended_at);
+    let records = cursors.iter().fold(0, |sum, (_, cursor)| cursor.records.saturating_add(sum));
     let (mut chunks, mut room, mut more) = (Vec::new(), sweeps::MOST_KEYS, false);
     for (stream, cursor) in &mut cursors {
         let Some(queue) = queues.get(stream.queue as usize).filter(|_| room > 0) else {
             more |= cursor.ended_at.is_none();
             continue;
         };
-        if cursor.is_spent() && !more {
+        if cursor.is_spent(records) && !more {
             *cursor = Cursor::default();
         }
         let chunk = gitlab::borrow(&tx, &run, queue, stream, cursor.position.as_ref(), delay, room).await?;
@@ -132,20 +135,26 @@ pub async fn mark_done(engine: &Engine, database: &Database, queues: &[Queue], r
     if sweeps.is_empty() || engine.is_held(database, round).await? {
         return Ok(false);
     }
-    let started = Instant::now();
-    for sweep in &sweeps {
-        let keep = engine.served().left_to_gitlab.contains(&(database.name().to_owned(), sweep.source.clone()));
-        loop {
-            let tx = database.begin_with(Bounds { durable: false, ..Bounds::USUAL }).await?;
-            let more = gitlab::give_back(&tx, sweep, queues, keep).await?;
-            tx.commit().await?;
-            round.worked |= more.is_some();
-            if started.elapsed() > MARKING_TURN {
-                return Ok(true);
-            } else if more != Some(true) {
-                break;
+    let (deadline, worked) = (Instant::now() + MARKING_TURN, AtomicBool::new(false));
+    // Marking writes as many rows as deleting does, so it gets as many workers.
+    let lanes = engine.config.delete.count;
+    let marking = (0..lanes).map(|lane| {
+        let (own, worked) = (sweeps.iter().skip(lane).step_by(lanes), &worked);
+        async move {
+            for sweep in own {
+                let keep = engine.served().left_to_gitlab.contains(&(database.name().to_owned(), sweep.source.clone()));
+                let mut more = Some(true);
+                while more == Some(true) && Instant::now() < deadline {
+                    let tx = database.begin_with(Bounds { durable: false, ..Bounds::USUAL }).await?;
+                    more = gitlab::give_back(&tx, sweep, queues, keep).await?;
+                    tx.commit().await?;
+                    worked.fetch_or(more.is_some(), Ordering::Relaxed);
+                }
             }
+            Ok(())
         }
-    }
-    Ok(false)
+    });
+    let results: Vec<Result<()>> = futures_util::future::join_all(marking).await;
+    round.worked |= worked.into_inner();
+    results.into_iter().collect::<Result<()>>().map(|()| Instant::now() >= deadline)
 }

@@ -112,13 +112,15 @@ impl Engine {
             let there = remote.as_ref().unwrap_or(tx);
             let subset = fitting(there, &parent.key, keys).await?;
             let literals = subset.keys.literals();
-            // Nearly always none is, and finding that out is several times cheaper.
-            let any = match probe::any_present(parent) {
-                Some(statement) => there.value(statement, &with_keys(&[], &literals)).await?,
-                None => true,
+            // Nearly always it has none or all, and finding that out is several times cheaper.
+            let count: Option<i64> = match probe::count_present(parent) {
+                Some(statement) => Some(there.value(statement, &with_keys(&[], &literals)).await?),
+                None => None,
             };
-            let found: Vec<i64> =
-                if any { there.value(probe::present(parent), &with_keys(&[], &literals)).await? } else { Vec::new() };
+            let found: Vec<i64> = match count {
+                Some(count) if count == 0 || count == subset.keys.count() as i64 => (1..=count).collect(),
+                _ => there.value(probe::present(parent), &with_keys(&[], &literals)).await?,
+            };
             present
                 .extend(found.into_iter().filter_map(|position| subset.original(usize::try_from(position - 1).ok()?)));
             if let Some(remote) = remote {

@@ -10,9 +10,10 @@ use super::verdict::is_dense;
 use super::{Engine, keys};
 use crate::error::Result;
 use crate::pg::{Keys, Tx, catalog, sql, with_keys};
-use crate::plan::Rule;
+use crate::plan::{Fit, Rule};
 use crate::sql::crawl;
 use crate::store::jobs::Job;
+use crate::store::pools;
 use crate::store::progress::{KeyCursor, Pass};
 
 const USUAL: Duration = Duration::from_secs(3);
@@ -41,11 +42,26 @@ pub async fn step(engine: &Engine, tx: &Tx, rule: &Rule, job: &Job, pass: &mut P
     tx.run(sql!("SET LOCAL statement_timeout = {ms}", ms = if may_be_last { LONGEST } else { USUAL }.as_millis()))
         .await?;
     if !pass.manner.by_pages && pass.key_cursor.is_none() && !may_be_last && pass.table_pages > FIRST_STRIDE {
+        let (followers, their_keys) = if is_first_pass && can_pool(rule) {
+            pools::candidates(tx, rule, job.id).await?
+        } else {
+            Default::default()
+        };
         pass.manner.by_pages =
-            !rule.indexed || (is_first_pass && are_everywhere(tx, rule, &keys, pass.table_pages).await?);
+            !rule.indexed || (is_first_pass && are_everywhere(tx, rule, &keys, their_keys, pass.table_pages).await?);
+        if pass.manner.by_pages && !followers.is_empty() {
+            pools::form(tx, job.id, &followers).await?;
+            // The pool is committed before any page is read, so that a slow slice cannot undo it.
+            pass.leads = true;
+            return Ok(Scanned { staged: 0, more: true });
+        }
         if !pass.manner.by_pages && is_first_pass && keys.count() > FIRST_KEYS {
             pass.key_cursor = Some(KeyCursor { done: 0, stride: FIRST_KEYS });
         }
+    }
+    let target = engine.config.batch_time * 2;
+    if pass.leads {
+        return pages::step(tx, rule, job, pass, &leaves, &[], target).await;
     }
     let share = pass
         .key_cursor
@@ -53,14 +69,14 @@ pub async fn step(engine: &Engine, tx: &Tx, rule: &Rule, job: &Job, pass: &mut P
     let wanted = share.as_ref().unwrap_or(&keys);
     let wanted =
         if job.progress.revived { engine.absent(tx, rule, wanted).await?.literals() } else { wanted.literals() };
-    let (started, target) = (Instant::now(), engine.config.batch_time * 2);
+    let started = Instant::now();
     if pass.manner.by_pages {
         return pages::step(tx, rule, job, pass, &leaves, &wanted, target).await;
     }
     if rule.indexed {
         tx.run(PREFER_INDEX).await?;
     }
-    if job.rows_done > MOST_BY_INDEX && job.strikes == 0 && !rule.key.is_empty() {
+    if (job.rows_done > MOST_BY_INDEX || job.progress.pooled) && job.strikes == 0 && !rule.key.is_empty() {
         // The index still points at every dead row. A bitmap visits each of their pages once.
         tx.run("SET LOCAL enable_indexscan = off").await?;
     }
@@ -95,13 +111,19 @@ pub fn most_by_index(rule: &Rule) -> i64 {
     (rule.batch_size * 5000).min(MOST_BY_INDEX)
 }
 
-/// Whether an index would lead to about as many pages as the table has, judged by a sample of the
-/// keys. Statistics would not know about one huge parent.
-async fn are_everywhere(tx: &Tx, rule: &Rule, keys: &Keys, pages: i64) -> Result<bool> {
+/// A pool's keys stay on the server, so none may need respelling.
+fn can_pool(rule: &Rule) -> bool {
+    rule.link().is_some() && matches!(rule.key.as_slice(), [only] if only.fit == Fit::Always && !only.padded)
+}
+
+/// Whether an index would lead to about as many pages as the table has, for these keys and so many
+/// `others` like them, judged by a sample. Statistics would not know about one huge parent.
+async fn are_everywhere(tx: &Tx, rule: &Rule, keys: &Keys, others: i64, pages: i64) -> Result<bool> {
     let rows = keys.rows();
     let period = (rows.iter().len() / SAMPLED_RUNS).max(KEYS_PER_RUN);
     let sample = rows.iter().enumerate().filter(|(position, _)| position % period < KEYS_PER_RUN);
-    let (sample, scale) = (Keys::from_rows(keys.width(), sample.map(|(_, key)| key)), (period / KEYS_PER_RUN) as i64);
+    let sample = Keys::from_rows(keys.width(), sample.map(|(_, key)| key));
+    let scale = (period / KEYS_PER_RUN) as i64 + others / (SAMPLED_RUNS * KEYS_PER_RUN) as i64;
     let limit = (most_by_index(rule).max(pages / 4) / scale).clamp(most_by_index(rule) / 5, MOST_BY_INDEX);
     // A bitmap scan would read all its index entries before the LIMIT could stop it.
     tx.run("SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off").await?;

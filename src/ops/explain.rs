@@ -157,7 +157,7 @@ impl Subject<'_> {
         let keys = keys::fitting(&tx, &parent.key, &self.sample.keys).await?.keys.literals();
         let (purpose, shown) = (
             "spare the children of parents that exist again",
-            probe::any_present(parent).unwrap_or_else(|| probe::present(parent)),
+            probe::count_present(parent).unwrap_or_else(|| probe::present(parent)),
         );
         let parameters = self.parameters(None);
         let question = Question { stage: Stage::Delete, purpose, planned: shown.clone(), shown, parameters };

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use search::Search;
+use search::{Found, Search};
 use serde::Serialize;
 
 use super::control::select_among;
@@ -62,6 +62,19 @@ pub struct Fixed {
     pub rows: i64,
     /// What a new search found afterwards.
     pub remaining: Orphans,
+}
+
+impl LinkOrphans {
+    fn add(&mut self, found: &Found) {
+        self.children += found.children;
+        self.orphans += found.orphans;
+        for key in found.missing.rows().iter().take(SAMPLED_KEYS) {
+            let key = key.iter().map(|cell| unquote(cell)).collect::<Vec<_>>().join(",");
+            if self.sample.len() < SAMPLED_KEYS && !self.sample.contains(&key) {
+                self.sample.push(key);
+            }
+        }
+    }
 }
 
 impl Orphans {
@@ -148,16 +161,14 @@ async fn count(engine: &Engine, rule: &Rule, report: &mut impl FnMut(&Progress))
         ..LinkOrphans::default()
     };
     let mut search = Search::new(engine, rule).await?;
-    while let Some(found) = search.next().await.map_err(|error| error.context(&rule.name))? {
-        link.children += found.children;
-        link.orphans += found.orphans;
-        for key in found.missing.rows().iter().take(SAMPLED_KEYS) {
-            let key = key.iter().map(|cell| unquote(cell)).collect::<Vec<_>>().join(",");
-            if link.sample.len() < SAMPLED_KEYS && !link.sample.contains(&key) {
-                link.sample.push(key);
-            }
+    while let slices = search.next().await.map_err(|error| error.context(&rule.name))?
+        && !slices.is_empty()
+    {
+        for found in &slices {
+            link.add(found);
         }
-        report(&Progress { done: search.walk.pages_read, total: search.walk.pages, note: Some(rule.name.clone()) });
+        let (done, total) = search.progress();
+        report(&Progress { done, total, note: Some(rule.name.clone()) });
     }
     for parent in rule.parents() {
         let any_row = sql!("SELECT EXISTS (SELECT FROM {table})", table = parent.table.sql());

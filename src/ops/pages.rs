@@ -50,6 +50,22 @@ impl<'a> Walk<'a> {
         Self { stride: self.stride.min(pages), longest_stride: pages, ..self }
     }
 
+    /// Takes the later half of the pages, to be read alongside. Call it before reading any.
+    pub fn split_off(&mut self) -> Self {
+        let (mut later, mut wanted) = (Self { leaves: Vec::new(), pages: self.pages / 2, ..*self }, self.pages / 2);
+        self.pages -= wanted;
+        for leaf in &mut self.leaves {
+            let taken = wanted.min(leaf.pages);
+            if taken > 0 {
+                later.leaves.push(leaf.clone());
+                (leaf.pages, wanted) = (leaf.pages - taken, wanted - taken);
+                later.page = leaf.pages;
+            }
+        }
+        self.leaves.retain(|leaf| leaf.pages > 0);
+        later
+    }
+
     /// What `read` makes of the next slice, or `None` at the end. A slice that is too slow is cut down.
     pub async fn next<T, F: Future<Output = Result<T>>>(&mut self, read: impl Fn(Slice) -> F) -> Result<Option<T>> {
         let first_try = Instant::now();

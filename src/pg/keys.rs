@@ -1,6 +1,6 @@
 //! Sets of keys of any type, as the text that PostgreSQL prints for an array.
 
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 use super::Literal;
 
@@ -28,7 +28,7 @@ impl Keys {
 
     /// Each key once, in the order of first appearance.
     pub fn distinct<'a>(width: usize, rows: impl IntoIterator<Item = &'a [&'a str]>) -> Self {
-        let (mut seen, mut last) = (HashSet::new(), None);
+        let (mut seen, mut last) = (HashSet::default(), None);
         Self::from_rows(width, rows.into_iter().filter(|&row| last.replace(row) != Some(row) && seen.insert(row)))
     }
 

@@ -129,6 +129,11 @@ impl Cascade {
             && self.levels.iter().flat_map(|level| &level.table.members).all(|member| members.insert(member.oid))
     }
 
+    /// Whether deleting the level's rows changes no others.
+    pub fn is_bottom(&self, level: usize) -> bool {
+        self.levels[level].edges.iter().all(|&edge| self.edges[edge].blocks())
+    }
+
     /// `child.column`, as `--follow` takes it.
     pub fn label(&self, edge: &Edge) -> String {
         format!("{}.{}", self.levels[edge.child].table.label(), edge.columns.join(","))

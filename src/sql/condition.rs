@@ -126,8 +126,11 @@ pub fn address_and_key(rule: &Rule) -> Sql {
 
 /// Addresses and keys as arrays that line up.
 pub fn aggregated(rule: &Rule) -> Sql {
-    let key = key_names(rule.key.len()).map(|name| sql!("array_agg({name}) AS {name}", name));
-    Sql::list([sql!("array_agg(address) AS addresses")].into_iter().chain(key))
+    Sql::list([sql!("array_agg(address) AS addresses")].into_iter().chain(aggregated_keys(rule)))
+}
+
+pub fn aggregated_keys(rule: &Rule) -> impl Iterator<Item = Sql> {
+    key_names(rule.key.len()).map(|name| sql!("array_agg({name}) AS {name}", name))
 }
 
 /// The aggregated keys in their stored form, cut by `slice`.

@@ -3,7 +3,9 @@
 
 use std::ops::Range;
 
-use super::condition::{address_and_key, aggregated, fenced, filters, key_literals, on_pages, only, pages, searchable};
+use super::condition::{
+    address_and_key, aggregated, aggregated_keys, fenced, filters, key_literals, on_pages, only, pages, searchable,
+};
 use crate::pg::catalog::Leaf;
 use crate::pg::{Sql, sql};
 use crate::plan::Rule;
@@ -31,14 +33,32 @@ pub fn slice(rule: &Rule, leaf: &Leaf, range: &Range<i64>) -> Sql {
     stage(rule, &found_on(rule, leaf, range))
 }
 
+/// The same for the keys of the job's pool, which it reads on the server.
+pub fn pooled_slice(rule: &Rule, leaf: &Leaf, range: &Range<i64>) -> Sql {
+    let is_pooled = rule.key.iter().map(|column| {
+        sql!(
+            "{name}::{element} {equals} ANY (pgsweep.pooled_keys($1, NULL::{element}[]))",
+            name = column.sql(),
+            element = column.element,
+            equals = column.equals
+        )
+    });
+    let unkeyed = Rule { key: Vec::new(), filters: is_pooled.chain(rule.filters.clone()).collect(), ..rule.clone() };
+    stage(rule, &gathered(rule, leaf, &on_pages(&unkeyed, leaf, range, 2)))
+}
+
 /// The query inside [`slice`].
 pub fn found_on(rule: &Rule, leaf: &Leaf, range: &Range<i64>) -> Sql {
+    gathered(rule, leaf, &on_pages(rule, leaf, range, 2))
+}
+
+fn gathered(rule: &Rule, leaf: &Leaf, rows: &Sql) -> Sql {
     sql!(
         "SELECT {oid}::int8 AS leaf, {arrays} FROM (\n    SELECT {columns} {rows}\n  ) slice",
         oid = leaf.oid,
         arrays = aggregated(rule),
         columns = address_and_key(rule),
-        rows = on_pages(rule, leaf, range, 2)
+        rows
     )
 }
 
@@ -77,7 +97,7 @@ pub fn keys_on_pages(rule: &Rule, leaf: &Leaf, range: &Range<i64>) -> Sql {
         "SELECT array_remove({keys}, NULL) FROM (SELECT {arrays} FROM (\n  \
          SELECT {columns} FROM {leaf} WHERE {pages} AND COALESCE({condition}, false)) slice) found",
         keys = key_literals(rule, &Sql::default()),
-        arrays = aggregated(rule),
+        arrays = Sql::list(aggregated_keys(rule)),
         columns = address_and_key(rule),
         leaf = only(rule, leaf),
         pages = pages(range),

@@ -14,12 +14,12 @@ pub fn present(parent: &Parent) -> Sql {
     )
 }
 
-/// Whether the parent has any of the keys, for an indexed key of one column. Hiding their number from the
+/// How many of the keys the parent has, for an indexed key of one column. Hiding their number from the
 /// planner keeps it from reading the whole parent for each batch.
-pub fn any_present(parent: &Parent) -> Option<Sql> {
+pub fn count_present(parent: &Parent) -> Option<Sql> {
     let ([key], true) = (parent.key.as_slice(), parent.indexed) else { return None };
     Some(sql!(
-        "SELECT EXISTS (SELECT FROM {table} WHERE {column} {equals} ANY ((SELECT $1::{element}[])::{element}[]))",
+        "SELECT count(DISTINCT {column}) FROM {table} WHERE {column} {equals} ANY ((SELECT $1::{element}[])::{element}[])",
         table = parent.table.sql(),
         column = key.sql(),
         equals = key.equals,

@@ -12,7 +12,7 @@ WITH mine AS MATERIALIZED (
   FROM pgsweep.jobs j JOIN mine ON mine.name = j.rule AND j.newest <= mine.ripe
   WHERE j.fingerprint <> mine.fingerprint OR CASE j.state
     WHEN 'crawling' THEN
-      j.id NOT IN (SELECT job FROM staged WHERE batches >= $5)
+      j.leader IS NULL AND j.id NOT IN (SELECT job FROM staged WHERE batches >= $5)
       AND j.rule NOT IN (SELECT rule FROM staged GROUP BY rule HAVING sum(batches) >= 4 * $5)
       AND (j.rank = 0 OR NOT EXISTS (
         SELECT FROM pgsweep.jobs below JOIN mine ON mine.name = below.rule AND below.newest <= mine.ripe

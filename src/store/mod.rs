@@ -7,6 +7,7 @@ pub mod gaps;
 pub mod gitlab;
 pub mod jobs;
 pub mod pairing;
+pub mod pools;
 pub mod progress;
 pub mod recent;
 pub mod roots;

@@ -19,6 +19,8 @@ pub struct Progress {
     pub passes: i64,
     /// Some parents have come back, so the job's keys are probed before a crawl.
     pub revived: bool,
+    /// Its first crawl was shared with other jobs.
+    pub pooled: bool,
     /// How the next pass goes.
     pub next: Manner,
     pub partitions_done: bool,
@@ -47,6 +49,8 @@ pub struct Pass {
     pub partial: bool,
     /// Reading the table in one statement ran out of time.
     pub too_slow: bool,
+    /// It takes the keys of the job's followers too.
+    pub leads: bool,
     pub table_pages: i64,
     pub cursor: Option<Cursor>,
     pub key_cursor: Option<KeyCursor>,

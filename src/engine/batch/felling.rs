@@ -66,7 +66,7 @@ impl Worker<'_> {
         let (level, own) = (forest.row(first).level, if keys.is_some() { tops.len() } else { 0 });
         // A row and its cascade go in one transaction whenever a batch could hold them.
         let limit = if alone && keys.is_some() { sizes.most_for_one(self.rule) } else { self.most } as usize;
-        feller.grow(&mut forest, limit, |forest| forest.len() > limit).await?;
+        feller.grow(&mut forest, limit, feller.may_count(), |forest| forest.len() > limit).await?;
         let fits = forest.len() <= limit && forest.is_whole();
         sizes.observe_fanout(self.rule, level, forest.len() as f64 / tops.len() as f64 * if fits { 1.0 } else { 2.0 });
         let chosen = match fits {
@@ -85,7 +85,8 @@ impl Worker<'_> {
             None => feller.change(&forest, &tops, 0).await,
         };
         if changed.as_ref().err().is_none_or(|error| error.is(Fault::TooSlow)) {
-            sizes.observe(self.rule, chosen.len() as i64, started.elapsed(), self.engine.config.batch_time);
+            let rows = if fits { forest.len() } else { chosen.len() };
+            sizes.observe(self.rule, rows as i64, started.elapsed(), self.engine.config.batch_time);
         }
         let is_done = chosen.contains(&first);
         match changed {

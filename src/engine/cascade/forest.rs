@@ -1,7 +1,8 @@
 //! The rows found below some doomed ones, and which of them can go now. Pure.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use crate::pg::Address;
@@ -30,11 +31,13 @@ pub struct Forest {
     pub childless: usize,
     /// Some edge needs doing that PostgreSQL would not do by itself.
     pub needs_help: bool,
+    /// By level: childless rows that were counted instead of listed. Only PostgreSQL's own cascade can take them.
+    pub counted: BTreeMap<usize, usize>,
 }
 
 impl Forest {
     pub fn len(&self) -> usize {
-        self.rows.node_count()
+        self.rows.node_count() + self.counted.values().sum::<usize>()
     }
 
     pub fn row(&self, id: Id) -> &Row {
@@ -60,6 +63,14 @@ impl Forest {
             self.rows.add_edge(parent, id, ());
         }
         id
+    }
+
+    /// Forgets all but `seed`, whose children are then unknown.
+    pub fn start_over(&mut self, seed: Id) {
+        let seed = self.row(seed);
+        let seed = Row { cells: seed.cells.clone(), known: false, ..*seed };
+        *self = Self::default();
+        self.add(None, seed);
     }
 
     /// The latest open rows of one level. Going deep first finds rows that can go.

@@ -12,6 +12,8 @@ use crate::store::jobs::Job;
 use crate::store::progress::{Cursor, Pass};
 
 const LONGEST_STRIDE: i64 = 16_384;
+/// Each statement hashes all the keys anew, so a pool's statements read this many times more pages.
+const POOL_FACTOR: u32 = 3;
 
 /// Reads from the cursor on, across small leaves, until a stride's worth of pages is spent.
 pub async fn step(
@@ -24,7 +26,11 @@ pub async fn step(
     target: Duration,
 ) -> Result<Scanned> {
     let files = leaves.iter().map(|leaf| (leaf.oid, leaf.filenode)).collect();
-    let cursor = pass.cursor.get_or_insert(Cursor { leaf: 0, page: 0, stride: FIRST_STRIDE, files });
+    let (slice, factor): (fn(&_, &_, &_) -> _, _) =
+        if pass.leads { (crawl::pooled_slice, POOL_FACTOR) } else { (crawl::slice, 1) };
+    let (target, first, longest) =
+        (target * factor, FIRST_STRIDE * i64::from(factor), LONGEST_STRIDE * i64::from(factor));
+    let cursor = pass.cursor.get_or_insert(Cursor { leaf: 0, page: 0, stride: first, files });
     let (started, mut staged, mut budget) = (Instant::now(), 0, cursor.stride);
     // The cursor moves only on success, since a failure undoes all that this step staged.
     let (mut at_leaf, mut at_page) = (cursor.leaf, cursor.page);
@@ -33,7 +39,7 @@ pub async fn step(
         let start = if leaf.oid == cursor.leaf { cursor.page } else { 0 };
         if start < leaf.pages && budget > 0 && (budget == cursor.stride || started.elapsed() < target) {
             let range = start..leaf.pages.min(start + budget);
-            staged += tx.value::<i64>(crawl::slice(rule, leaf, &range), &with_keys(&[&job.id], keys)).await?;
+            staged += tx.value::<i64>(slice(rule, leaf, &range), &with_keys(&[&job.id], keys)).await?;
             budget -= range.end - start;
             (at_leaf, at_page) = (leaf.oid, range.end);
         }
@@ -45,7 +51,7 @@ pub async fn step(
     (cursor.leaf, cursor.page) = (at_leaf, at_page);
     // Not below the first stride: a statement's fixed cost would otherwise shrink it to nothing.
     let ratio = (target.as_secs_f64() / started.elapsed().as_secs_f64()).min(2.0);
-    cursor.stride = ((cursor.stride as f64 * ratio) as i64).clamp(cursor.stride.min(FIRST_STRIDE), LONGEST_STRIDE);
+    cursor.stride = ((cursor.stride as f64 * ratio) as i64).clamp(cursor.stride.min(first), longest);
     Ok(Scanned { staged, more })
 }
 

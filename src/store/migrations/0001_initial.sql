@@ -128,6 +128,8 @@ CREATE TABLE pgsweep.jobs (
   keyset text REFERENCES pgsweep.keysets,
   fingerprint text NOT NULL,
   rank bigint NOT NULL DEFAULT 0,
+  -- The job whose crawl takes this one's keys too.
+  leader bigint REFERENCES pgsweep.jobs ON DELETE SET NULL,
   state text NOT NULL DEFAULT 'crawling',
   oldest timestamptz NOT NULL DEFAULT now(),
   newest timestamptz NOT NULL DEFAULT now(),
@@ -145,6 +147,7 @@ CREATE TABLE pgsweep.jobs (
   UNIQUE (run, rule)
 ) WITH (fillfactor = 70);
 CREATE INDEX ON pgsweep.jobs (keyset);
+CREATE INDEX ON pgsweep.jobs (leader) WHERE leader IS NOT NULL;
 
 -- `addresses` and `keys` line up. A finished batch keeps only its tally, until its job collects it.
 CREATE TABLE pgsweep.batches (
@@ -171,6 +174,15 @@ ALTER TABLE pgsweep.sweeps ALTER keys SET STORAGE EXTERNAL;
 ALTER TABLE pgsweep.borrowed ALTER ids SET STORAGE EXTERNAL;
 ALTER TABLE pgsweep.keysets ALTER keys SET STORAGE EXTERNAL;
 ALTER TABLE pgsweep.batches ALTER keys SET STORAGE EXTERNAL, ALTER addresses SET STORAGE EXTERNAL;
+
+-- The keys of a job and its followers, with the type of `kind`. IMMUTABLE makes them a constant of the
+-- calling statement, and only a constant array is searched by hash. No such statement is ever prepared.
+CREATE FUNCTION pgsweep.pooled_keys(job bigint, kind anyarray) RETURNS anyarray LANGUAGE plpgsql IMMUTABLE AS $pool$
+BEGIN
+  RETURN (SELECT '{' || string_agg(substr(keys[1], 2, length(keys[1]) - 2), ',') || '}'
+          FROM pgsweep.jobs j JOIN pgsweep.keysets k ON k.run = j.keyset WHERE j.id = job OR j.leader = job);
+END
+$pool$;
 
 -- The statement that queues the deleted keys of `parent`, whatever has become of its columns.
 -- It runs under the calling trigger function's settings.
