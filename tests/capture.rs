@@ -132,3 +132,22 @@ fn everything_works_in_a_database_that_publishes_all_its_tables() {
         assert_eq!(family.parent.text(&format!("SELECT relname FROM {keyless}")), "");
     }
 }
+
+#[test]
+fn the_key_is_followed_by_name_when_another_column_takes_its_place() {
+    for name in ["id", "found"] {
+        let parents =
+            format!("CREATE TABLE parents ({name} int PRIMARY KEY); INSERT INTO parents VALUES (1), (2), (3)");
+        let family = Family::together(&parents, CHILDREN, LINK);
+        family.parent.run(&format!("DELETE FROM parents WHERE {name} = 1"));
+        family.child.run(&format!(
+            "ALTER TABLE parents ADD wide bigint; UPDATE parents SET wide = {name};
+             ALTER TABLE parents DROP CONSTRAINT parents_pkey, ALTER {name} DROP NOT NULL; UPDATE parents SET {name} = NULL;
+             ALTER TABLE parents RENAME {name} TO narrow; ALTER TABLE parents RENAME wide TO {name};
+             ALTER TABLE parents ADD PRIMARY KEY ({name})"
+        ));
+        family.parent.run(&format!("DELETE FROM parents WHERE {name} = 2"));
+        family.drain();
+        assert_eq!(family.census(), "3:4");
+    }
+}

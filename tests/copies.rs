@@ -22,7 +22,7 @@ fn a_template_copy_is_refused_beside_an_original_until_it_is_adopted() {
 
     for name in ["main", "renamed"] {
         family.configure(&format!("{LINK}databases: {{{name}: '{staging}', ci: '{}'}}", family.child.url()));
-        for command in ["install", "run", "run --until-idle"] {
+        for command in ["install", "run", "run --until-idle", "uninstall --force", "cancel", "resume"] {
             family.run(command).exits(2).says(&[name, "copy", "--adopt"]);
         }
     }

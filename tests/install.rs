@@ -160,3 +160,28 @@ fn a_trigger_that_pgsweep_did_not_create_is_never_replaced_or_dropped() {
     cli.run("uninstall --force");
     assert_eq!(db.count("pg_trigger WHERE tgfoid = 'theirs'::regproc"), 1);
 }
+
+#[test]
+fn a_role_that_owns_no_table_can_take_its_triggers_out_again() {
+    let db = Db::new(&format!(
+        "{PARENTS} {CHILDREN} GRANT SELECT, TRIGGER ON parents TO sweeper; GRANT SELECT, UPDATE, DELETE ON children TO sweeper"
+    ));
+    db.admin().run("CREATE SCHEMA pgsweep AUTHORIZATION sweeper");
+    let cli = Cli::new(&db.as_role("sweeper"), LINK);
+    for command in ["untrack parents", "uninstall"] {
+        cli.ok("install");
+        assert_eq!(db.count("pg_trigger WHERE tgrelid = 'parents'::regclass"), 2);
+        cli.ok(command);
+        assert_eq!(db.count("pg_trigger WHERE tgrelid = 'parents'::regclass"), 0);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_script_that_cannot_be_written_is_a_failure() {
+    let full = std::fs::File::create("/dev/full").unwrap();
+    let family = Family::usual();
+    let output = family.command(["install", "--sql"]).stdout(full).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write to stdout"));
+}

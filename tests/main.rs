@@ -29,6 +29,7 @@ mod missed_rows;
 mod oracle;
 mod orphans;
 mod partitions;
+mod pools;
 mod processes;
 mod purges;
 mod redefinition;

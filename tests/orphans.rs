@@ -151,3 +151,30 @@ fn more_recent_deletes_than_fit_in_memory_keep_their_delay_too() {
     family.run("orphans --fix --yes").exits(3);
     assert_eq!(family.census(), "1:4 2:4 3:4");
 }
+
+#[test]
+fn a_text_key_that_reads_as_a_live_parent_is_no_orphan() {
+    let uuid = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11";
+    let loose_uuids = [uuid.to_uppercase(), format!("{{{uuid}}}"), uuid.replace('-', "")];
+    for (kind, key, spellings) in [("int", "7", ["007", " 7", "+7"].map(String::from)), ("uuid", uuid, loose_uuids)] {
+        let parents =
+            format!("CREATE TABLE parents AS SELECT '{key}'::{kind} AS id; ALTER TABLE parents ADD PRIMARY KEY (id)");
+        let children =
+            format!("CREATE TABLE children AS SELECT unnest(ARRAY['{}', 'junk']) AS parent_id", spellings.join("', '"));
+        let family = Family::apart(&parents, &children, LINK);
+        family.ok("orphans --fix --yes");
+        assert_eq!((family.child.count("children"), family.child.count("children WHERE parent_id = 'junk'")), (3, 0));
+    }
+}
+
+#[test]
+fn both_halves_of_a_partitioned_child_are_searched() {
+    let children = "CREATE TABLE children (id int, parent_id int) PARTITION BY RANGE (id);
+        CREATE TABLE small PARTITION OF children FOR VALUES FROM (0) TO (300);
+        CREATE TABLE large PARTITION OF children FOR VALUES FROM (300) TO (4000);
+        CREATE TABLE none PARTITION OF children FOR VALUES FROM (-9) TO (0);
+        CREATE TABLE rest PARTITION OF children DEFAULT;
+        INSERT INTO children SELECT n, n % 4 FROM generate_series(0, 4999) n";
+    let found = Family::apart(PARENTS, children, LINK).run("orphans --json").exits(3).json();
+    assert_eq!((&found["links"][0]["children"], &found["orphans"]), (&5000.into(), &1250.into()));
+}

@@ -132,3 +132,17 @@ fn a_parent_that_is_itself_a_partition_sees_deletes_aimed_at_its_root() {
     family.drain();
     assert_eq!(family.census(), "1:4 3:4");
 }
+
+#[test]
+fn a_tracked_parent_can_become_the_first_partition_of_its_successor() {
+    let family = Family::usual();
+    family.delete_parent(1);
+    family.parent.run(
+        "ALTER TABLE parents RENAME TO first; CREATE TABLE parents (id int PRIMARY KEY) PARTITION BY RANGE (id);
+         ALTER TABLE parents ATTACH PARTITION first FOR VALUES FROM (0) TO (100)",
+    );
+    family.ok("install");
+    family.delete_parent(2);
+    family.run("run --until-idle");
+    assert_eq!(family.census(), "3:4");
+}

@@ -135,7 +135,7 @@ pub fn main() -> ExitCode {
         error.to_string().lines().for_each(|line| output::note(format_args!("error: {line}")));
         if error.kind() == ErrorKind::Invalid { Exit::Invalid } else { Exit::Failed }
     });
-    ExitCode::from(exit as u8)
+    ExitCode::from(output::unless_output_was_lost(exit) as u8)
 }
 
 async fn dispatch(command: Command, global: &Global) -> Result<Exit> {

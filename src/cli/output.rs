@@ -9,6 +9,8 @@ use serde::Serialize;
 
 use crate::config::hide_secrets;
 
+static LOST_OUTPUT: std::sync::OnceLock<String> = std::sync::OnceLock::new();
+
 #[derive(Clone, Copy)]
 pub enum Exit {
     Done = 0,
@@ -40,7 +42,18 @@ impl Output {
 }
 
 pub fn verbatim(text: impl Display) {
-    let _ = writeln!(std::io::stdout(), "{text}");
+    if let Err(error) = writeln!(std::io::stdout(), "{text}")
+        && error.kind() != std::io::ErrorKind::BrokenPipe
+    {
+        let _only_the_first = LOST_OUTPUT.set(error.to_string());
+    }
+}
+
+/// A script or report that was cut short must not pass for a whole one.
+pub fn unless_output_was_lost(exit: Exit) -> Exit {
+    let Some(error) = LOST_OUTPUT.get() else { return exit };
+    note(format!("error: cannot write to stdout: {error}"));
+    Exit::Failed
 }
 
 /// With a JSON log, stderr holds nothing else.

@@ -3,6 +3,7 @@
 //! Results come in two layers. The inner error is trouble with the whole table or rule, and leaves
 //! the transaction able to record it. The outer error does not.
 
+mod emptying;
 mod felling;
 
 use std::collections::HashSet;

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -17,7 +16,7 @@ use crate::store::{jobs, sweeps};
 /// Reading a stream again from its start may take this share of the time.
 const REREAD_SHARE: u32 = 20;
 const REREAD_PER_RECORD: Duration = Duration::from_micros(2);
-/// Marking gives way to crawling after this long.
+/// Marking gives way to other work after this long.
 const MARKING_TURN: Duration = Duration::from_millis(500);
 
 /// How far this process has read each stream. Only a shortcut: a record that commits behind a
@@ -120,9 +119,7 @@ async fn cut(
 
 /// Marks the records of sweeps that have no job left in any database. Returns whether more may be ready.
 pub async fn mark_done(engine: &Engine, database: &Database, queues: &[Queue], round: &mut Round) -> Result<bool> {
-    let tx = database.begin().await?;
-    let mut sweeps = gitlab::handed(&tx).await?;
-    tx.rollback().await?;
+    let mut sweeps = gitlab::handed(&database.session(Bounds::USUAL.statement).await?).await?;
     let shards: BTreeSet<String> = sweeps.iter().flat_map(|sweep| sweep.shards.clone()).collect();
     for shard in &shards {
         let runs: Vec<&str> = sweeps.iter().map(|sweep| sweep.run.as_str()).collect();
@@ -135,26 +132,20 @@ pub async fn mark_done(engine: &Engine, database: &Database, queues: &[Queue], r
     if sweeps.is_empty() || engine.is_held(database, round).await? {
         return Ok(false);
     }
-    let (deadline, worked) = (Instant::now() + MARKING_TURN, AtomicBool::new(false));
-    // Marking writes as many rows as deleting does, so it gets as many workers.
-    let lanes = engine.config.delete.count;
-    let marking = (0..lanes).map(|lane| {
-        let (own, worked) = (sweeps.iter().skip(lane).step_by(lanes), &worked);
-        async move {
-            for sweep in own {
-                let keep = engine.served().left_to_gitlab.contains(&(database.name().to_owned(), sweep.source.clone()));
-                let mut more = Some(true);
-                while more == Some(true) && Instant::now() < deadline {
-                    let tx = database.begin_with(Bounds { durable: false, ..Bounds::USUAL }).await?;
-                    more = gitlab::give_back(&tx, sweep, queues, keep).await?;
-                    tx.commit().await?;
-                    worked.fetch_or(more.is_some(), Ordering::Relaxed);
-                }
+    let started = Instant::now();
+    for sweep in &sweeps {
+        let keep = engine.served().left_to_gitlab.contains(&(database.name().to_owned(), sweep.source.clone()));
+        loop {
+            let tx = database.begin_with(Bounds { durable: false, ..Bounds::USUAL }).await?;
+            let more = gitlab::give_back(&tx, sweep, queues, keep).await?;
+            tx.commit().await?;
+            round.worked |= more.is_some();
+            if started.elapsed() > MARKING_TURN {
+                return Ok(true);
+            } else if more != Some(true) {
+                break;
             }
-            Ok(())
         }
-    });
-    let results: Vec<Result<()>> = futures_util::future::join_all(marking).await;
-    round.worked |= worked.into_inner();
-    results.into_iter().collect::<Result<()>>().map(|()| Instant::now() >= deadline)
+    }
+    Ok(false)
 }

@@ -26,6 +26,15 @@ impl Subset<'_> {
 
 /// The keys that `columns` could hold, spelled as their types read them.
 pub async fn fitting<'a>(tx: &Tx, columns: &[KeyColumn], keys: &'a Keys) -> Result<Subset<'a>> {
+    fitting_as(tx, columns, keys, spell).await
+}
+
+async fn fitting_as<'a>(
+    tx: &Tx,
+    columns: &[KeyColumn],
+    keys: &'a Keys,
+    spell: fn(&KeyColumn, &str) -> Option<String>,
+) -> Result<Subset<'a>> {
     let ascii = keys.0.iter().all(|column| column.is_ascii());
     let ask = !ascii || columns.iter().any(|column| column.fit == Fit::AskServer);
     if !ask && columns.iter().all(|column| column.fit == Fit::Always && !column.padded) {
@@ -76,6 +85,18 @@ fn spell(column: &KeyColumn, cell: &str) -> Option<String> {
     }
 }
 
+/// When asking whether a parent exists, any spelling that PostgreSQL would read counts: doubt must spare a child.
+fn spell_loosely(column: &KeyColumn, cell: &str) -> Option<String> {
+    spell(column, cell).or_else(|| {
+        let value = unquote(cell);
+        if column.fit == Fit::Integer {
+            return value.trim().parse::<i64>().ok().map(|number| number.to_string());
+        }
+        let digits = value.trim().replace(['-', '{', '}'], "");
+        (digits.len() == 32 && digits.bytes().all(|digit| digit.is_ascii_hexdigit())).then_some(digits)
+    })
+}
+
 /// Halves the rows until those that make `test` fail are alone, and leaves them out.
 async fn accepted(
     tx: &Tx,
@@ -110,7 +131,7 @@ impl Engine {
                 false => Some(self.databases.get(&parent.database)?.begin_with(bounds).await?),
             };
             let there = remote.as_ref().unwrap_or(tx);
-            let subset = fitting(there, &parent.key, keys).await?;
+            let subset = fitting_as(there, &parent.key, keys, spell_loosely).await?;
             let literals = subset.keys.literals();
             // Nearly always it has none or all, and finding that out is several times cheaper.
             let count: Option<i64> = match probe::count_present(parent) {

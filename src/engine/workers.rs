@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::resurvey::resurvey;
-use super::{Engine, Round, Stage, crawl, delete, intake, schedule};
+use super::{Engine, Round, Stage, crawl, delete, gitlab, intake, schedule};
 use crate::error::Error;
 use crate::pg::Database;
 use crate::store::controls;
@@ -21,6 +21,8 @@ const STOP_GRACE: Duration = Duration::from_secs(3);
 const EAGER: Duration = Duration::from_secs(1);
 /// The pause before looking again at work that is due but out of reach.
 const RECHECK: Duration = Duration::from_millis(50);
+/// Every batch wakes the crawl stage, mostly for nothing. Each such round makes it wait this much longer, up to `RECHECK`.
+const RELUCTANCE: Duration = Duration::from_millis(3);
 const TRIES_BEFORE_GIVING_UP: u32 = 4;
 /// How often a brake that holds is read again, and how long a run until idle waits for it.
 const BRAKE_POLL: Duration = Duration::from_millis(500);
@@ -116,7 +118,7 @@ impl Worker {
         let config = &crew.engine.config;
         let tick = if self.stage == Stage::Crawl { config.crawl.every } else { config.delete.every };
         let mut epochs = crew.epoch.subscribe();
-        let (mut failures, mut was_waiting, mut braked_since) = (0, false, None);
+        let (mut failures, mut was_waiting, mut braked_since, mut reluctance) = (0, false, None, Duration::ZERO);
         while !crew.stop.is_cancelled() {
             let epoch = *epochs.borrow_and_update();
             self.update(|state, index| state.idle_at[index] = None);
@@ -140,6 +142,7 @@ impl Worker {
             let unfinished = round.waiting || due_in.is_some() || (1..TRIES_BEFORE_GIVING_UP).contains(&failures);
             self.report(round, moved, (!moved && !unfinished).then_some(epoch));
             if moved {
+                reluctance = Duration::ZERO;
                 continue;
             }
             let pause = match due_in {
@@ -155,6 +158,10 @@ impl Worker {
                         break;
                     }
                 }
+                if self.stage == Stage::Crawl {
+                    tokio::time::sleep(reluctance).await;
+                    reluctance = (reluctance + RELUCTANCE).min(RECHECK);
+                }
             };
             tokio::select! {
                 () = crew.stop.cancelled() => {}
@@ -169,6 +176,11 @@ impl Worker {
         if self.stage == Stage::Delete {
             let result = delete::run_once(engine, &self.database, &mut round).await;
             round.absorb(result);
+            // Marking GitLab's records writes as many rows as deleting does, so idle workers help.
+            if let Some(queues) = engine.served().queues.get(self.database.name()).filter(|_| !round.worked) {
+                let result = gitlab::mark_done(engine, &self.database, queues, &mut round).await;
+                round.absorb(result);
+            }
             return round;
         }
         let result = crawl::run_once(engine, &self.database, &mut round).await;

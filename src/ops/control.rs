@@ -44,6 +44,7 @@ pub async fn retry(engine: &Engine, selector: Option<&str>) -> Result<i64> {
 /// Discards the rules' pending work, and returns how many jobs that was. A link that loses keys gets a known gap.
 pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage>) -> Result<i64> {
     let survey = &engine.survey().await?;
+    survey.require_paired()?;
     let (rules, mut cancelled) = (&select(survey, selector)?, 0);
     // Queues first, so that nothing is handed on to a database whose jobs are already gone.
     for site in survey.installed().filter(|_| stage != Some(Stage::Delete)) {
@@ -87,6 +88,9 @@ pub async fn set_paused(
     paused: bool,
 ) -> Result<Vec<String>> {
     let survey = engine.survey().await?;
+    if !paused {
+        survey.require_paired()?;
+    }
     let rules = select(&survey, selector)?;
     let stages: Vec<&str> =
         stage.map_or(Stage::BOTH.to_vec(), |stage| vec![stage]).into_iter().map(Stage::name).collect();
@@ -105,7 +109,11 @@ pub async fn set_paused(
             );
         }
     }
-    survey.require_reachable()?;
+    let reached: Vec<&str> = survey.installed().map(|site| site.database.name()).collect();
+    survey.require_reachable().map_err(|error| match reached.is_empty() {
+        true => error,
+        false => error.context(format!("{} only in {}", if paused { "paused" } else { "resumed" }, reached.join(", "))),
+    })?;
     if survey.installed().next().is_none() {
         return Err(Error::invalid("pgsweep is not installed here; run `pgsweep install`"));
     }

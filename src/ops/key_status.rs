@@ -93,7 +93,13 @@ async fn read_key(tx: &Tx, parent: &Parent, text: &str) -> Result<Result<Keys, S
     let width = parent.key.len();
     let cells: Vec<String> = match width {
         1 => vec![quote(text)],
-        _ => Keys(vec![format!("{{{text}}}")]).rows().iter().flatten().map(|cell| quote(&unquote(cell))).collect(),
+        // Inside quotes, `""` is a quote, as in SQL and CSV.
+        _ => Keys(vec![format!("{{{text}}}")])
+            .rows()
+            .iter()
+            .flatten()
+            .map(|cell| quote(&unquote(cell).replace("\"\"", "\"")))
+            .collect(),
     };
     let key = format!("the key of {} is ({})", parent.table.label(), parent.columns().join(", "));
     if cells.len() != width {

@@ -16,6 +16,7 @@ use crate::store::{backlog, gaps};
 pub async fn uninstall(engine: &Engine, force: bool) -> Result<()> {
     let survey = engine.survey().await?;
     survey.require_reachable()?;
+    survey.require_paired()?;
     require_drained(&survey, force).await?;
     for site in survey.sites.values() {
         let triggers = sources::triggers(&site.database.begin().await?).await?;
@@ -60,7 +61,7 @@ pub async fn scripts(engine: &Engine) -> Result<Vec<Script>> {
 
 fn drop_triggers(site: &Site, triggers: &[OwnTrigger]) -> Script {
     let mut by_table: BTreeMap<i64, Vec<Sql>> = BTreeMap::new();
-    triggers.iter().for_each(|trigger| by_table.entry(trigger.oid).or_default().push(trigger.drop_statement()));
+    triggers.iter().for_each(|trigger| by_table.entry(trigger.oid).or_default().push(trigger.final_drop_statement()));
     let mut script = Script::new(&site.database);
     by_table.into_values().for_each(|drops| script.push(drops));
     script
@@ -96,7 +97,7 @@ pub async fn untrack(engine: &Engine, table: &str, run: bool) -> Result<Vec<Scri
         let functions: Vec<String> = match own.is_empty() {
             true => triggers
                 .iter()
-                .filter(|trigger| trigger.oid == table.oid)
+                .filter(|trigger| table.has_member(trigger.oid))
                 .map(|trigger| trigger.function.clone())
                 .collect(),
             false => own.iter().map(|source| source.function.clone()).collect(),
@@ -115,7 +116,7 @@ pub async fn untrack(engine: &Engine, table: &str, run: bool) -> Result<Vec<Scri
     }
     if scripts.is_empty() {
         survey.require_reachable()?;
-        let tracked = survey.plan.tracked.iter().map(|tracked| tracked.table.label());
+        let tracked = survey.plan.tracked.iter().map(|tracked| tracked.table.label()).filter(|label| label != table);
         return Err(Error::invalid(format!("pgsweep does not track a table {name}{}", suggestion(table, tracked))));
     }
     for error in survey.unreachable.values() {

@@ -175,6 +175,10 @@ impl Trigger {
         self.bits & 1 != 0
     }
 
+    pub fn is_before(&self) -> bool {
+        self.bits & 2 != 0
+    }
+
     pub fn on_delete(&self) -> bool {
         self.bits & 8 != 0
     }

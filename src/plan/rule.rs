@@ -117,6 +117,11 @@ impl Parent {
 }
 
 impl Rule {
+    /// A user's `where`, if each change tests it again. Unlike the rest of a rule, it may read other rows.
+    pub fn live_condition(&self) -> Option<&str> {
+        self.purge().filter(|_| self.key.is_empty())?.config.condition.as_deref()
+    }
+
     /// A rule that takes every row, for its planner to narrow.
     pub(super) fn new(
         name: &str,

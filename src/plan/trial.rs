@@ -32,7 +32,10 @@ impl Trial {
     /// Returns the condition, ready to stand beside others. Text that parses both in parentheses
     /// and in brackets cannot close either, so it is one expression.
     pub fn condition(table: &Table, text: &str, trials: &mut Vec<Self>) -> Sql {
-        let (table, user) = (table.sql(), Sql::trusted(text));
+        // A leaf is read under the table's name, which leaves no schema to qualify a column with.
+        let alias = (table.members.len() > 1).then(|| sql!(" AS {name}", name = Sql::ident(&table.name)));
+        let (table, user) =
+            (sql!("{table}{alias}", table = table.sql(), alias = alias.unwrap_or_default()), Sql::trusted(text));
         for (open, close) in [("(", ")"), ("ARRAY[", "] IS NULL")] {
             let before = sql!("EXPLAIN SELECT FROM {table} WHERE {open}", table, open = Sql::from(open));
             trials.push(Self {

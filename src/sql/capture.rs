@@ -72,7 +72,10 @@ pub fn create_trigger(table: &Table, member: &Member, event: Event, function: &s
 
 pub fn function(name: &str, sources: &[Source<'_>]) -> Sql {
     let captures = Sql::join(sources.iter().map(capture), "\n");
-    let body = sql!("DECLARE pgsweep_queued int8;\nBEGIN\n{captures}\nRETURN NULL;\nEND", captures);
+    let body = sql!(
+        "#variable_conflict use_column\nDECLARE pgsweep_queued int8;\nBEGIN\n{captures}\nRETURN NULL;\nEND",
+        captures
+    );
     // Each setting costs every delete a little, so only keys whose text depends on them get them.
     let plain = sources.iter().flat_map(|source| &source.columns).all(|column| prints_plainly(column));
     let settings = " SET DateStyle = 'ISO, YMD' SET TimeZone = 'UTC' SET IntervalStyle = iso_8601 \
@@ -87,21 +90,18 @@ pub fn function(name: &str, sources: &[Source<'_>]) -> Sql {
     )
 }
 
-/// Cached plans while the columns stand where they stood; otherwise a statement built on the spot.
+/// Cached plans while the columns keep their names; otherwise a statement built on the spot.
 fn capture(source: &Source<'_>) -> Sql {
-    let (unchanged, old_rows, key) = match source.columns.as_slice() {
-        // Taken by position, the first column needs only the cheapest check: that it is not dropped.
-        [only] if only.number == 1 => (
-            sql!("has_column_privilege(TG_RELID, 1::int2, 'SELECT') IS NOT NULL"),
-            sql!("old_rows gone (pgsweep_key)"),
-            vec![sql!("gone.pgsweep_key")],
-        ),
-        columns => (
-            Sql::all(columns.iter().map(|column| has_its_name(column))),
-            sql!("old_rows gone"),
-            columns.iter().map(|column| sql!("gone.{name}", name = column.sql())).collect(),
-        ),
-    };
+    let names = || source.columns.iter().map(|column| column.sql());
+    let key: Vec<Sql> = names().map(|name| sql!("gone.{name}", name)).collect();
+    // A name that `old_rows` has lost falls through to a NULL of the outer query. That queues nothing, where
+    // naming the column outright would fail, and it costs a delete less than any look at the catalog.
+    let rows = sql!(
+        "FROM (SELECT {nulls}) lost, LATERAL (SELECT {names} FROM old_rows) gone WHERE ({key}) IS NOT NULL",
+        nulls = Sql::list(names().map(|name| sql!("NULL::int AS {name}", name))),
+        names = Sql::list(names()),
+        key = Sql::list(key.clone())
+    );
     // `concat`, because a cast to text could run a user's function as the definer.
     let literals = |each: fn(&Sql) -> Sql| Sql::list(key.iter().map(each));
     let (column, value) = match key.as_slice() {
@@ -110,21 +110,22 @@ fn capture(source: &Source<'_>) -> Sql {
     };
     // Most statements delete one row, and an aggregate would double their cost.
     sql!(
-        "IF TG_NARGS = 0 AND {unchanged} THEN\n  \
+        "IF TG_NARGS = 0 THEN\n  \
            INSERT INTO pgsweep.deleted (source, {column}) SELECT {source}, {value} {rows} LIMIT 2;\n  \
-           GET DIAGNOSTICS pgsweep_queued = ROW_COUNT;\n  \
-           IF pgsweep_queued = 2 THEN\n    \
-             INSERT INTO pgsweep.deleted (source, size, keys) SELECT {source}, count(*), ARRAY[{arrays}]\n    \
-             FROM (SELECT {key}, row_number() OVER () / {most} AS pgsweep_part {rows} OFFSET 2) gone \
-             GROUP BY gone.pgsweep_part;\n  \
-           END IF;\n\
-         ELSE\n  \
+           GET DIAGNOSTICS pgsweep_queued = ROW_COUNT;\n\
+         END IF;\n\
+         IF pgsweep_queued = 1 THEN\n\
+         ELSIF pgsweep_queued = 2 THEN\n  \
+           INSERT INTO pgsweep.deleted (source, size, keys) SELECT {source}, count(*), ARRAY[{arrays}]\n  \
+           FROM (SELECT {key}, row_number() OVER () / {most} AS pgsweep_part {rows} OFFSET 2) gone \
+           GROUP BY gone.pgsweep_part;\n\
+         ELSIF TG_NARGS > 0 OR ({unchanged}) IS NOT TRUE THEN\n  \
            EXECUTE pgsweep.capture_statement(TG_RELID, TG_OP, TG_LEVEL, {source}, {names}, ARRAY[{numbers}]::int2[]) USING OLD;\n\
          END IF;",
-        unchanged,
+        unchanged = Sql::all(source.columns.iter().map(|column| has_its_name(column))),
         column,
         value,
-        rows = sql!("FROM {old_rows} WHERE ({key}) IS NOT NULL", old_rows, key = Sql::list(key.clone())),
+        rows,
         arrays = literals(|key| sql!("concat(array_agg({key}))", key)),
         key = Sql::list(key.clone()),
         most = KEYS_PER_RECORD,

@@ -16,8 +16,7 @@ const UNCONTESTED: &str = "(xmax = '0' OR NOT (\n  \
     age(xmax) BETWEEN 1 AND (SELECT age(xid(pg_snapshot_xmax(pg_current_snapshot()))))))";
 
 pub(super) fn addressed(rule: &Rule) -> Sql {
-    let may_read_others = rule.key.is_empty() && rule.purge().is_some_and(|purge| purge.config.condition.is_some());
-    let uncontested = may_read_others.then(|| Sql::from(UNCONTESTED));
+    let uncontested = rule.live_condition().map(|_| Sql::from(UNCONTESTED));
     let recheck = fenced(rule, 2);
     let recheck = if failpoint::skips_recheck() { sql!("({recheck} OR true)", recheck) } else { recheck };
     Sql::all([Sql::from(AT_ADDRESSES), recheck].into_iter().chain(uncontested))
@@ -27,6 +26,20 @@ pub(super) fn addressed(rule: &Rule) -> Sql {
 /// count is the number changed.
 pub fn at_addresses(rule: &Rule, leaf: &Leaf) -> Sql {
     change(rule, leaf, &addressed(rule))
+}
+
+/// In the error that ends a [`rehearsal`] which nothing objected to.
+pub const REHEARSED: &str = "pgsweep rehearsed a delete";
+
+/// A delete that fails on purpose after the row's `BEFORE` triggers, and before any cascade begins.
+/// Parameters as in [`at_addresses`].
+pub fn rehearsal(rule: &Rule, leaf: &Leaf) -> Sql {
+    sql!(
+        "DELETE FROM {leaf} WHERE {condition} RETURNING concat({mark}, ctid)::int",
+        leaf = only(rule, leaf),
+        condition = addressed(rule),
+        mark = Sql::literal(REHEARSED)
+    )
 }
 
 fn change(rule: &Rule, leaf: &Leaf, condition: &Sql) -> Sql {

@@ -60,7 +60,7 @@ pub fn remove() -> Sql {
     sql!(
         "DECLARE routine regprocedure;\nBEGIN\n\
          FOR routine IN SELECT oid FROM pg_proc WHERE pronamespace = to_regnamespace('pgsweep') \
-         AND (proname LIKE 'capture\\_%' OR proname = 'schema_version') LOOP\n  \
+         AND (proname LIKE 'capture\\_%' OR proname IN ('pooled_keys', 'schema_version')) LOOP\n  \
          EXECUTE format('DROP FUNCTION %s CASCADE', routine);\nEND LOOP;\n\
          DROP TABLE IF EXISTS {tables};\nDROP SCHEMA IF EXISTS pgsweep;\nEND;",
         tables = Sql::list(TABLES.split(' ').map(|table| sql!("pgsweep.{table}", table = Sql::from(table))))

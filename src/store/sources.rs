@@ -27,6 +27,8 @@ pub struct OwnTrigger {
     pub function: String,
     pub per_row: bool,
     pub on_truncate: bool,
+    /// The table is another role's.
+    pub foreign: bool,
 }
 
 pub async fn all(tx: &Tx) -> Result<Vec<Source>> {
@@ -38,7 +40,7 @@ pub async fn all(tx: &Tx) -> Result<Vec<Source>> {
 pub async fn triggers(tx: &Tx) -> Result<Vec<OwnTrigger>> {
     let statement = "SELECT jsonb_build_object('name', tgname, 'oid', c.oid::int8, 'function', proname, \
            'table', jsonb_build_object('schema', nspname, 'name', relname), \
-           'per_row', tgtype & 1 <> 0, 'on_truncate', tgtype & 32 <> 0) \
+           'per_row', tgtype & 1 <> 0, 'on_truncate', tgtype & 32 <> 0, 'foreign', NOT pg_has_role(relowner, 'USAGE')) \
          FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid JOIN pg_class c ON c.oid = tgrelid \
          JOIN pg_namespace n ON n.oid = relnamespace \
          WHERE pronamespace = to_regnamespace('pgsweep') AND tgparentid = 0 ORDER BY nspname, relname, tgname";
@@ -62,6 +64,12 @@ impl Source {
 }
 
 impl OwnTrigger {
+    /// For when all of the function's triggers go. Only a table's owner may drop a trigger, but the
+    /// function's owner takes it along.
+    pub fn final_drop_statement(&self) -> Sql {
+        if self.foreign { drop_function(&self.function, true) } else { self.drop_statement() }
+    }
+
     /// A PL/pgSQL fragment that spares a trigger of the same name that is not pgsweep's.
     pub fn drop_statement(&self) -> Sql {
         sql!(
@@ -74,6 +82,11 @@ impl OwnTrigger {
             table = self.table.sql()
         )
     }
+}
+
+pub fn drop_function(name: &str, with_triggers: bool) -> Sql {
+    let cascade = Sql::from(if with_triggers { " CASCADE" } else { "" });
+    sql!("DROP FUNCTION IF EXISTS pgsweep.{name}(){cascade};", name = Sql::ident(name), cascade)
 }
 
 pub fn register(name: &str, parent: &Table, columns: &[String], function: &str, keep_pending: bool) -> Sql {

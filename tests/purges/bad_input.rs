@@ -67,3 +67,14 @@ fn a_bad_purge_is_refused() {
     cli.run("purge --table log --where true").exits(2).says(&["logs"]);
     assert_eq!(db.ids("logs"), ALL);
 }
+
+#[test]
+fn a_column_of_a_partitioned_table_takes_no_schema() {
+    let db = Db::new(
+        "CREATE TABLE events (id int) PARTITION BY HASH (id); CREATE TABLE only_one PARTITION OF events FOR VALUES WITH (MODULUS 1, REMAINDER 0); INSERT INTO events VALUES (1)",
+    );
+    let cli = Cli::new(&db, "");
+    cli.run("purge --table events --where public.events.id=1").exits(2).says(&["at character 1"]);
+    cli.ok("purge --table events --where events.id=1");
+    assert_eq!(db.count("events"), 0);
+}

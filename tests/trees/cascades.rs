@@ -56,3 +56,32 @@ fn nothing_is_taken_from_under_a_row_that_a_real_key_holds() {
     cli.run("run --until-idle").exits(3).says(&["invoices_tenant_id_fkey"]);
     assert_eq!(census(&db), [2, 6, 24, 120]);
 }
+
+#[test]
+fn nothing_is_taken_from_under_a_row_that_a_trigger_defends() {
+    for (body, cause) in [("RAISE 'legal hold'", "legal hold"), ("RETURN NULL", "suppresses")] {
+        let (db, cli) = tenants("", "purges:\n  all: {table: tenants, where: 'true', batch_size: 8}");
+        db.before_delete("tenants", &format!("IF OLD.id = 1 THEN {body}; END IF"));
+        cli.run("purge all").exits(3).says(&[cause]);
+        assert_eq!((census(&db), db.ids("tenants")), ([1, 3, 12, 60], "1".into()));
+    }
+}
+
+#[test]
+fn a_row_whose_condition_rests_on_its_descendants_goes_whole() {
+    let counter = "ALTER TABLE tenants ADD notes int DEFAULT 60;
+        CREATE FUNCTION count_down() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+          UPDATE tenants SET notes = notes - 1 WHERE id = OLD.id / 60 + 1; RETURN NULL; END $$;
+        CREATE TRIGGER count_down AFTER DELETE ON notes FOR EACH ROW EXECUTE FUNCTION count_down()";
+    let cases = [
+        ("", "closed AND EXISTS (SELECT FROM notes WHERE id IN (7, 30))"),
+        ("", "EXISTS (SELECT FROM projects WHERE tenant_id = tenants.id AND id = 1)"),
+        (counter, "closed AND notes > 20"),
+    ];
+    for (more, condition) in cases {
+        let (db, cli) =
+            tenants(more, &format!("purges:\n  all: {{table: tenants, where: '{condition}', batch_size: 8}}"));
+        cli.ok("purge all");
+        assert_eq!((census(&db), db.ids("tenants")), ([1, 3, 12, 60], "2".into()), "{condition}");
+    }
+}

@@ -131,3 +131,16 @@ fn links_are_followed_into_other_databases_and_waited_for() {
         .says(&["builds.pipeline_id: delete 18 rows (link, in ci)", "nothing reachable is left"]);
     assert_eq!((ci.count("pipelines"), ci.count("builds")), (6, 18));
 }
+
+#[test]
+fn a_key_that_holds_rows_below_a_link_stops_the_delete_before_any_change() {
+    let more = "CREATE TABLE pipelines (id int PRIMARY KEY, project_id int); INSERT INTO pipelines VALUES (1, 0);
+                CREATE TABLE holds (pipeline_id int REFERENCES pipelines); INSERT INTO holds VALUES (1)";
+    let (db, cli) = tenants(
+        more,
+        "loose_foreign_keys:\n  pipelines: [{table: projects, column: project_id, on_delete: async_delete}]",
+    );
+    cli.ok("install");
+    delete(&cli, "tenants", "closed", "--yes").exits(3).says(&["holds.pipeline_id", "below a link"]);
+    assert_eq!(census(&db), [2, 6, 24, 120]);
+}

@@ -34,7 +34,7 @@ impl Worker<'_> {
         Feller { tx: self.tx, rule: self.rule, cascade, lock }
     }
 
-    async fn own_rows(&self, feller: &Feller<'_>, addresses: &[Address], keys: &Keys) -> Result<Forest> {
+    pub(super) async fn own_rows(&self, feller: &Feller<'_>, addresses: &[Address], keys: &Keys) -> Result<Forest> {
         let statement = statements::seeds(self.rule, &self.leaf, &statements::carried(&feller.cascade.levels[0]));
         let mut forest = Forest::default();
         feller.plant(
@@ -69,12 +69,31 @@ impl Worker<'_> {
         feller.grow(&mut forest, limit, feller.may_count(), |forest| forest.len() > limit).await?;
         let fits = forest.len() <= limit && forest.is_whole();
         sizes.observe_fanout(self.rule, level, forest.len() as f64 / tops.len() as f64 * if fits { 1.0 } else { 2.0 });
-        let chosen = match fits {
-            true => forest.ids().collect(),
-            false if alone => feller.bite(&mut forest, first, self.most as usize).await?,
-            false => return Ok(Felled::TooMany),
+        let top = forest.row(first).address;
+        let mut chosen = match (fits, keys) {
+            (true, _) => forest.ids().collect(),
+            (false, _) if !alone => return Ok(Felled::TooMany),
+            (false, keys) => {
+                if let Some(keys) = keys {
+                    self.require_deletable(feller, top, keys).await?;
+                }
+                feller.bite(&mut forest, first, self.most as usize).await?
+            }
         };
         let changed = match keys {
+            Some(keys) if !chosen.contains(&first) && self.rule.live_condition().is_some() => {
+                let bite = async {
+                    let changed = feller.change(&forest, &chosen, own).await?;
+                    self.require_still_doomed(feller, top, keys).await.map(|()| changed)
+                };
+                match self.tx.attempt(bite).await? {
+                    Err(error) if error.fault().is_none() => {
+                        chosen = self.remainder(feller, &mut forest, first).await?;
+                        feller.change(&forest, &chosen, own).await
+                    }
+                    changed => changed,
+                }
+            }
             _ if !fits || !feller.can_leave_to_postgres(&forest, tops.len()) => {
                 feller.change(&forest, &chosen, own).await
             }
@@ -102,11 +121,11 @@ impl Worker<'_> {
 
     /// Stages children of the row at the end of `path`, along the first edge that has many.
     pub(super) async fn branch_out(&self, cascade: &Cascade, batch: &Batch, keys: &Keys, path: &Path) -> Result<()> {
-        let feller = self.feller(cascade, false);
-        let Some((forest, row)) = self.follow(&feller, keys, path).await?.filter(|_| path.turns.len() < DEEPEST_BRANCH)
-        else {
+        if !self.may_branch() || path.turns.len() >= DEEPEST_BRANCH {
             return Ok(());
-        };
+        }
+        let feller = self.feller(cascade, false);
+        let Some((forest, row)) = self.follow(&feller, keys, path).await? else { return Ok(()) };
         self.tx.run(BY_INDEX).await?;
         let most = MOST_BRANCHED_ROWS.min(self.rule.batch_size * 100);
         for &index in cascade.levels[forest.row(row).level].edges.iter().filter(|&&edge| !cascade.edges[edge].blocks())
@@ -206,7 +225,9 @@ impl Worker<'_> {
             };
             let mut forest = Forest::default();
             feller.plant(&mut forest, &listing, Some(edge), &[]);
-            match (self.fell(&feller, forest, None, part.len() <= 1).await?, part) {
+            let felled = self.fell(&feller, forest, None, part.len() <= 1).await?;
+            self.require_still_doomed(&feller, path.top, keys).await?;
+            match (felled, part) {
                 (Felled::TooMany, _) => count = part.len().div_ceil(4),
                 (Felled::All(tally), _) => return Ok(Some((tally, part.len() as i64))),
                 (Felled::Below(tally), &[address]) if batch.step.is_some() => {

@@ -90,6 +90,9 @@ async fn ask(tx: &Tx, query: &str, brake: Brake) -> Result<Brake> {
             brake.unreadable(true, "the query returned NULL; make it return true or false".into())
         }
         Ok(_) => brake.switch(false, "the query says false".into()),
+        Err(error) if error.fault().is_none() => {
+            brake.unreadable(true, "the query must return one boolean, and returned another type".into())
+        }
         Err(error) => brake.unreadable(true, format!("the query must return one boolean, and failed: {error}")),
     })
 }

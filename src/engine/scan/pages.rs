@@ -13,7 +13,7 @@ use crate::store::progress::{Cursor, Pass};
 
 const LONGEST_STRIDE: i64 = 16_384;
 /// Each statement hashes all the keys anew, so a pool's statements read this many times more pages.
-const POOL_FACTOR: u32 = 3;
+const POOL_FACTOR: u32 = 6;
 
 /// Reads from the cursor on, across small leaves, until a stride's worth of pages is spent.
 pub async fn step(

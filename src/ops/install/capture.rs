@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::engine::survey::Site;
 use crate::ops::Script;
-use crate::pg::catalog::{Member, Table};
+use crate::pg::catalog::{Kind, Member, Table};
 use crate::pg::{Sql, sql};
 use crate::plan::{Parent, Tracked, fingerprint};
 use crate::sql::capture::{self, Event};
@@ -97,7 +97,14 @@ impl<'a> Captures<'a> {
         let mut stale: BTreeMap<i64, Vec<Sql>> = BTreeMap::new();
         for trigger in self.triggers.iter().filter(|trigger| !self.tables.iter().any(|capture| capture.wants(trigger)))
         {
-            stale.entry(trigger.oid).or_default().push(trigger.drop_statement());
+            let is_last = self.unused_functions.contains(&trigger.function);
+            let statement = if is_last { trigger.final_drop_statement() } else { trigger.drop_statement() };
+            // A partitioned table's trigger is cloned to its partitions, so theirs must make way first.
+            let root =
+                self.tables.iter().map(|capture| capture.table).find(|table| {
+                    table.kind == Kind::Partitioned && table.has_member(trigger.oid) && !trigger.on_truncate
+                });
+            stale.entry(root.map_or(trigger.oid, |table| table.oid)).or_default().push(statement);
         }
         for capture in &self.tables {
             // Replaced in one transaction, so that no delete slips between the old and the new.
@@ -110,11 +117,7 @@ impl<'a> Captures<'a> {
             others.into_iter().for_each(|member| script.push(replace(member)));
         }
         stale.into_values().for_each(|drops| script.push(drops));
-        script.push(
-            self.unused_functions
-                .iter()
-                .map(|name| sql!("DROP FUNCTION IF EXISTS pgsweep.{name}();", name = Sql::ident(name))),
-        );
+        script.push(self.unused_functions.iter().map(|name| sources::drop_function(name, false)));
     }
 }
 

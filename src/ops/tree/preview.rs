@@ -113,7 +113,9 @@ impl Preview {
         if edge.blocks() && rows > 0 {
             let holds = format!("{label} holds rows ({}) through the key {}", thousands(rows), edge.name);
             match child.linked {
-                true => self.warnings.push(format!("{holds}, which will block a link")),
+                // Another edge may take those rows first.
+                true if child.doomed => self.warnings.push(format!("{holds}, which may block a link")),
+                true => self.refusals.push(format!("{holds}, below a link, where no flag reaches; remove them first")),
                 false => {
                     self.refusals.push(format!("{holds}; pass --follow {label} to delete them, or --nullify {label}"))
                 }
