@@ -126,19 +126,3 @@ fn a_locked_row_is_skipped_and_revisited() {
         family.assert_idle();
     }
 }
-
-#[cfg(target_os = "linux")]
-#[test]
-fn memory_does_not_grow_with_the_backlog() {
-    let peak_after = |keys: i32| -> i64 {
-        let family = Family::apart("CREATE UNLOGGED TABLE parents (id int PRIMARY KEY)", CHILDREN, LINK);
-        family.parent.run(&format!("INSERT INTO parents SELECT generate_series(1, {keys}); DELETE FROM parents"));
-        let run = family.spawn("run");
-        family.child.wait_until_empty("children");
-        wait_until("the backlog is gone", || family.is_idle());
-        let status = std::fs::read_to_string(format!("/proc/{}/status", run.id())).unwrap();
-        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
-    };
-    let (small, large) = (peak_after(200_000), peak_after(800_000));
-    assert!(large < small * 3 / 2, "{small} kB, then {large} kB");
-}

@@ -197,3 +197,22 @@ fn tables_of_one_name_in_two_schemas_stay_apart() {
     family.drain();
     assert_eq!((family.census(), family.child.ids("other.children")), ("2:4 3:4".into(), "1 2 3 4".into()));
 }
+
+#[test]
+fn a_key_from_before_a_change_of_type_is_a_gap_and_holds_up_no_other() {
+    for new in ["md5({}::text)::uuid", "date '2020-01-01' + {}"] {
+        let (family, to) = (Family::usual(), |column| new.replace("{}", column));
+        family.delete_parent(1);
+        for (table, column) in [("parents", "id"), ("children", "parent_id")] {
+            let kind = family.child.text(&format!("SELECT pg_typeof({})", to("1")));
+            family.child.run(&format!("ALTER TABLE {table} ALTER {column} TYPE {kind} USING {}", to(column)));
+        }
+        family.parent.run(&format!("DELETE FROM parents WHERE id = {}", to("2")));
+        family.ok("install");
+        family.ok("run --until-idle");
+        assert_eq!(family.child.ids("children"), "1 2 3 4 9 10 11 12");
+        family.assert_unhealthy(&["changed type"]);
+        family.ok("orphans --fix --yes");
+        family.assert_idle();
+    }
+}

@@ -168,3 +168,16 @@ fn a_bad_start_names_its_cause_and_never_the_password() {
     family.ok("uninstall");
     redis.worker(&family, "").finish().exits(2).says(&["install"]);
 }
+
+#[test]
+fn a_slow_pace_keeps_only_one_job_waiting() {
+    let paced = "purges: {slow: {table: children, where: id > 8, batch_size: 1, interval: 1h}}";
+    let (family, redis) = (Family::together(PARENTS, CHILDREN, &format!("{LINK}{paced}")), Redis::start());
+    let _worker = redis.worker(&family, "--job-time 1h --delete-jobs 3");
+    redis.ruby("push('PurgeWorker', 'slow')");
+    family.child.wait_for("(SELECT count(*) = 11 FROM children)");
+    redis.wait_for("Sidekiq::Stats.new.processed >= 3");
+    family.delete_parent(1);
+    redis.ruby("push('CrawlWorker')");
+    family.child.wait_until_empty("children WHERE parent_id = 1");
+}

@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use super::verdict::{self, History, Verdict};
-use super::{Engine, Round, Stage, partitions, scan, vacuum, writers};
+use super::{Engine, Round, Stage, keys, partitions, scan, vacuum, writers};
 use crate::error::Result;
 use crate::pg::{Bounds, Database, Fault, Keys, Tx};
 use crate::plan::Rule;
 use crate::store::jobs::{self, Due, Job, State};
 use crate::store::progress::{Manner, Obstacle, Pass, Progress, add_tables};
-use crate::store::{batches, pools, roots, runs, sweeps};
+use crate::store::{batches, gaps, pools, roots, runs, sweeps};
 
 /// How often a settling job looks whether the writers it waits for have ended.
 const WRITER_POLL: Duration = Duration::from_millis(500);
@@ -101,6 +101,7 @@ async fn collect(tx: &Tx, job: &mut Job) -> Result<bool> {
         job.rows_done += tally.changed;
         add_tables(&mut job.progress.tables, &std::mem::take(&mut tally.tables));
         job.progress.revived |= tally.spared > 0;
+        job.progress.emptied |= tally.emptied;
         job.progress.pass.get_or_insert_default().tally.add(tally);
     }
     Ok(open)
@@ -129,6 +130,14 @@ async fn advance(engine: &Engine, tx: &Tx, rule: &Rule, job: &mut Job, keys: &Ke
             match scanned {
                 Ok(scanned) => (open, more) = (open || scanned.staged > 0, scanned.more),
                 Err(error) if error.is(Fault::TooSlow) && scan::ease(&mut pass) => more = true,
+                Err(error)
+                    if error.is(Fault::Data) && rule.link().is_some() && !job.progress.stale_keys && !pass.leads =>
+                {
+                    (job.progress.stale_keys, more) = (true, true);
+                    if keys::refitting(tx, &rule.key, keys).await?.count() < keys.count() {
+                        gaps::record_for_rule(tx, &rule.name, gaps::STALE_KEYS).await?;
+                    }
+                }
                 Err(error) => {
                     pass.tally.halted = true;
                     pass.tally.resist(0, Obstacle::from(&error));
@@ -195,7 +204,10 @@ async fn conclude(engine: &Engine, tx: &Tx, rule: &Rule, job: &mut Job) -> Resul
             job.progress.next = manner;
             job.wait(State::Crawling, Duration::ZERO);
         }
-        Verdict::Blocked(obstacle, manner) => {
+        Verdict::Blocked(mut obstacle, manner) => {
+            if job.progress.emptied {
+                obstacle.cause += "; a row that stays may have lost descendants, which go first if they fill a batch";
+            }
             if job.cause.as_ref() != Some(&obstacle.cause) {
                 tracing::warn!(rule = rule.name, database = rule.database, cause = obstacle.cause, "blocked");
                 engine.doubt.notify_one();

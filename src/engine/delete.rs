@@ -29,7 +29,7 @@ pub async fn run_once(engine: &Engine, database: &Database, round: &mut Round) -
         let Some(rule) = rules.iter().find(|rule| rule.name == ready.rule && !had_turn.contains(&ready.rule)) else {
             continue;
         };
-        if rule.interval.is_some() && ready.wait > 0.0 {
+        if rule.interval.is_some_and(|interval| ready.wait > 0.0 && ready.wait <= interval.as_secs_f64()) {
             round.come_back_in(Duration::try_from_secs_f64(ready.wait).unwrap_or_default());
             continue;
         }
@@ -76,7 +76,10 @@ async fn take(
     tx.allow(statement_bound.max(super::batch::SINGLE_ROW_BOUND));
     // A deferred constraint would fail at COMMIT, outside every bound, and undo the claim.
     tx.run(sql!("SET CONSTRAINTS ALL IMMEDIATE")).await?;
-    let has_turn = rule.interval.is_none() || rules::take_turn(&tx, rule).await?;
+    let has_turn = match rule.interval {
+        Some(interval) => rules::take_turn(&tx, rule, interval).await?,
+        None => true,
+    };
     let batch = if has_turn { batches::claim(&tx, ready, rule).await? } else { None };
     let Some(mut batch) = batch else { return tx.rollback().await.map(|()| None) };
     let rule = &*rule.as_of(batch.as_of);

@@ -52,6 +52,17 @@ async fn fitting_as<'a>(
     Ok(Subset { keys: Cow::Owned(keys), positions: Some(kept.into_iter().map(|entry| entry.0).collect()) })
 }
 
+/// As [`fitting`], for keys that may have been captured under another type than the parent has now.
+pub async fn refitting(tx: &Tx, columns: &[KeyColumn], keys: &Keys) -> Result<Keys> {
+    let fit = |column: &KeyColumn| match column.element.as_str() {
+        "int8" => Fit::Integer,
+        r#""pg_catalog"."uuid""# => Fit::Uuid,
+        _ => Fit::AskServer,
+    };
+    let wary: Vec<KeyColumn> = columns.iter().map(|column| KeyColumn { fit: fit(column), ..column.clone() }).collect();
+    Ok(fitting(tx, &wary, keys).await?.keys.into_owned())
+}
+
 /// The keys that this database's encoding can hold.
 pub async fn storable<'a>(tx: &Tx, keys: &'a Keys) -> Result<Cow<'a, Keys>> {
     if keys.0.iter().all(|column| column.is_ascii()) {

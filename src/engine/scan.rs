@@ -2,6 +2,7 @@
 
 mod pages;
 
+use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 pub use pages::was_rewritten;
@@ -35,14 +36,18 @@ pub struct Scanned {
 }
 
 pub async fn step(engine: &Engine, tx: &Tx, rule: &Rule, job: &Job, pass: &mut Pass, keys: &Keys) -> Result<Scanned> {
-    let (keys, leaves) = (keys::fitting(tx, &rule.key, keys).await?.keys, catalog::leaves(tx, &rule.table).await?);
+    let keys = match job.progress.stale_keys {
+        true => Cow::Owned(keys::refitting(tx, &rule.key, keys).await?),
+        false => keys::fitting(tx, &rule.key, keys).await?.keys,
+    };
+    let leaves = catalog::leaves(tx, &rule.table).await?;
     pass.table_pages = leaves.iter().map(|leaf| leaf.pages).sum();
     let is_first_pass = job.progress.passes == 0 && job.rows_done == 0 && job.strikes == 0;
     let may_be_last = !rule.key.is_empty() && pass.settled && !is_first_pass && !pass.manner.by_pages;
     tx.run(sql!("SET LOCAL statement_timeout = {ms}", ms = if may_be_last { LONGEST } else { USUAL }.as_millis()))
         .await?;
     if !pass.manner.by_pages && pass.key_cursor.is_none() && !may_be_last && pass.table_pages > FIRST_STRIDE {
-        let (followers, their_keys) = if is_first_pass && can_pool(rule) {
+        let (followers, their_keys) = if is_first_pass && can_pool(rule) && !job.progress.stale_keys {
             pools::candidates(tx, rule, job.id).await?
         } else {
             Default::default()

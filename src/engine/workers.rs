@@ -35,6 +35,8 @@ const STUCK_POLL: Duration = Duration::from_secs(3);
 pub enum Until {
     Stopped,
     Idle,
+    /// Or until all that is left waits long for its pace.
+    Paced,
 }
 
 pub struct Outcome {
@@ -46,6 +48,7 @@ pub struct Outcome {
 struct Crew {
     engine: Arc<Engine>,
     until_idle: bool,
+    longest_wait: Duration,
     stop: CancellationToken,
     /// Goes up whenever a worker has done something.
     epoch: watch::Sender<u64>,
@@ -63,9 +66,17 @@ struct State {
 }
 
 pub async fn run(engine: &Arc<Engine>, stages: &[Stage], until: Until, stop: impl Future<Output = ()>) -> Outcome {
-    let until_idle = until == Until::Idle;
+    let (until_idle, longest_wait) =
+        (until != Until::Stopped, if until == Until::Paced { EAGER } else { Duration::MAX });
     let (epoch, state) = (watch::Sender::new(0), Mutex::default());
-    let crew = Arc::new(Crew { engine: Arc::clone(engine), until_idle, stop: CancellationToken::new(), epoch, state });
+    let crew = Arc::new(Crew {
+        engine: Arc::clone(engine),
+        until_idle,
+        longest_wait,
+        stop: CancellationToken::new(),
+        epoch,
+        state,
+    });
     let mut workers = Vec::new();
     for database in engine.databases.iter() {
         for &stage in stages {
@@ -136,6 +147,7 @@ impl Worker {
             };
             let due_in = round
                 .due_in
+                .filter(|&wait| wait <= crew.longest_wait)
                 .into_iter()
                 .chain(round.braked.filter(|&passes| worth_waiting(passes)).map(|_| BRAKE_POLL))
                 .min();

@@ -6,7 +6,7 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use deadpool::managed::{Manager, Metrics, Pool, PoolError, RecycleError, RecycleResult};
+use deadpool::managed::{Manager, Metrics, Pool, PoolError, QueueMode, RecycleError, RecycleResult};
 use parking_lot::Mutex;
 
 use super::connect::{Connection, connect};
@@ -64,7 +64,12 @@ impl Manager for Connector {
 impl Database {
     pub fn new(name: &str, info: ConnInfo, timezone: &str, connections: usize) -> Result<Self> {
         let connector = Connector { info, identity: Mutex::default() };
-        let pool = Pool::builder(connector).max_size(connections).build().map_err(Error::failed)?;
+        // A connection keeps buffers as large as its largest message, so reuse the same few.
+        let pool = Pool::builder(connector)
+            .max_size(connections)
+            .queue_mode(QueueMode::Lifo)
+            .build()
+            .map_err(Error::failed)?;
         Ok(Self(Arc::new(Shared {
             name: name.to_owned(),
             timezone: timezone.to_owned(),

@@ -117,6 +117,11 @@ impl Parent {
 }
 
 impl Rule {
+    /// A tree's roots stay doomed whatever becomes of them.
+    pub fn is_frozen(&self) -> bool {
+        self.tree().is_some() && !self.key.is_empty()
+    }
+
     /// A user's `where`, if each change tests it again. Unlike the rest of a rule, it may read other rows.
     pub fn live_condition(&self) -> Option<&str> {
         self.purge().filter(|_| self.key.is_empty())?.config.condition.as_deref()

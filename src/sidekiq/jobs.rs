@@ -26,6 +26,8 @@ pub struct Waker {
     pub delete_jobs: usize,
     pub job_time: Duration,
     pub stopping: CancellationToken,
+    /// Held by the one delete job that waits for a slow pace. More would only keep other jobs from running.
+    pub patience: tokio::sync::Mutex<()>,
 }
 
 impl Waker {
@@ -52,7 +54,10 @@ impl Waker {
             self.stopping.run_until_cancelled(tokio::time::sleep(self.job_time)).await;
             cut_short = true;
         };
-        let outcome = workers::run(&self.engine, &[stage], Until::Idle, stop).await;
+        let patience = (stage == Stage::Delete).then(|| self.patience.try_lock());
+        let until = if matches!(patience, Some(Err(_))) { Until::Paced } else { Until::Idle };
+        let outcome = workers::run(&self.engine, &[stage], until, stop).await;
+        drop(patience);
         if cut_short || (stage == Stage::Delete && outcome.rows > 0) {
             self.queue.top_up(CRAWL, 1).await?;
         }

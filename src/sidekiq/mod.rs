@@ -57,6 +57,7 @@ pub async fn serve(engine: &Engine, options: &Options, stop: impl Future<Output 
         delete_jobs: options.delete_jobs,
         job_time: options.job_time,
         stopping: stopping.clone(),
+        patience: Default::default(),
     });
     let mut processor = Processor::new(queue.redis.clone(), vec![queue.name.clone()]);
     processor.register(CrawlWorker(Arc::clone(&waker)));

@@ -6,6 +6,7 @@ use crate::error::Result;
 use crate::pg::{Sql, Tx, record, sql};
 
 pub const CANCELLED: &str = "pending work was cancelled";
+pub const STALE_KEYS: &str = "keys that were queued before their column changed type could not be read";
 
 record! {
     pub struct Gap {
@@ -18,6 +19,10 @@ record! {
 pub fn record(source: &str, reason: &str) -> Sql {
     let (source, reason) = (Sql::literal(source), Sql::literal(reason));
     sql!("INSERT INTO pgsweep.gaps (source, reason) VALUES ({source}, {reason});", source, reason)
+}
+
+pub async fn record_for_rule(tx: &Tx, rule: &str, reason: &str) -> Result<()> {
+    tx.execute("INSERT INTO pgsweep.gaps (rule, reason) VALUES ($1, $2)", &[&rule, &reason]).await.map(drop)
 }
 
 /// The gaps that some rule has not been verified since.

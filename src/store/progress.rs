@@ -23,6 +23,10 @@ pub struct Progress {
     pub pooled: bool,
     /// How the next pass goes.
     pub next: Manner,
+    /// Some row was too large for a batch, so its descendants went ahead of it.
+    pub emptied: bool,
+    /// Some keys are of a type that the column has since lost.
+    pub stale_keys: bool,
     pub partitions_done: bool,
     /// For the history of a purge.
     pub notes: Vec<String>,
@@ -82,6 +86,8 @@ pub struct Tally {
     /// Rows below those, through real keys.
     pub cascaded: i64,
     pub tables: ByTable,
+    /// Descendants went ahead of their row.
+    pub emptied: bool,
     /// Their parents exist again.
     pub spared: i64,
     /// Not at their addresses, or skipped.
@@ -137,6 +143,7 @@ impl Tally {
         self.spared += other.spared;
         self.missed += other.missed;
         self.halted |= other.halted;
+        self.emptied |= other.emptied;
         if let Some(obstacle) = other.obstacle {
             self.resist(other.resisted, obstacle);
         }

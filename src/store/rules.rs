@@ -84,11 +84,13 @@ pub const DROP_STALE_WORK: &str = "DELETE FROM pgsweep.jobs j USING pgsweep.rule
      DELETE FROM pgsweep.batches b USING pgsweep.jobs j WHERE j.id = b.job AND j.fingerprint = '';\n\
      DELETE FROM pgsweep.keysets k WHERE owner IS NULL AND NOT EXISTS (SELECT FROM pgsweep.jobs WHERE keyset = k.run);";
 
-/// Locks the rule for one batch, if its `interval` has passed and no other worker has it.
-pub async fn take_turn(tx: &Tx, rule: &Rule) -> Result<bool> {
-    let statement = "SELECT FROM pgsweep.rules WHERE name = $1 AND coalesce(next_batch_at <= clock_timestamp(), true) \
-                     FOR NO KEY UPDATE SKIP LOCKED";
-    Ok(tx.execute(statement, &[&rule.name]).await? > 0)
+/// Locks the rule for one batch, if its `interval` has passed and no other worker has it. A wait that is
+/// longer than the interval was set under another.
+pub async fn take_turn(tx: &Tx, rule: &Rule, interval: std::time::Duration) -> Result<bool> {
+    let statement = "SELECT FROM pgsweep.rules WHERE name = $1 \
+         AND (next_batch_at > clock_timestamp() AND next_batch_at <= clock_timestamp() + $2 * interval '1 s') IS NOT TRUE \
+         FOR NO KEY UPDATE SKIP LOCKED";
+    Ok(tx.execute(statement, &[&rule.name, &interval.as_secs_f64()]).await? > 0)
 }
 
 pub async fn end_turn(tx: &Tx, rule: &Rule, interval: std::time::Duration) -> Result<()> {

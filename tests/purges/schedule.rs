@@ -98,3 +98,16 @@ fn a_requested_run_is_followed_and_a_cancelled_one_is_not() {
     cli.ok("purge old");
     wait_until("the follower has run", || runs(&cli, "next") == "done:1");
 }
+
+#[test]
+fn a_shortened_interval_applies_at_once() {
+    let (db, cli) = scene(LOGS, &format!("{AGE}, every: 1d, batch_size: 2, interval: 1h"));
+    cli.ok("install");
+    let run = cli.spawn("run");
+    db.wait_for("(SELECT count(*) = 3 FROM logs WHERE id > 5)");
+    run.terminate().exits(0);
+    cli.configure(&config(&format!("{AGE}, every: 1d, batch_size: 2, interval: 10ms")));
+    cli.ok("install");
+    cli.drain();
+    assert_eq!(db.count("logs WHERE id > 5"), 0);
+}

@@ -85,3 +85,29 @@ fn a_row_whose_condition_rests_on_its_descendants_goes_whole() {
         assert_eq!((census(&db), db.ids("tenants")), ([1, 3, 12, 60], "2".into()), "{condition}");
     }
 }
+
+#[test]
+fn a_row_that_its_descendants_touch_goes_whole() {
+    let touch = "ALTER TABLE tenants ADD at timestamptz, ADD account int; UPDATE tenants SET account = id;
+        UPDATE tenants SET at = '2001-01-01' WHERE closed;
+        CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+          UPDATE tenants SET at = now(), account = NULL WHERE id = OLD.id / 60 + 1; RETURN NULL; END $$;
+        CREATE TRIGGER touch AFTER DELETE ON notes FOR EACH ROW EXECUTE FUNCTION touch()";
+    for rule in [
+        "purges: {old: {table: tenants, older_than: {column: at, age: 1d}, every: 1d}}",
+        "loose_foreign_keys: {tenants: [{table: accounts, column: account, on_delete: async_delete}]}",
+    ] {
+        let (db, cli) = tenants(&format!("{ACCOUNTS} {touch}"), &format!("{rule}\ndelete: {{batch_size: 8}}"));
+        cli.ok("install");
+        db.run("DELETE FROM accounts WHERE id = 1");
+        cli.drain();
+        assert_eq!((census(&db), db.ids("tenants")), ([1, 3, 12, 60], "2".into()), "{rule}");
+    }
+}
+
+#[test]
+fn a_row_that_is_held_from_deep_below_is_reported_as_partly_emptied() {
+    let held = "CREATE TABLE holds (issue_id int REFERENCES issues); INSERT INTO holds VALUES (0)";
+    let (_db, cli) = tenants(held, "purges: {closed: {table: tenants, where: closed, batch_size: 4}}");
+    cli.run("purge closed").exits(3).says(&["holds_issue_id_fkey", "may have lost descendants"]);
+}

@@ -27,7 +27,7 @@ impl Worker<'_> {
 
     /// Fails, with no fault of the server's, if what this transaction took from under the row has made its condition false.
     pub(super) async fn require_still_doomed(&self, feller: &Feller<'_>, top: Address, keys: &Keys) -> Result<()> {
-        if self.rule.live_condition().is_none() {
+        if self.rule.is_frozen() {
             return Ok(());
         }
         // A child's trigger may have updated the row, as one that keeps a counter does.
@@ -53,7 +53,7 @@ impl Worker<'_> {
         }
         let message = format!(
             "its condition depends on rows below it, and more than {MOST_ROWS} would have to go in one transaction; \
-             mark such rows with `set` first, and purge by the mark"
+             remove it with `pgsweep delete`"
         );
         Err(Error::database(Fault::Rejected, message, None))
     }

@@ -81,7 +81,7 @@ impl Worker<'_> {
             }
         };
         let changed = match keys {
-            Some(keys) if !chosen.contains(&first) && self.rule.live_condition().is_some() => {
+            Some(keys) if !chosen.contains(&first) => {
                 let bite = async {
                     let changed = feller.change(&forest, &chosen, own).await?;
                     self.require_still_doomed(feller, top, keys).await.map(|()| changed)
@@ -112,9 +112,10 @@ impl Worker<'_> {
             Ok((0, 0)) if is_done && own > 0 => Ok(Felled::All(Tally::default())),
             Ok((0, 0)) => Err(Error::database(Fault::Rejected, SUPPRESSED, None)),
             Ok((own, _)) if is_done => Ok(Felled::All(feller.tally(&forest, &chosen, own))),
-            Ok(_) => {
-                feller.require_let_go(&forest, &chosen).await.map(|()| Felled::Below(feller.tally(&forest, &chosen, 0)))
-            }
+            Ok(_) => feller
+                .require_let_go(&forest, &chosen)
+                .await
+                .map(|()| Felled::Below(Tally { emptied: true, ..feller.tally(&forest, &chosen, 0) })),
             Err(error) => Err(error),
         }
     }
