@@ -181,7 +181,13 @@ async fn conclude(engine: &Engine, tx: &Tx, rule: &Rule, job: &mut Job) -> Resul
         jobs::note_change(tx, rule).await?;
         tracing::info!(rule = rule.name, database = rule.database, rows = pass.tally.changed, "swept");
     }
-    let history = History { passes: job.progress.passes, rows_done: job.rows_done, must_settle: !rule.key.is_empty() };
+    let history = History {
+        passes: job.progress.passes,
+        rows_done: job.rows_done,
+        must_settle: !rule.key.is_empty(),
+        was_too_slow: job.progress.was_too_slow,
+    };
+    job.progress.was_too_slow |= pass.too_slow;
     job.progress.passes += i64::from(!pass.partial && pass.tally.cascaded == 0);
     let verdict = verdict::decide(&pass, &history);
     let has_more_roots = verdict == Verdict::Done && rule.tree().is_some() && roots::advance(tx, job.id).await?;

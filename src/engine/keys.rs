@@ -56,7 +56,7 @@ async fn fitting_as<'a>(
 pub async fn refitting(tx: &Tx, columns: &[KeyColumn], keys: &Keys) -> Result<Keys> {
     let fit = |column: &KeyColumn| match column.element.as_str() {
         "int8" => Fit::Integer,
-        r#""pg_catalog"."uuid""# => Fit::Uuid,
+        "uuid" => Fit::Uuid,
         _ => Fit::AskServer,
     };
     let wary: Vec<KeyColumn> = columns.iter().map(|column| KeyColumn { fit: fit(column), ..column.clone() }).collect();

@@ -24,6 +24,8 @@ pub struct History {
     pub rows_done: i64,
     /// A rule with keys ends only on proof. Any other catches stragglers on its next run.
     pub must_settle: bool,
+    /// An earlier pass ran out of time. Reading every page since has pruned the dead rows that slowed it.
+    pub was_too_slow: bool,
 }
 
 pub fn decide(pass: &Pass, history: &History) -> Verdict {
@@ -59,7 +61,7 @@ pub fn decide(pass: &Pass, history: &History) -> Verdict {
         Verdict::Done
     } else if tally.changed > 0 || !pass.settled {
         Verdict::Settle
-    } else if pass.too_slow {
+    } else if pass.too_slow && history.was_too_slow {
         let cause = "no rows are left on any page, but the last check needs one snapshot of the table and ran out of time; \
                      add the index that `pgsweep check` names, or vacuum the table";
         Verdict::Blocked(Obstacle { hold: Hold::Error, cause: cause.into() }, next)
@@ -100,7 +102,7 @@ mod tests {
     use super::*;
     use crate::store::progress::Tally;
 
-    const LINK: History = History { passes: 0, rows_done: 0, must_settle: true };
+    const LINK: History = History { passes: 0, rows_done: 0, must_settle: true, was_too_slow: false };
 
     fn pass(changed: i64, missed: i64) -> Pass {
         Pass {
@@ -118,7 +120,9 @@ mod tests {
         assert_eq!(decide(&Pass { settled: false, ..pass(0, 0) }, &LINK), Verdict::Settle);
         let paged = Pass { manner: Manner { by_pages: true, chase: false }, ..pass(0, 0) };
         assert_eq!(decide(&paged, &LINK), Verdict::Again(Manner::default()));
-        assert!(matches!(decide(&Pass { too_slow: true, ..paged }, &LINK), Verdict::Blocked(..)));
+        let slow = Pass { too_slow: true, ..paged };
+        assert_eq!(decide(&slow, &LINK), Verdict::Again(Manner::default()));
+        assert!(matches!(decide(&slow, &History { was_too_slow: true, ..LINK }), Verdict::Blocked(..)));
     }
 
     #[test]

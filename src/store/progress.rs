@@ -27,6 +27,7 @@ pub struct Progress {
     pub emptied: bool,
     /// Some keys are of a type that the column has since lost.
     pub stale_keys: bool,
+    pub was_too_slow: bool,
     pub partitions_done: bool,
     /// For the history of a purge.
     pub notes: Vec<String>,
