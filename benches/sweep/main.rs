@@ -8,6 +8,7 @@ mod chart;
 mod connection;
 mod footprint;
 mod gitlab;
+mod growth;
 mod harm;
 mod latency;
 mod links;
@@ -110,7 +111,7 @@ fn measure(options: &Options) -> Result<Report> {
     .into_iter()
     .flat_map(|scenarios| scenarios(options.scale));
     let mut scenarios: Vec<_> = all.collect();
-    let mut studies = vec![harm::STUDY, latency::STUDY, footprint::STAGING, footprint::CHURN];
+    let mut studies = vec![growth::STUDY, harm::STUDY, latency::STUDY, footprint::STAGING, footprint::CHURN];
     let names: Vec<_> =
         scenarios.iter().map(|scenario| scenario.name).chain(studies.iter().map(|study| study.name)).collect();
     if let Some(filter) = options.filters.iter().find(|filter| !names.iter().any(|name| name.contains(*filter))) {

@@ -79,7 +79,8 @@ impl Outcome {
         let compare = |other: &Series| {
             let time = ratio(ours.time() - base_time, other.time() - base_time);
             let wal = ratio(ours.wal() - base_wal, other.wal() - base_wal);
-            format!("- pgsweep {verb} {time} the time and {wal} the WAL that {} {verb}.", other.name)
+            let wal = if other.wal() > base_wal { format!(" and {wal} the WAL") } else { String::new() };
+            format!("- pgsweep {verb} {time} the time{wal} that {} {verb}.", other.name)
         };
         self.methods.iter().skip(skipped).filter(|series| series.name != ours.name).map(compare).collect()
     }

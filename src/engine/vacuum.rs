@@ -1,4 +1,4 @@
-//! Vacuums: of a table after a large purge, if its rule asks, and of pgsweep's own inbox.
+//! Vacuums: of a table after a large purge, if its rule asks, and of the tables that keys pass through.
 
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use crate::store::jobs::Job;
 
 const LARGE: i64 = 10_000;
 const KEYS_PER_INBOX_VACUUM: i64 = 20_000;
+const TIDY: &str = "VACUUM (SKIP_LOCKED, TRUNCATE false) pgsweep.deleted, pgsweep.sweeps, pgsweep.batches";
 const PATIENCE: Duration = Duration::from_secs(12 * 3600);
 
 /// Adds the notes to the job, and returns whether to vacuum.
@@ -72,9 +73,7 @@ impl Engine {
         *keys = 0;
         let database = database.clone();
         self.vacuums.spawn(async move {
-            let vacuum = async {
-                database.session(Bounds::USUAL.statement * 6).await?.run("VACUUM (SKIP_LOCKED) pgsweep.deleted").await
-            };
+            let vacuum = async { database.session(Bounds::USUAL.statement * 6).await?.run(TIDY).await };
             let _left_to_autovacuum = vacuum.await;
             drop(turn);
         });

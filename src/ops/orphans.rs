@@ -160,15 +160,11 @@ async fn count(engine: &Engine, rule: &Rule, report: &mut impl FnMut(&Progress))
         parent_empty: true,
         ..LinkOrphans::default()
     };
-    let mut search = Search::new(engine, rule).await?;
-    while let slices = search.next().await.map_err(|error| error.context(&rule.name))?
-        && !slices.is_empty()
-    {
-        for found in &slices {
-            link.add(found);
-        }
-        let (done, total) = search.progress();
-        report(&Progress { done, total, note: Some(rule.name.clone()) });
+    let (mut search, mut done) = (Search::new(engine, rule).await?, 0);
+    while let Some(found) = search.next().await.map_err(|error| error.context(&rule.name))? {
+        link.add(&found);
+        done += found.pages;
+        report(&Progress { done, total: search.pages, note: Some(rule.name.clone()) });
     }
     for parent in rule.parents() {
         let any_row = sql!("SELECT EXISTS (SELECT FROM {table})", table = parent.table.sql());

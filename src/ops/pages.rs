@@ -27,7 +27,6 @@ pub struct Walk<'a> {
     stride: i64,
     longest_stride: i64,
     pub pages: i64,
-    pub pages_read: i64,
 }
 
 impl<'a> Walk<'a> {
@@ -42,7 +41,6 @@ impl<'a> Walk<'a> {
             page: 0,
             stride: FIRST_STRIDE,
             longest_stride: LONGEST_STRIDE,
-            pages_read: 0,
         })
     }
 
@@ -74,7 +72,6 @@ impl<'a> Walk<'a> {
             let tx = self.database.begin_with(Bounds { one_snapshot: true, ..Bounds::USUAL }).await?;
             match read(Slice { tx, leaf: leaf.clone(), range: range.clone() }).await {
                 Ok(value) => {
-                    self.pages_read += range.end - range.start;
                     self.page = if range.end < leaf.pages { range.end } else { self.leaves.pop().map_or(0, |_| 0) };
                     if started.elapsed() < TARGET / 2 {
                         self.stride = (self.stride * 2).min(self.longest_stride);

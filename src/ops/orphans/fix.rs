@@ -64,7 +64,7 @@ async fn submit(engine: &Engine, survey: &Survey, rule: &Arc<Rule>) -> Result<()
     let (mut search, mut gathered, mut count) = (Search::new(engine, rule).await?, Vec::new(), 0);
     loop {
         let found = search.next().await?;
-        let ended = found.is_empty();
+        let ended = found.is_none();
         for found in found.into_iter().filter(|found| found.orphans > 0) {
             count += found.missing.count() as i64;
             gathered.push(found.missing);

@@ -1,8 +1,10 @@
 //! Reads a link's children page by page, and asks the parent about each key it has not just seen.
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 
 use foldhash::HashSet;
+use futures_util::stream::{self, BoxStream, SelectAll, StreamExt};
 use parking_lot::Mutex;
 
 use crate::engine::Engine;
@@ -18,15 +20,15 @@ const MOST_REMEMBERED: usize = 450_000;
 const MOST_PAGES: i64 = 1024;
 
 pub struct Found {
+    pub pages: i64,
     pub children: i64,
     pub orphans: i64,
     pub missing: Keys,
 }
 
 pub struct Search<'a> {
-    /// Two halves of the table, so that the server reads one while this process works on the other.
-    walks: [Walk<'a>; 2],
-    judge: Judge<'a>,
+    pub pages: i64,
+    slices: SelectAll<BoxStream<'a, Result<Found>>>,
 }
 
 struct Judge<'a> {
@@ -38,26 +40,25 @@ struct Judge<'a> {
 }
 
 impl<'a> Search<'a> {
+    /// Reads two halves of the table at once, so that the server is on one while this process is on the other.
     pub async fn new(engine: &'a Engine, rule: &'a Rule) -> Result<Self> {
-        let mut walk = Walk::new(engine.databases.get(&rule.database)?, &rule.table).await?.at_most(MOST_PAGES);
-        let later = walk.split_off();
-        Ok(Self {
-            walks: [walk, later],
-            judge: Judge { engine, rule, present: Mutex::default(), hashers: Default::default() },
-        })
+        let mut earlier = Walk::new(engine.databases.get(&rule.database)?, &rule.table).await?.at_most(MOST_PAGES);
+        let (pages, later) = (earlier.pages, earlier.split_off());
+        let judge = Arc::new(Judge { engine, rule, present: Mutex::default(), hashers: Default::default() });
+        let halves = [earlier, later].map(|walk| stream::try_unfold((walk, Arc::clone(&judge)), advance).boxed());
+        Ok(Self { pages, slices: stream::select_all(halves) })
     }
 
-    /// The pages read so far, and all pages.
-    pub fn progress(&self) -> (i64, i64) {
-        (self.walks.iter().map(|walk| walk.pages_read).sum(), self.walks.iter().map(|walk| walk.pages).sum())
+    pub async fn next(&mut self) -> Result<Option<Found>> {
+        self.slices.next().await.transpose()
     }
+}
 
-    /// Empty at the end.
-    pub async fn next(&mut self) -> Result<Vec<Found>> {
-        let judge = &self.judge;
-        let slices = self.walks.iter_mut().map(|walk| walk.next(move |slice| judge.read(slice)));
-        Ok(futures_util::future::try_join_all(slices).await?.into_iter().flatten().collect())
-    }
+type Half<'a> = (Walk<'a>, Arc<Judge<'a>>);
+
+async fn advance((mut walk, judge): Half<'_>) -> Result<Option<(Found, Half<'_>)>> {
+    let found = walk.next(|slice| judge.read(slice)).await?;
+    Ok(found.map(|found| (found, (walk, judge))))
 }
 
 impl Judge<'_> {
@@ -83,7 +84,13 @@ impl Judge<'_> {
         }
         let is_missing: HashSet<&[&str]> = missing.iter().copied().collect();
         let orphans = unknown.iter().filter(|&row| is_missing.contains(row)).count() as i64;
-        Ok(Found { children: rows.iter().len() as i64, orphans, missing: Keys::from_rows(rule.key.len(), missing) })
+        let pages = slice.range.end - slice.range.start;
+        Ok(Found {
+            pages,
+            children: rows.iter().len() as i64,
+            orphans,
+            missing: Keys::from_rows(rule.key.len(), missing),
+        })
     }
 }
 
