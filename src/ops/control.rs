@@ -114,7 +114,7 @@ pub async fn set_paused(
         true => error,
         false => error.context(format!("{} only in {}", if paused { "paused" } else { "resumed" }, reached.join(", "))),
     })?;
-    if survey.installed().next().is_none() {
+    if reached.is_empty() {
         return Err(Error::invalid("pgsweep is not installed here; run `pgsweep install`"));
     }
     Ok(rules)

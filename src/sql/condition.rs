@@ -43,13 +43,22 @@ pub fn fenced(rule: &Rule, first: usize) -> Sql {
     sql!("COALESCE({all}, false)", all = Sql::all(key.into_iter().chain(filters(rule))))
 }
 
+/// The rule with `test` of each key column in place of its key parameters.
+pub fn with_key_test(rule: &Rule, test: impl Fn(&KeyColumn) -> Sql) -> Rule {
+    Rule { key: Vec::new(), filters: rule.key.iter().map(test).chain(rule.filters.clone()).collect(), ..rule.clone() }
+}
+
+pub fn with_any_key(rule: &Rule) -> Rule {
+    with_key_test(rule, |column| sql!("{name} IS NOT NULL", name = column.sql()))
+}
+
 /// Only the part that an update makes false.
 pub fn pending(rule: &Rule) -> Option<Sql> {
     let tests = rule.change.assignments.iter().map(|assignment| assignment.pending.clone());
     (!rule.change.deletes()).then(|| sql!("({any})", any = Sql::join(tests, " OR ")))
 }
 
-pub fn filters(rule: &Rule) -> impl Iterator<Item = Sql> {
+fn filters(rule: &Rule) -> impl Iterator<Item = Sql> {
     rule.filters.iter().cloned().chain(pending(rule))
 }
 

@@ -4,7 +4,8 @@
 use std::ops::Range;
 
 use super::condition::{
-    address_and_key, aggregated, aggregated_keys, fenced, filters, key_literals, on_pages, only, pages, searchable,
+    address_and_key, aggregated, aggregated_keys, fenced, key_literals, on_pages, only, pages, searchable,
+    with_any_key, with_key_test,
 };
 use crate::pg::catalog::Leaf;
 use crate::pg::{Sql, sql};
@@ -35,7 +36,7 @@ pub fn slice(rule: &Rule, leaf: &Leaf, range: &Range<i64>) -> Sql {
 
 /// The same for the keys of the job's pool, which it reads on the server.
 pub fn pooled_slice(rule: &Rule, leaf: &Leaf, range: &Range<i64>) -> Sql {
-    let is_pooled = rule.key.iter().map(|column| {
+    let pooled = with_key_test(rule, |column| {
         sql!(
             "{name}::{element} {equals} ANY (pgsweep.pooled_keys($1, NULL::{element}[]))",
             name = column.sql(),
@@ -43,8 +44,7 @@ pub fn pooled_slice(rule: &Rule, leaf: &Leaf, range: &Range<i64>) -> Sql {
             equals = column.equals
         )
     });
-    let unkeyed = Rule { key: Vec::new(), filters: is_pooled.chain(rule.filters.clone()).collect(), ..rule.clone() };
-    stage(rule, &gathered(rule, leaf, &on_pages(&unkeyed, leaf, range, 2)))
+    stage(rule, &gathered(rule, leaf, &on_pages(&pooled, leaf, range, 2)))
 }
 
 /// The query inside [`slice`].
@@ -92,7 +92,6 @@ pub fn count_slice(rule: &Rule, leaf: &Leaf, range: &Range<i64>) -> Sql {
 
 /// The key of every row on some pages that the link would change if its parent were gone.
 pub fn keys_on_pages(rule: &Rule, leaf: &Leaf, range: &Range<i64>) -> Sql {
-    let has_key = rule.key.iter().map(|column| sql!("{name} IS NOT NULL", name = column.sql()));
     sql!(
         "SELECT array_remove({keys}, NULL) FROM (SELECT {arrays} FROM (\n  \
          SELECT {columns} FROM {leaf} WHERE {pages} AND COALESCE({condition}, false)) slice) found",
@@ -101,7 +100,7 @@ pub fn keys_on_pages(rule: &Rule, leaf: &Leaf, range: &Range<i64>) -> Sql {
         columns = address_and_key(rule),
         leaf = only(rule, leaf),
         pages = pages(range),
-        condition = Sql::all(has_key.chain(filters(rule)))
+        condition = searchable(&with_any_key(rule), 1)
     )
 }
 

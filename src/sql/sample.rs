@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::condition::{address_and_key, aggregated, key_literals, on_pages, searchable};
+use super::condition::{address_and_key, aggregated, key_literals, on_pages, searchable, with_any_key};
 use crate::pg::catalog::Leaf;
 use crate::pg::{Sql, sql};
 use crate::plan::Rule;
@@ -27,9 +27,4 @@ pub fn rows(rule: &Rule, leaf: &Leaf, range: &Range<i64>, limit: i64) -> Sql {
         rows = on_pages(&with_any_key(rule), leaf, range, 1),
         limit
     )
-}
-
-fn with_any_key(rule: &Rule) -> Rule {
-    let has_key = rule.key.iter().map(|column| sql!("{name} IS NOT NULL", name = column.sql()));
-    Rule { key: Vec::new(), filters: has_key.chain(rule.filters.clone()).collect(), ..rule.clone() }
 }
