@@ -4,6 +4,8 @@ pub mod busy;
 pub mod catalog;
 mod connect;
 mod conninfo;
+#[expect(dead_code, reason = "holds and requests are about to store it")]
+mod context;
 mod database;
 pub mod failpoint;
 mod fault;
@@ -17,6 +19,8 @@ mod transaction;
 mod value;
 
 pub use conninfo::ConnInfo;
+#[expect(unused_imports, reason = "holds and requests are about to store it")]
+pub use context::SqlContext;
 pub use database::{Database, Databases, FROZEN};
 pub use fault::Fault;
 pub(crate) use fragment::sql;

@@ -4,8 +4,13 @@ use crate::error::{Error, Result};
 use crate::pg::{Sql, Tx, sql};
 
 /// Forward only. A released file is never edited.
-const MIGRATIONS: &[&str] =
-    &[include_str!("migrations/0001_initial.sql"), include_str!("migrations/0002_counts_guard_undo_history.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/0001_initial.sql"),
+    include_str!("migrations/0002_counts_guard_undo_history.sql"),
+    concat!(include_str!("migrations/0003_additions.sql"), include_str!("migrations/0003_conversion.sql")),
+];
+/// All of the newest migration that a logical subscriber may run while its publisher has yet to.
+const NEWEST_ADDITIONS: &str = include_str!("migrations/0003_additions.sql");
 /// Each claim tests for it, so that a process which is older than the schema changes nothing.
 pub const VERSION: i64 = MIGRATIONS.len() as i64;
 const TABLES: &str = "holds large_objects kept history allowances requests retired_links batches jobs keysets borrowed sweeps deleted gaps rules sources controls pairing";
@@ -56,11 +61,20 @@ pub async fn require_unpublished(tx: &Tx) -> Result<()> {
 
 /// A PL/pgSQL fragment for a logical subscriber, which takes the rows of any version afterwards.
 pub fn for_subscriber() -> Sql {
-    sql!("{migrate}\n{former}", migrate = migrate(Subscribers::Ready), former = Sql::from(FORMER_COLUMNS))
+    sql!(
+        "{earlier}\n{additions}{former}",
+        earlier = migrate_through(&MIGRATIONS[..MIGRATIONS.len() - 1], Subscribers::Ready),
+        additions = Sql::from(NEWEST_ADDITIONS),
+        former = Sql::from(FORMER_COLUMNS)
+    )
 }
 
 /// A PL/pgSQL fragment that brings the schema up to date from any version.
 pub fn migrate(subscribers: Subscribers) -> Sql {
+    migrate_through(MIGRATIONS, subscribers)
+}
+
+fn migrate_through(migrations: &[&'static str], subscribers: Subscribers) -> Sql {
     let guard = match subscribers {
         Subscribers::Unknown => sql!(
             "IF pgsweep.schema_version() < {version} THEN\n{guard}END IF;\n",
@@ -86,7 +100,7 @@ pub fn migrate(subscribers: Subscribers) -> Sql {
          CREATE FUNCTION pgsweep.schema_version() RETURNS integer LANGUAGE sql AS 'SELECT 0';\nEND IF;\n{guard}{migrations}",
         guard,
         lock = INSTALL_LOCK,
-        migrations = Sql::join(MIGRATIONS.iter().zip(1..).map(migration), "\n")
+        migrations = Sql::join(migrations.iter().zip(1..).map(migration), "\n")
     )
 }
 

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use crate::support::*;
 
 /// The files of this version and of those before it are never made again.
-const LAST_RELEASED: i64 = 1;
+const LAST_RELEASED: i64 = 2;
 
 static CURRENT: LazyLock<i64> = LazyLock::new(|| version_of(&Family::usual().parent));
 
@@ -21,7 +21,7 @@ pub fn current_version() -> i64 {
 }
 
 pub fn versions() -> RangeInclusive<i64> {
-    1..=current_version()
+    1..=LAST_RELEASED
 }
 
 fn path(kind: &str, version: i64) -> PathBuf {
