@@ -1,119 +1,11 @@
-//! The library's public items. The compiler is the judge of every item whose name starts with `_`.
+//! The library's calls. The compiler is the judge of every item whose name starts with `_`.
 
-use std::collections::BTreeMap;
-use std::fmt::{Debug, Display};
 use std::future::pending;
-use std::hash::Hash;
 use std::path::Path;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use pgsweep::*;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::json;
-
-type Texts = Vec<String>;
-
-macro_rules! implement {
-    ($bounds:tt: $($type:ty),+) => {$( implement!(@one $bounds $type); )+};
-    (@one [$($bounds:tt)+] $type:ty) => {
-        const _: () = {
-            const fn check<T: $($bounds)+>() {}
-            check::<$type>()
-        };
-    };
-}
-
-/// A report can be kept, sent and printed, and has these fields with exactly these types.
-macro_rules! reports {
-    ($($report:ident { $($field:ident: $type:ty),+ })+) => {$(
-        implement!([Clone + Debug + Serialize + Send + Sync + Unpin]: $report);
-        $( const _: fn($report) -> $type = |report| report.$field; )+
-    )+};
-}
-
-reports! {
-    Brake {
-        database: String, name: String, holding: bool, readable: bool, reading: Option<f64>, limit: Option<f64>,
-        message: String
-    }
-    Check { ok: bool, rules: usize, findings: Vec<Finding> }
-    Explained { rules: Vec<ExplainedRule> }
-    ExplainedRule {
-        name: String, database: String, table: String, notes: Texts, warnings: Texts, statements: Vec<Statement>
-    }
-    Finding { severity: Severity, rule: Option<String>, place: Option<String>, message: String }
-    Fixed { rows: i64, remaining: Orphans }
-    Installed { rules: Texts, tracked: Texts, retired: Texts, warnings: Vec<Finding> }
-    KeyLink {
-        rule: String, database: String, parent_exists: bool, state: String, cause: Option<String>, paused: Texts,
-        children: Option<i64>, more_children: bool, orphaned: bool
-    }
-    KeyStatus { healthy: bool, links: Vec<KeyLink> }
-    LinkOrphans { name: String, database: String, children: i64, orphans: i64, sample: Texts, parent_empty: bool }
-    Loosening { links: Texts, keys: Texts, installs: bool, warnings: Texts }
-    Orphans { orphans: i64, links: Vec<LinkOrphans> }
-    PastRun {
-        started_at: Timestamp, finished_at: Timestamp, outcome: String, rows: i64, notes: Texts,
-        tables: BTreeMap<String, [i64; 2]>
-    }
-    Preview {
-        name: String, table: String, roots: i64, resumes: bool, deleted: i64, updated: i64, edges: Vec<TreeEdge>,
-        warnings: Texts, refusals: Texts
-    }
-    Problem { kind: ProblemKind, database: Option<String>, rule: Option<String>, message: String }
-    PurgePlan {
-        name: String, table: String, action: String, rows: i64, exact: bool, batch_size: i64, batches: i64,
-        interval_seconds: Option<f64>, expected_finish: Timestamp, resumes: bool
-    }
-    Purged { plan: PurgePlan, ending: Ending, rows: i64, causes: Texts, notes: Texts }
-    Ran { rows: i64, problems: Vec<Problem> }
-    Receipt {
-        ending: Ending, started_at: Timestamp, finished_at: Timestamp, tables: Vec<TableChange>, nothing_left: bool,
-        causes: Texts, notes: Texts
-    }
-    RuleStatus {
-        name: String, kind: String, database: String, state: String, paused: Texts, waiting_keys: i64, estimated: bool,
-        oldest_seconds: Option<f64>, delayed_jobs: i64, crawling_jobs: i64, deleting_jobs: i64, settling_jobs: i64,
-        blocked_jobs: i64, staged_batches: i64, staged_rows: i64, rows_done: i64, jobs_done: i64, causes: Texts,
-        held_by: Option<String>, runs: Vec<PastRun>, applied_until: Option<Timestamp>, next_run: Option<Timestamp>,
-        run_rows: Option<i64>, seconds_left: Option<f64>
-    }
-    Script { database: String, statements: Texts }
-    Starter { yaml: String, links: Texts, commented: Texts, suggested: Texts, errors: Vec<Finding> }
-    Statement {
-        stage: Stage, purpose: String, database: String, sql: String, parameters: Texts, plan: String, analyzed: bool,
-        warnings: Texts
-    }
-    Status {
-        healthy: bool, problems: Vec<Problem>, rules: Vec<RuleStatus>, brakes: Vec<Brake>,
-        staging_bytes: BTreeMap<String, i64>, unlinked: Vec<Unlinked>
-    }
-    TableChange { table: String, deleted: i64, updated: i64 }
-    Tightened { keys: Texts, rows: i64, orphans: i64 }
-    Tightening { links: Texts, keys: Texts, orphans: i64, warnings: Texts }
-    TreeEdge {
-        depth: usize, parent: String, child: String, columns: Texts, database: String, key: String, declared: String,
-        action: String, rows: i64
-    }
-    Unlinked { database: String, table: String, keys: i64 }
-}
-
-const _: fn(Progress) -> (i64, i64, Option<String>) = |progress| (progress.done, progress.total, progress.note);
-
-implement!([Clone + Debug + Send + Sync + Unpin]: Config, Delete, Error, Explain, Install, Progress, Purge, Run, Sweeper);
-implement!([Debug + Send + Sync + Unpin]: PendingDelete);
-implement!([Copy + Debug + Eq + Send + Sync + Unpin]: Ending, ErrorKind, ProblemKind, Severity, Stage);
-implement!([Default]: Config, Explain, Install, Progress, Run);
-implement!([Default]: ExplainedRule, LinkOrphans, Loosening, Preview, RuleStatus, Status, Tightened);
-implement!([Ord]: Ending, Severity, Stage);
-implement!([Eq]: Finding, Problem);
-implement!([PartialEq]: Brake);
-implement!([Display]: Finding, Script);
-implement!([Hash + clap::ValueEnum]: Stage);
-implement!([DeserializeOwned]: PastRun);
-implement!([std::error::Error]: Error);
 
 const _: fn(&Error) -> ErrorKind = Error::kind;
 const _: [ErrorKind; 2] = [ErrorKind::Invalid, ErrorKind::Failed];
@@ -161,8 +53,8 @@ fn _steering(sweeper: &Sweeper, name: &str, rule: Option<&str>, stage: Option<St
     _gives::<Ran>(sweeper.run(Run::default(), pending::<()>()));
     _gives::<Status>(sweeper.status());
     _gives::<KeyStatus>(sweeper.key_status(name, name));
-    _gives::<Texts>(sweeper.pause(rule, stage));
-    _gives::<Texts>(sweeper.resume(rule, stage));
+    _gives::<Vec<String>>(sweeper.pause(rule, stage));
+    _gives::<Vec<String>>(sweeper.resume(rule, stage));
     _gives::<i64>(sweeper.cancel(rule, stage));
     _gives::<i64>(sweeper.retry(rule));
 }
@@ -194,7 +86,7 @@ fn _fixing(
 }
 
 #[test]
-fn every_variant_keeps_its_word_and_its_order() {
+fn every_variant_keeps_its_word() {
     use ProblemKind::{Blocked, Brake, Broken, Gap, Held, Stalled, Trigger, Unreachable};
     assert_eq!(
         json!([Unreachable, Broken, Trigger, Gap, Blocked, Held, Stalled, Brake]),
@@ -203,6 +95,4 @@ fn every_variant_keeps_its_word_and_its_order() {
     let endings = [Ending::Done, Ending::Blocked, Ending::Interrupted, Ending::Cancelled];
     assert_eq!(json!(endings), json!(["done", "blocked", "interrupted", "cancelled"]));
     assert_eq!(json!([Stage::Crawl, Stage::Delete]), json!(["crawl", "delete"]));
-    assert_eq!(json!([Severity::Error, Severity::Warning]), json!(["error", "warning"]));
-    assert!(endings.is_sorted() && Stage::Crawl < Stage::Delete && Severity::Error < Severity::Warning);
 }

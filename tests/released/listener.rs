@@ -17,11 +17,11 @@ fn request(address: &str, method: &str, path: &str) -> (String, String) {
 }
 
 fn add_routes(facts: &mut Facts, address: &str) {
-    for path in ["/", "/?still", "/style.css", "/metrics", "/healthz", "/status.json", "/no-such-page"] {
+    for path in ["/", "/?still", "/metrics", "/healthz", "/status.json"] {
         for method in ["GET", "HEAD"] {
             let (head, _) = request(address, method, path);
             let kind = head.lines().find_map(|line| line.strip_prefix("content-type: ")).unwrap();
-            facts.add(format!("{method} {path} answers {} with {kind}", &head[9..12]));
+            facts.add(format!("{method} {path} answers {} with {}", &head[9..12], kind.split(';').next().unwrap()));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What the last release offered is still offered. Additions pass these tests; removals and renames do not.
+//! What the last release documented is still offered. Additions pass these tests; removals and renames do not.
 
 mod commands;
 mod config;

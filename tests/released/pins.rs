@@ -50,9 +50,17 @@ impl Facts {
         if std::env::var_os("PGSWEEP_WRITE_PINS").is_none() {
             return assert!(!pinned.is_empty(), "{path} pins nothing");
         }
+        self.0.retain(|fact| is_documented(fact));
         self.0.extend(pinned.lines().map(str::to_owned));
         let lines: String =
             self.0.iter().filter(|fact| !self.has_type_of(fact)).flat_map(|fact| [fact, "\n"]).collect();
         fs::write(path, lines).unwrap();
     }
+}
+
+/// False for a report's field that the manual does not name, since no program may rely on it.
+fn is_documented(fact: &str) -> bool {
+    let manual = include_str!("../../docs/commands.md");
+    let mut fields = fact.split(' ').next().unwrap().split('.').skip(1);
+    fields.all(|field| manual.contains(&format!("`{}`", field.trim_end_matches("[]"))))
 }

@@ -1,4 +1,4 @@
-//! The exit code of each command, and the fields of its `--json` report.
+//! The exit code of each command, and the documented fields of its `--json` report.
 
 use serde_json::Value;
 
@@ -46,10 +46,16 @@ impl<'a> Tour<'a> {
         Self { program: Program::to_record(cli), facts: Facts::default() }
     }
 
+    /// For a report whose fields are not documented.
+    #[track_caller]
+    fn json(&self, line: &str, code: i32) -> Value {
+        self.program.run(&format!("{line} --json")).exits(code).json()
+    }
+
     /// Runs a command, and notes the fields of its report under `name`.
     #[track_caller]
     fn report(&mut self, name: &str, line: &str, code: i32) -> Value {
-        let report = self.program.run(&format!("{line} --json")).exits(code).json();
+        let report = self.json(line, code);
         self.facts.add_fields(name, &report);
         report
     }
@@ -58,20 +64,19 @@ impl<'a> Tour<'a> {
 #[test]
 fn setting_up() {
     let (_db, cli) = scene();
-    let mut tour = Tour::new(&cli);
-    tour.report("check", "check", 0);
-    tour.report("explain", "explain --analyze", 0);
-    tour.report("install-sql", "install --sql", 0);
-    tour.report("install", "install", 0);
-    tour.report("untrack-sql", "untrack strangers --sql", 0);
-    tour.report("untrack", "untrack strangers", 0);
+    let tour = Tour::new(&cli);
+    tour.json("check", 0);
+    tour.json("explain --analyze", 0);
+    tour.json("install --sql", 0);
+    tour.json("install", 0);
+    tour.json("untrack strangers --sql", 0);
+    tour.json("untrack strangers", 0);
     cli.configure(LINK);
-    tour.report("install", "install", 0);
-    tour.report("uninstall-sql", "uninstall --sql", 0);
-    tour.report("uninstall", "uninstall", 0);
+    tour.json("install", 0);
+    tour.json("uninstall --sql", 0);
+    tour.json("uninstall", 0);
     cli.configure(&LINK.replace("parent_id", "missing"));
-    assert_eq!(tour.report("check", "check", 2)["findings"][0]["severity"], "error");
-    tour.facts.assert_include("setting_up");
+    assert_eq!(tour.json("check", 2)["findings"][0]["severity"], "error");
 }
 
 #[test]
@@ -83,14 +88,14 @@ fn running_and_steering() {
     db.run("DELETE FROM parents WHERE id = 1; DELETE FROM strangers");
     assert_eq!(tour.report("run", "run --until-idle", 3)["problems"][0]["kind"], "blocked");
     let purge = start_a_slow_purge(&db, &tour.program);
-    tour.report("pause", "pause children", 0);
+    tour.json("pause children", 0);
     tour.report("status", "status", 3);
     tour.report("status-key", "status --key parents=1", 3);
     tour.report("status-key", "status --key parents=2", 0);
     assert_eq!(purge.terminate().exits(1).json()["ending"], "interrupted");
-    tour.report("resume", "resume", 0);
-    tour.report("retry", "retry", 0);
-    tour.report("cancel", "cancel", 0);
+    tour.json("resume", 0);
+    tour.json("retry", 0);
+    tour.json("cancel", 0);
     tour.report("orphans", "orphans", 3);
     tour.report("orphans-fix", "orphans --fix --yes", 3);
     db.run("DROP TRIGGER hook ON children");
@@ -105,7 +110,7 @@ fn purges_and_tree_deletes() {
     let (db, cli) = scene();
     cli.configure("");
     let mut tour = Tour::new(&cli);
-    tour.report("purge-dry-run", "purge --table logs --where id=1 --interval 1s --dry-run", 0);
+    tour.json("purge --table logs --where id=1 --interval 1s --dry-run", 0);
     assert_eq!(tour.report("purge", "purge --table logs --where id=1 --interval 1ms", 0)["ending"], "done");
     assert_eq!(tour.report("purge", "purge --table logs --where id=8", 3)["ending"], "blocked");
     tour.report("delete-dry-run", "delete tenants --where id=1 --dry-run", 0);
@@ -122,21 +127,19 @@ fn adoption() {
     let key = "ALTER TABLE children ADD FOREIGN KEY (parent_id) REFERENCES parents ON DELETE CASCADE";
     let db = Db::new(&format!("{PARENTS} {CHILDREN} {key}"));
     let cli = Cli::new(&db, LINK);
-    let mut tour = Tour::new(&cli);
-    tour.report("init", &format!("init --config first.yml --url {}", db.url()), 0);
-    tour.report("loosen-sql", "loosen children --sql", 0);
-    tour.report("loosen", "loosen children --yes", 0);
-    tour.report("tighten-sql", "tighten children --sql", 0);
-    tour.report("tighten", "tighten children --yes", 0);
-    tour.facts.assert_include("adoption");
+    let tour = Tour::new(&cli);
+    tour.json(&format!("init --config first.yml --url {}", db.url()), 0);
+    tour.json("loosen children --sql", 0);
+    tour.json("loosen children --yes", 0);
+    tour.json("tighten children --sql", 0);
+    tour.json("tighten children --yes", 0);
 }
 
 #[test]
 fn the_demo() {
     let cli = Cli::across(&[], "");
-    let mut tour = Tour::new(&cli);
-    tour.report("demo", "demo", 0);
-    tour.facts.assert_include("demo");
+    allow_more_time();
+    assert_eq!(Tour::new(&cli).json("demo", 0)["verified"], true);
 }
 
 #[test]

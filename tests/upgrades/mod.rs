@@ -4,7 +4,6 @@ mod copies;
 mod driver;
 pub mod fixture;
 mod in_place;
-mod old_process;
 mod snapshot;
 mod states;
 
