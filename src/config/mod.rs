@@ -73,7 +73,9 @@ pub struct Config {
     pub(crate) track: Vec<(TableName, Place)>,
     pub(crate) delay: Duration,
     pub(crate) settle: Duration,
+    /// For schedules and windows. Unless it is set, SQL runs in each database's own.
     pub(crate) timezone: TimeZone,
+    timezone_is_set: bool,
     pub(crate) crawl: Workers,
     pub(crate) delete: Workers,
     pub(crate) batch_size: i64,
@@ -109,6 +111,7 @@ impl Default for Config {
             delay: Duration::ZERO,
             settle: Duration::from_secs(60),
             timezone: TimeZone::UTC,
+            timezone_is_set: false,
             crawl: Workers { count: 1, every },
             delete: Workers { count: 2, every },
             batch_size: 10_000,
@@ -180,6 +183,11 @@ impl Config {
         self.timezone.iana_name().unwrap_or("UTC")
     }
 
+    /// The time zone that SQL runs in, if it is not each database's own.
+    pub(crate) fn sql_timezone(&self) -> Option<&str> {
+        self.timezone_is_set.then(|| self.timezone_name())
+    }
+
     fn from_node(root: &Node, directory: &Path) -> Result<Self> {
         let fields = root.fields(KEYS)?;
         let mut config = Self::default();
@@ -205,6 +213,7 @@ impl Config {
         config.stall_after = fields.parse("stall_after", units::positive_duration)?.unwrap_or(config.stall_after);
         config.settle = fields.parse("settle", units::duration)?.unwrap_or(config.settle);
         config.timezone = fields.parse("timezone", timezone)?.unwrap_or(config.timezone);
+        config.timezone_is_set = fields.get("timezone").is_some();
         config.read_safeguards(&fields)?;
         if let Some(crawl) = fields.get("crawl") {
             config.crawl.read(&crawl.fields(&["workers", "every"])?)?;

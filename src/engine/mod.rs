@@ -102,7 +102,7 @@ impl Engine {
         let listed = config.databases()?;
         let connections = config.crawl.count + config.delete.count + SPARE_CONNECTIONS;
         let open = |listed: &DatabaseConfig| {
-            let database = Database::new(&listed.name, listed.connection.clone(), config.timezone_name(), connections)?;
+            let database = Database::new(&listed.name, listed.connection.clone(), config.sql_timezone(), connections)?;
             Ok((listed.name.clone(), database))
         };
         let databases = Databases(listed.iter().map(open).collect::<Result<_>>()?);

@@ -34,7 +34,8 @@ pub struct Database(Arc<Shared>);
 
 struct Shared {
     name: String,
-    timezone: String,
+    /// `None` leaves each session in its own, as psql does.
+    timezone: Option<String>,
     pool: Pool<Connector>,
     outage: Mutex<Option<Outage>>,
     /// With the time when they were read.
@@ -81,7 +82,7 @@ impl Manager for Connector {
 }
 
 impl Database {
-    pub fn new(name: &str, info: ConnInfo, timezone: &str, connections: usize) -> Result<Self> {
+    pub fn new(name: &str, info: ConnInfo, timezone: Option<&str>, connections: usize) -> Result<Self> {
         let connector = Connector {
             info,
             identity: Mutex::default(),
@@ -97,7 +98,7 @@ impl Database {
             .map_err(Error::failed)?;
         Ok(Self(Arc::new(Shared {
             name: name.to_owned(),
-            timezone: timezone.to_owned(),
+            timezone: timezone.map(str::to_owned),
             pool,
             outage: Mutex::default(),
             defaults: Mutex::default(),
@@ -156,7 +157,10 @@ impl Database {
             drop(session);
             session = self.session(bounds.statement).await?;
         }
-        session.begin(settings::prologue(bounds, &self.0.timezone, defaults.read_only), bounds.durable);
+        session.begin(settings::prologue(bounds, defaults.read_only), bounds.durable);
+        if let Some(zone) = &self.0.timezone {
+            session.queue(sql!("SET LOCAL TimeZone = {zone}", zone = Sql::literal(zone)));
+        }
         if let Some(name) = self.0.pool.manager().info.get("application_name").filter(|name| !name.contains("pgsweep"))
         {
             // An address that is copied from the application has its name, and the time share must tell the two apart.

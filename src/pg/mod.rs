@@ -28,6 +28,7 @@ pub use fragment::{Fragment, Sql};
 pub use keys::Keys;
 pub use name::{TableName, parse_column};
 #[cfg(feature = "cli")]
+pub use settings::local_zone;
 pub use transaction::finish_rollbacks;
 pub use transaction::{Bounds, Tx, before_exit, pipeline};
 pub(crate) use value::record;

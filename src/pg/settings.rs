@@ -35,16 +35,15 @@ const SHOW_INHERITED: &str =
     "SHOW in_hot_standby; SHOW transaction_read_only; SHOW synchronous_commit; SHOW session_replication_role";
 
 /// With no `READ WRITE`, which would override the freeze of a cutover or of a full disk.
-pub fn prologue(bounds: Bounds, timezone: &str, is_frozen: bool) -> Sql {
+pub fn prologue(bounds: Bounds, is_frozen: bool) -> Sql {
     let pin = |(name, value)| sql!("SET LOCAL {name} = {value}", name = Sql::from(name), value = Sql::from(value));
     sql!(
         "BEGIN ISOLATION LEVEL {isolation}{access}; SET LOCAL statement_timeout = {statement}; \
-         SET LOCAL lock_timeout = {lock}; SET LOCAL TimeZone = {timezone}; {pinned}; {show}",
+         SET LOCAL lock_timeout = {lock}; {pinned}; {show}",
         isolation = Sql::from(if bounds.one_snapshot { "REPEATABLE READ" } else { "READ COMMITTED" }),
         access = Sql::from(if is_frozen { " READ ONLY" } else { "" }),
         statement = bounds.statement.as_millis(),
         lock = bounds.lock.as_millis(),
-        timezone = Sql::literal(timezone),
         pinned = Sql::join(PINNED.map(pin), "; "),
         show = Sql::from(SHOW_INHERITED),
     )
@@ -87,4 +86,11 @@ impl Defaults {
     pub async fn read(session: &Tx) -> Result<Self> {
         session.one(include_str!("defaults.sql"), &[]).await
     }
+}
+
+/// The time zone that is in force in `tx`, unless it is UTC by any name.
+pub async fn local_zone(tx: &Tx) -> Result<Option<String>> {
+    let statement = "SELECT CASE WHEN bool_or(extract(timezone FROM season) <> 0) THEN current_setting('TimeZone') END \
+                     FROM unnest('{2025-01-01,2025-07-01}'::timestamptz[]) season";
+    tx.value(statement, &[]).await
 }

@@ -1,5 +1,6 @@
 //! A purge's `older_than`.
 
+use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 
@@ -19,14 +20,28 @@ pub struct Age {
     pub stored_as: Option<StoredAs>,
     span: Span,
     zone: TimeZone,
+    /// The database's, for a column with no zone that may hold its local times just as well as those of `zone`.
+    other_zone: Option<TimeZone>,
 }
 
 impl Age {
     /// A number or uuid with no `stored_as` is refused later, when a sample can name the right one.
-    pub(super) fn plan(table: &Table, older_than: &OlderThan, zone: &TimeZone, notes: &mut Notes<'_>) -> Option<Self> {
+    pub(super) fn plan(
+        table: &Table,
+        older_than: &OlderThan,
+        zone: &TimeZone,
+        implied_zone: Option<&str>,
+        notes: &mut Notes<'_>,
+    ) -> Option<Self> {
         let column = column(table, &older_than.column, notes)?;
-        let age =
-            Self { column: column.clone(), stored_as: older_than.stored_as, span: older_than.age, zone: zone.clone() };
+        let other_zone = match implied_zone.filter(|_| has_no_zone(column)) {
+            Some(name) => Some(TimeZone::get(name).or_else(|_| TimeZone::posix(name)).ok().or_else(|| {
+                notes.error(format!("the database's time zone, {name}, has no known rules; set `timezone`"))
+            })?),
+            None => None,
+        };
+        let (stored_as, span) = (older_than.stored_as, older_than.age);
+        let age = Self { column: column.clone(), stored_as, span, zone: zone.clone(), other_zone };
         let is = format!("{} is {}", column.name, column.full_type());
         match age.stored_as {
             None if age.holds_times() || age.holds_numbers() || age.holds_uuids() => Some(age),
@@ -55,11 +70,31 @@ impl Age {
         self.column.type_name == "uuid"
     }
 
+    /// Every row from before this moment is old.
     pub fn cutoff(&self, as_of: Timestamp) -> Timestamp {
-        as_of
-            .to_zoned_datetime(self.zone.clone())
-            .checked_sub(self.span)
-            .map_or(Timestamp::MIN, |then| then.timestamp())
+        if !has_no_zone(&self.column) {
+            return self.back_from(as_of, &self.zone);
+        }
+        let clock = self.clock_cutoff(as_of);
+        let moment = |zone: &TimeZone| zone.to_ambiguous_timestamp(clock).earlier().unwrap_or(Timestamp::MIN);
+        self.zones().map(moment).min().unwrap_or(Timestamp::MIN)
+    }
+
+    /// For a column with no zone: the earliest time that any of its clocks has shown since the cutoff.
+    fn clock_cutoff(&self, as_of: Timestamp) -> DateTime {
+        // A clock that is put back shows the same hour twice, and the rows of the second one are young.
+        let readings = |zone: &TimeZone| {
+            [zone.to_datetime(self.back_from(as_of, zone)), zone.to_datetime(as_of).saturating_sub(self.span)]
+        };
+        self.zones().flat_map(readings).min().unwrap_or(DateTime::MIN)
+    }
+
+    fn back_from(&self, as_of: Timestamp, zone: &TimeZone) -> Timestamp {
+        as_of.to_zoned_datetime(zone.clone()).checked_sub(self.span).map_or(Timestamp::MIN, |then| then.timestamp())
+    }
+
+    fn zones(&self) -> impl Iterator<Item = &TimeZone> {
+        [&self.zone].into_iter().chain(&self.other_zone)
     }
 
     /// The cutoff as a constant that the column's index can take. A date is old only once all of its day is.
@@ -68,8 +103,8 @@ impl Age {
         let text = match (self.stored_as, self.column.type_name.as_str()) {
             (Some(StoredAs::UuidV7), _) => format!("{:012x}{:020x}", cutoff.as_millisecond().max(0), 0),
             (Some(unit), _) => cutoff.as_microsecond().div_euclid(1_000_000 / unit.units_per_second()).to_string(),
-            (None, "date") => self.zone.to_datetime(cutoff).date().to_string(),
-            (None, "timestamp") => self.zone.to_datetime(cutoff).to_string(),
+            (None, "date") => self.clock_cutoff(as_of).date().to_string(),
+            (None, "timestamp") => self.clock_cutoff(as_of).to_string(),
             (None, _) => cutoff.to_string(),
         };
         sql!("{text}::{name}", text = Sql::literal(&text), name = self.type_sql())
@@ -92,4 +127,8 @@ impl Age {
     pub fn undated(&self) -> Option<Sql> {
         self.holds_uuids().then(|| sql!("(substr({column}::text, 15, 1) <> '7')", column = self.column.sql()))
     }
+}
+
+fn has_no_zone(column: &Column) -> bool {
+    matches!(column.type_name.as_str(), "timestamp" | "date")
 }

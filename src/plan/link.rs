@@ -33,6 +33,9 @@ pub fn plan(config: &Config, link: &config::Link, schemas: &Schemas<'_>, notes: 
             let find_key = if home.gitlab { gitlab::parent_key } else { parent_key };
             let referenced = find_key(parent, link.references.as_deref(), notes)?;
             let (child_side, parent_side) = pair(table, &own, parent, &referenced, notes)?;
+            if let Some(zone) = schema.implied_zone(config).or(parent_schema.implied_zone(config)) {
+                require_no_conversion(&own, &referenced, zone, notes)?;
+            }
             key = child_side;
             let names: Vec<String> = referenced.iter().map(|column| column.name.clone()).collect();
             planned_parents.push(Parent {
@@ -129,6 +132,19 @@ fn pair(
         Some(sides)
     };
     own.iter().zip(referenced).map(compare).collect()
+}
+
+/// The parent's database and the child's could each convert a key in a zone of its own, and so disagree on who is gone.
+fn require_no_conversion(own: &[&Column], referenced: &[&Column], zone: &str, notes: &mut Notes<'_>) -> Option<()> {
+    let has_zone = |column: &Column| column.type_name == "timestamptz";
+    own.iter().zip(referenced).try_for_each(|(own, other)| {
+        notes.require(has_zone(own) == has_zone(other), || {
+            format!(
+                "only one of {} and {} has a time zone; say what the other is in, with `timezone: UTC` or `timezone: {zone}`",
+                own.name, other.name
+            )
+        })
+    })
 }
 
 fn filter(table: &Table, condition: &Condition, trials: &mut Vec<Trial>, notes: &mut Notes<'_>) -> Option<Sql> {

@@ -11,7 +11,7 @@ use super::schemas::Schema;
 use super::trial::{Draft, Trial};
 use super::{blocking, change};
 use crate::config::{self, Config, OlderThan};
-use crate::pg::catalog::Table;
+use crate::pg::catalog::{Column, Table};
 
 /// Each batch pays a fixed cost anew, so fewer are better.
 const FIXED_COST_BATCH: i64 = 100_000;
@@ -25,20 +25,24 @@ pub fn plan(
 ) -> Option<Vec<Draft>> {
     let homes = schemas.homes(&purge.table, notes)?;
     let shards: Vec<String> = homes.iter().map(|home| home.database.to_owned()).collect();
-    let fingerprint = fingerprint(&(purge, config.timezone_name()));
     let batch_size = purge.batch_size.unwrap_or(config.batch_size);
     // With an `interval`, the size is part of the pace.
     let size_is_chosen = purge.batch_size.is_some() || config.batch_size_is_set || purge.interval.is_some();
     let fixed_cost_batch_size = if size_is_chosen || purge.tree.is_some() { batch_size } else { FIXED_COST_BATCH };
     let mut drafts = Vec::new();
     for (database, (schema, table)) in homes.iter().filter_map(|home| Some((home.database, home.found?))) {
+        let implied_zone = schema.implied_zone(config);
+        let fingerprint = fingerprint(&(purge, defining_zone(purge, implied_zone).unwrap_or(config.timezone_name())));
+        if let Some(zone) = implied_zone {
+            warn_of_local_times(purge, table, zone, notes);
+        }
         let mut trials = Vec::new();
         let mut change = change::plan(table, &purge.set, &mut trials, notes)?;
         if let Some(name) = &purge.archive_to {
             change.archive = Some(change::archive(schema, table, name, &mut trials, notes)?);
         }
         let age = match &purge.older_than {
-            Some(older_than) => Some(Age::plan(table, older_than, &config.timezone, notes)?),
+            Some(older_than) => Some(Age::plan(table, older_than, &config.timezone, implied_zone, notes)?),
             None => None,
         };
         if change.deletes() && purge.tree.is_none() {
@@ -71,6 +75,22 @@ pub fn plan(
         drafts.push(Draft { rule, trials });
     }
     Some(drafts)
+}
+
+/// An installed purge whose SQL would run in another time zone is another purge, which needs an `install`.
+pub fn defining_zone<'a>(purge: &config::Purge, implied_zone: Option<&'a str>) -> Option<&'a str> {
+    implied_zone.filter(|_| !purge.adhoc && (purge.condition.is_some() || !purge.set.is_empty()))
+}
+
+fn warn_of_local_times(purge: &config::Purge, table: &Table, zone: &str, notes: &mut Notes<'_>) {
+    let is_read = |column: &&Column| purge.condition.as_ref().is_some_and(|text| text.contains(&column.name));
+    if let Some(column) = table.columns.iter().filter(|column| column.type_name == "timestamp").find(is_read) {
+        notes.warn(format!(
+            "{} has no time zone, so `where` reads it in the database's, {zone}; \
+             if the application writes UTC there, as most ORMs do, set `timezone: UTC`",
+            column.name
+        ));
+    }
 }
 
 /// What stands in the way of dropping any of the table's partitions.

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use petgraph::prelude::DiGraphMap;
 
 use super::finding::Notes;
-use crate::config::suggestion;
+use crate::config::{Config, suggestion};
 use crate::error::Result;
 use crate::pg::catalog::{self, Column, ForeignKey, KeyMap, Table};
-use crate::pg::{TableName, Tx, pipeline};
+use crate::pg::{TableName, Tx, local_zone, pipeline};
 
 pub struct Schema {
     pub tables: BTreeMap<TableName, Arc<Table>>,
@@ -19,6 +19,8 @@ pub struct Schema {
     pub all_names: Vec<TableName>,
     /// Whether some sessions start with `session_replication_role = replica`.
     pub skips_triggers: bool,
+    /// The one that SQL runs in, unless that is UTC by any name.
+    pub local_zone: Option<String>,
 }
 
 /// Which real keys the rules may follow.
@@ -32,6 +34,11 @@ pub enum KeysWanted {
 }
 
 impl Schema {
+    /// The database's time zone, if SQL runs in it only because the config names none, and it is not UTC.
+    pub fn implied_zone(&self, config: &Config) -> Option<&str> {
+        self.local_zone.as_deref().filter(|_| config.sql_timezone().is_none())
+    }
+
     /// Reads the wanted tables, and those that deleting from them can reach.
     pub async fn read(tx: &Tx, wanted: &[TableName], keys: KeysWanted) -> Result<Self> {
         // A name that the database's encoding cannot hold fails the statement, and is not there.
@@ -42,8 +49,8 @@ impl Schema {
                 names.push(name.clone());
             }
         }
-        let others = pipeline(KeyMap::read(tx), catalog::skips_triggers(tx));
-        let (mut tables, (map, skips_triggers)) = pipeline(catalog::tables(tx, &names), others).await?;
+        let others = pipeline(KeyMap::read(tx), pipeline(catalog::skips_triggers(tx), local_zone(tx)));
+        let (mut tables, (map, (skips_triggers, local_zone))) = pipeline(catalog::tables(tx, &names), others).await?;
         // They are only for suggesting a name.
         let all_names = if tables.len() < wanted.len() { catalog::table_names(tx).await? } else { Vec::new() };
         let oids = match keys {
@@ -52,7 +59,7 @@ impl Schema {
         };
         let foreign_keys = catalog::foreign_keys_numbered(tx, &oids).await?;
         tables.extend(catalog::tables(tx, &below(&tables, &foreign_keys, keys != KeysWanted::Cascading)).await?);
-        Ok(Self { tables, heights: heights(&foreign_keys), foreign_keys, all_names, skips_triggers })
+        Ok(Self { tables, heights: heights(&foreign_keys), foreign_keys, all_names, skips_triggers, local_zone })
     }
 }
 

@@ -14,6 +14,7 @@ mod ranges;
 mod revival;
 mod rules;
 mod schedule;
+mod time_zones;
 
 use crate::support::{Cli, Db};
 

@@ -59,7 +59,7 @@ pub struct Sample {
 impl Sample {
     pub async fn load(server: &Server) -> Result<Self> {
         let open =
-            |name| Database::new(name, ConnInfo::parse(&server.url(name), &|_| None).map_err(Error::failed)?, "UTC", 1);
+            |name| Database::new(name, ConnInfo::parse(&server.url(name), &|_| None).map_err(Error::failed)?, None, 1);
         let admin = open("postgres")?.session(PATIENT.statement).await?;
         for (name, script) in [("main", include_str!("main.sql")), ("ci", include_str!("ci.sql"))] {
             admin.run(sql!("CREATE DATABASE {name}", name = Sql::ident(name))).await?;

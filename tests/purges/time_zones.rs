@@ -1,0 +1,84 @@
+//! Databases that are not in UTC, under a config that names no `timezone`.
+
+use super::*;
+use crate::support::LINK;
+
+const ZONES: [&str; 3] = ["America/Los_Angeles", "Asia/Tokyo", "<-09>+09"];
+
+fn move_to(db: &Db, zone: &str) {
+    db.run(&format!("ALTER DATABASE {} SET timezone = '{zone}'; SET timezone = '{zone}'", db.name()));
+}
+
+fn in_zone(zone: &str, setup: &str) -> Db {
+    let db = Db::new("");
+    move_to(&db, zone);
+    db.run(setup);
+    db
+}
+
+#[test]
+fn a_condition_means_what_it_does_in_psql() {
+    for zone in ZONES {
+        let db = in_zone(
+            zone,
+            "CREATE TABLE logs (id int, expires timestamp);
+             INSERT INTO logs VALUES (1, now() + interval '1 h'), (2, now() - interval '1 h')",
+        );
+        let cli = Cli::new(&db, &config("where: expires < now()"));
+        cli.ok("check").says(&[zone, "timezone: UTC"]);
+        cli.ok("purge old");
+        assert_eq!(db.ids("logs"), "1", "{zone}");
+    }
+}
+
+#[test]
+fn a_row_is_old_only_if_it_is_both_as_local_time_and_as_utc() {
+    for zone in ZONES {
+        let db = in_zone(
+            zone,
+            "CREATE TABLE logs (id int, at timestamp) PARTITION BY RANGE (at);
+             CREATE TABLE oldest PARTITION OF logs FOR VALUES FROM (now() - interval '2 d') TO (now() - interval '1 d');
+             CREATE TABLE recent PARTITION OF logs FOR VALUES FROM (now() - interval '1 d')
+               TO (least(localtimestamp, now() AT TIME ZONE 'UTC') + interval '1 min');
+             CREATE TABLE newest PARTITION OF logs DEFAULT;
+             INSERT INTO logs VALUES (1, now()), (2, now() AT TIME ZONE 'UTC'),
+               (3, least(localtimestamp, now() AT TIME ZONE 'UTC') - interval '7 h 1 min'), (4, now() - interval '30 h')",
+        );
+        Cli::new(&db, &config("older_than: {column: at, age: 6h}, drop_partitions: true")).ok("purge old");
+        assert_eq!(db.ids("logs"), "1 2", "{zone}");
+        assert_eq!(db.text("SELECT inhrelid::regclass::text FROM pg_inherits ORDER BY 1"), "newest recent", "{zone}");
+    }
+}
+
+#[test]
+fn an_installed_condition_does_not_change_its_zone_unseen() {
+    let (db, cli) = scene(LOGS, "where: id > 5, every: 1d");
+    cli.ok("install");
+    move_to(&db, "Asia/Tokyo");
+    cli.run("run --until-idle").says(&["pgsweep install"]);
+    assert_eq!(db.ids("logs"), ALL);
+    cli.ok("install --yes").says(&["in Asia/Tokyo"]);
+    cli.drain();
+    assert_eq!(db.ids("logs"), YOUNG);
+}
+
+#[test]
+fn keys_and_kept_rows_are_the_same_moments_in_any_zone() {
+    let db = in_zone(
+        "Asia/Kathmandu",
+        "CREATE TABLE parents (id timestamptz PRIMARY KEY); INSERT INTO parents VALUES ('2024-01-01Z'), ('2024-01-01');
+         CREATE TABLE children (id int, parent_id timestamptz);
+         INSERT INTO children VALUES (1, '2024-01-01Z'), (2, '2024-01-01')",
+    );
+    let cli = Cli::new(&db, &format!("{LINK}undo: 1d"));
+    cli.ok("install");
+    db.run("DELETE FROM parents WHERE id = '2024-01-01Z'");
+    cli.drain();
+    assert_eq!(db.ids("children"), "2");
+    move_to(&db, "America/Los_Angeles");
+    cli.ok("restore parents --where true --yes");
+    assert_eq!(db.ids("children WHERE parent_id = '2024-01-01Z'"), "1");
+
+    db.run("ALTER TABLE children ALTER parent_id TYPE timestamp");
+    cli.run("check").exits(2).says(&["only one of parent_id and id has a time zone", "timezone: UTC"]);
+}
