@@ -12,6 +12,12 @@ use crate::pg::{Sql, sql};
 
 const TIME_TYPES: [&str; 3] = ["timestamptz", "timestamp", "date"];
 const NUMBER_TYPES: [&str; 4] = ["int4", "int8", "numeric", "float8"];
+/// Go, .NET and Python write the year 1 for "not yet".
+const AFTER_YEAR_ONE: &str = "0002-01-01";
+/// Others write the epoch, which is somewhere between these on any clock.
+const AROUND_EPOCH: [&str; 2] = ["1969-12-31 12:00:00+00", "1970-01-01 14:00:01+00"];
+/// The first that is dated later than that.
+const FIRST_DATED_UUID: &str = "00000526-5c00-0000-0000-000000000000";
 
 /// Which rows are old enough, as of some moment.
 #[derive(Clone, Debug)]
@@ -120,12 +126,31 @@ impl Age {
 
     pub fn filter(&self, as_of: Timestamp) -> Sql {
         let is_old = sql!("{column} < {bound}", column = self.column.sql(), bound = self.bound(as_of));
-        Sql::all([is_old].into_iter().chain(self.undated().map(|undated| sql!("NOT {undated}", undated))))
+        sql!("{is_old} AND NOT {undated}", is_old, undated = self.undated())
     }
 
-    /// True of a row whose value says nothing of its age, however it sorts: a uuid of another version.
-    pub fn undated(&self) -> Option<Sql> {
-        self.holds_uuids().then(|| sql!("(substr({column}::text, 15, 1) <> '7')", column = self.column.sql()))
+    /// True of a row whose value says nothing of its age, however it sorts: one that stands for "not yet", or a
+    /// uuid of another version or variant.
+    pub fn undated(&self) -> Sql {
+        let column = self.column.sql();
+        if self.holds_uuids() {
+            let other_kind = sql!("substr({column}::text, 15, 6) !~ '^7...-[89ab]'", column);
+            sql!("({column} < {first} OR {other_kind})", column, first = Sql::literal(FIRST_DATED_UUID), other_kind)
+        } else if self.holds_times() {
+            let ([from, to], first) = (AROUND_EPOCH.map(Sql::literal), Sql::literal(AFTER_YEAR_ONE));
+            sql!("({column} < {first} OR {column} BETWEEN {from} AND {to})", column, first, from, to)
+        } else {
+            sql!("({column} <= 0)", column)
+        }
+    }
+
+    /// No value above it is [undated](Self::undated).
+    pub fn last_undated(&self) -> Sql {
+        Sql::literal(match self {
+            _ if self.holds_uuids() => "ffffffff-ffff-ffff-ffff-ffffffffffff",
+            _ if self.holds_times() => AROUND_EPOCH[1],
+            _ => "0",
+        })
     }
 }
 

@@ -9,7 +9,7 @@ const WITH_DEFAULT: &str = "CREATE TABLE rest PARTITION OF logs DEFAULT";
 fn partitioned(kind: &str, more: &str, keys: &str) -> (Db, Cli) {
     let schema = format!(
         "CREATE TABLE logs (id int, at {kind}, PRIMARY KEY (id, at)) PARTITION BY RANGE (at);
-         CREATE TABLE oldest PARTITION OF logs FOR VALUES FROM (MINVALUE) TO (now() - interval '35 d');
+         CREATE TABLE oldest PARTITION OF logs FOR VALUES FROM ('2000-01-01') TO (now() - interval '35 d');
          CREATE TABLE older PARTITION OF logs FOR VALUES FROM (now() - interval '35 d') TO (now() - interval '15 d');
          CREATE TABLE recent PARTITION OF logs FOR VALUES FROM (now() - interval '15 d') TO (MAXVALUE);
          INSERT INTO logs SELECT n, now() - greatest(n - 5, 0) * interval '10 d' FROM generate_series(1, 10) n; {more}"

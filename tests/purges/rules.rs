@@ -36,7 +36,7 @@ fn ages_are_read_in_the_configured_zone_and_not_the_role_s() {
             db.name()
         ));
         Cli::new(&db, &format!("{}timezone: Pacific/Kiritimati", config(AGE))).ok("purge old");
-        assert_eq!(db.ids("logs"), "2 3 4", "{kind}");
+        assert_eq!(db.ids("logs"), "2 3 4 5", "{kind}");
     }
 }
 

@@ -78,8 +78,8 @@ fn a_unit_that_does_not_fit_the_values_is_refused() {
     with("uuidv7").exits(2).says(&["needs a uuid column"]);
     with("epoch_millis").exits(2).says(&["not one of"]);
     check(&db, "table: jobs, older_than: {column: at, age: 5d}").exits(2).says(&["add `stored_as: epoch_ms`"]);
-    db.run("UPDATE jobs SET at = 0 WHERE id > 2");
-    with("epoch_ms").exits(0).says(&["such as 0", "where: at >"]);
+    db.run("UPDATE jobs SET at = 1 WHERE id = 2");
+    with("epoch_ms").exits(0).says(&["such as 1", "where: at >"]);
 }
 
 #[test]
@@ -89,4 +89,43 @@ fn a_column_of_the_wrong_kind_is_refused() {
     with(jobs("text", "'1'"), "epoch_ms").says(&["needs an integer"]);
     with(jobs("uuid", "gen_random_uuid()"), "uuidv7").says(&["hold no time"]);
     with(jobs("int", "n"), "epoch_seconds").says(&["1970", "right column"]);
+}
+
+#[test]
+fn a_time_that_stands_for_not_yet_is_never_old() {
+    let times = "'epoch', '1970-01-01 09:00', '1969-12-31 16:00', '0001-01-01', '0001-12-31 BC', '-infinity'";
+    let uuids = format!("{}, {}, {}", uuid("0", 0), uuid("0", 7), uuid("1e9", 7).replace("0008", "0000"));
+    let forms = [
+        ("timestamptz", "", times, ["'1960-01-01'", "'2020-01-01'", "'2021-01-01'"].map(String::from)),
+        ("timestamp", "", times, ["'1970-01-03'", "'2020-01-01'", "'2021-01-01'"].map(String::from)),
+        ("date", "", times, ["'1970-01-02'", "'2020-01-01'", "'2021-01-01'"].map(String::from)),
+        ("int", ", stored_as: epoch_seconds", "0, -1", ["1e9", "1.1e9", "1.2e9"].map(String::from)),
+        ("uuid", ", stored_as: uuidv7", &uuids, ["1e9", "1.1e9", "1.2e9"].map(|seconds| uuid(seconds, 7))),
+    ];
+    for (kind, stored_as, not_yet, [old, middle, end]) in forms {
+        let db = Db::new(&format!(
+            "CREATE TABLE jobs (id int, at {kind}) PARTITION BY RANGE (at);
+             CREATE TABLE first PARTITION OF jobs FOR VALUES FROM (MINVALUE) TO ({middle});
+             CREATE TABLE second PARTITION OF jobs FOR VALUES FROM ({middle}) TO ({end});
+             INSERT INTO jobs SELECT 1, unnest(ARRAY[{not_yet}]::{kind}[]);
+             INSERT INTO jobs VALUES (2, {old}), (3, {middle})"
+        ));
+        let waiting = db.ids("jobs WHERE id = 1");
+        let keys = format!("table: jobs, drop_partitions: true, older_than: {{column: at, age: 5d{stored_as}}}");
+        installed(&db, &keys).ok("purge it");
+        assert_eq!(db.ids("jobs"), waiting, "{kind}");
+        assert_eq!(db.text("SELECT inhrelid::regclass::text FROM pg_inherits"), "first", "{kind}");
+    }
+}
+
+#[test]
+fn uuids_that_only_look_like_version_7_are_refused() {
+    let with = |value: &str| {
+        let db = jobs("uuid", &uuid(SECONDS, 7));
+        db.run(&format!("INSERT INTO jobs SELECT n, {value} FROM generate_series(11, 40) n"));
+        check(&db, &format!("table: jobs, {}", age("uuidv7")))
+    };
+    with("md5(n::text)::uuid").exits(2).says(&["hashes"]);
+    with(&uuid(&format!("{SECONDS} * 4.096"), 7)).exits(2).says(&["draft layout"]);
+    with("gen_random_uuid()").exits(0).says(&["their rows stay"]);
 }

@@ -2,13 +2,14 @@
 -- and not yet dropped. An objection is a reason to delete its rows instead. With $3, `undo` is going to keep it.
 WITH RECURSIVE candidate AS (
   SELECT c.oid, true AS attached, inhdetachpending AS pending,
-    nullif(substring(pg_get_expr(c.relpartbound, c.oid) FROM ' TO \(''?([^'')]*)''?\)$'), 'MAXVALUE'):::type AS upper
+    nullif(substring(pg_get_expr(c.relpartbound, c.oid) FROM ' TO \(''?([^'')]*)''?\)$'), 'MAXVALUE')::{kind} AS upper,
+    nullif(substring(pg_get_expr(c.relpartbound, c.oid) FROM ' FROM \(''?([^'')]*)''?\) TO '), 'MINVALUE')::{kind} AS lower
   FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid WHERE inhparent = $1::regclass
   UNION ALL
-  SELECT c.oid, false, false, NULL FROM pgsweep.rules r JOIN pg_class c ON c.oid = r.detaching
+  SELECT c.oid, false, false, NULL, NULL FROM pgsweep.rules r JOIN pg_class c ON c.oid = r.detaching
   WHERE r.name = $2 AND NOT c.relispartition
 ), below AS (
-  SELECT oid AS top, oid FROM candidate WHERE upper <= :cutoff OR NOT attached
+  SELECT oid AS top, oid FROM candidate WHERE upper <= {cutoff} OR NOT attached
   UNION SELECT top, inhrelid FROM below JOIN pg_inherits ON inhparent = below.oid
 ), related AS (
   SELECT top, oid FROM below
@@ -16,6 +17,7 @@ WITH RECURSIVE candidate AS (
 )
 SELECT c.oid::int8, nspname::text AS schema, relname::text AS name, attached, pending,
   (SELECT partdefid = 0 FROM pg_partitioned_table WHERE partrelid = $1::regclass) AS concurrently,
+  attached AND coalesce(lower <= {last_undated}, true) AS may_have_undated,
   coalesce(
     (SELECT 'holds keys of a tracked parent' FROM pgsweep.sources JOIN related r ON r.oid = parent WHERE top = c.oid LIMIT 1),
     (SELECT format('is referenced by constraint %s of %s', conname, conrelid::regclass)
@@ -32,5 +34,5 @@ SELECT c.oid::int8, nspname::text AS schema, relname::text AS name, attached, pe
     (SELECT 'belongs to another role' FROM pg_class o WHERE o.oid IN (c.oid, $1::regclass) AND NOT pg_has_role(o.relowner, 'USAGE') LIMIT 1)
   ) AS objection
 FROM candidate JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
-WHERE upper <= :cutoff OR NOT attached
+WHERE upper <= {cutoff} OR NOT attached
 ORDER BY attached, pending DESC, upper

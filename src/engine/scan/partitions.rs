@@ -17,6 +17,8 @@ record! {
         pub pending: bool,
         /// PostgreSQL allows no concurrent detach beside a default partition.
         pub concurrently: bool,
+        /// Its range takes in values that say nothing of a row's age.
+        may_have_undated: bool,
         objection: Option<String>,
     }
 }
@@ -61,8 +63,10 @@ pub async fn expired_in_full(tx: &Tx, rule: &Rule, as_of: Timestamp) -> Result<E
 /// Each kind of row that stays although its partition has expired: what to call it, and a query for it.
 pub fn exceptions(rule: &Rule, partition: &Partition) -> Vec<(String, Sql)> {
     let name = partition.name().sql();
-    let undated = rule.age().and_then(Age::undated).map(|undated| {
-        ("uuids that are not of version 7".to_owned(), sql!("SELECT FROM {name} WHERE {undated}", name, undated))
+    let undated = rule.age().filter(|_| partition.may_have_undated).map(|age| {
+        let rows =
+            if age.holds_uuids() { "uuids that are not of version 7" } else { "times that stand for \"not yet\"" };
+        (rows.to_owned(), sql!("SELECT FROM {name} WHERE {undated}", name, undated = age.undated()))
     });
     let held = rule.holds.on(&rule.table).map(|hold| {
         (
@@ -92,8 +96,13 @@ async fn is_range_key(tx: &Tx, rule: &Rule, age: &Age) -> Result<bool> {
 }
 
 async fn by_bounds(tx: &Tx, rule: &Rule, age: &Age, as_of: Timestamp) -> Result<Expired> {
-    let statement = include_str!("expired_partitions.sql").replace(":type", age.type_sql().as_str());
-    let statement = Sql::trusted(statement.replace(":cutoff", age.bound(as_of).as_str()));
+    let (kind, cutoff, last_undated) = (age.type_sql(), age.bound(as_of), age.last_undated());
+    let statement = Sql::trusted(format!(
+        include_str!("expired_partitions.sql"),
+        kind = kind,
+        cutoff = cutoff,
+        last_undated = last_undated
+    ));
     let is_kept = rule.safeguards.undo.value().is_some();
     let mut expired = Expired::default();
     for partition in tx.all::<Partition>(statement, &[&rule.table.sql().as_str(), &rule.name, &is_kept]).await? {
