@@ -30,7 +30,7 @@ fn write_the_fixture() {
     for state in states::ALL {
         assert_eq!(db.text(&format!("SELECT {}", state.holds())), "t", "{} was lost", state.name);
     }
-    fixture::write("states", &db, &snapshot::save(&db));
+    fixture::write("states", &db, &snapshot::save(&db, snapshot::TABLES));
 }
 
 /// Each rule is paused once it is in its state, so that the work on the next leaves it there.
@@ -107,28 +107,34 @@ impl Driver<'_> {
         self.program.ok(&format!("pause {}", state.rule));
     }
 
-    /// Runs `command` up to the commit that reaches `state`. A trigger then refuses every later step, which works
-    /// with any version; a fail point is named by a line of the source.
     fn stop_at(&self, state: &State, command: &str) {
-        println!("driving to {}", state.name);
-        let holds = state.holds();
-        self.db.run(&format!(
-            "CREATE SEQUENCE last_step;
-             CREATE FUNCTION stop() RETURNS trigger LANGUAGE plpgsql SET search_path = public AS $$ BEGIN
-               IF (SELECT is_called AND last_value <> txid_current() FROM last_step) THEN RAISE 'stopped'; END IF;
-               IF {holds} THEN PERFORM setval('last_step', txid_current()); END IF;
-               RETURN NULL;
-             END $$;
-             CREATE TRIGGER stop AFTER UPDATE ON pgsweep.jobs EXECUTE FUNCTION stop();
-             CREATE TRIGGER stop AFTER UPDATE ON pgsweep.batches EXECUTE FUNCTION stop()"
-        ));
-        let process = self.program.spawn(command);
-        self.db.wait_for(&holds);
-        drop(process);
-        self.db.wait_until_empty(
-            "pg_stat_activity WHERE datname = current_database() AND application_name LIKE 'pgsweep%'",
-        );
-        self.db.run("DROP FUNCTION stop CASCADE; DROP SEQUENCE last_step");
+        run_until(self.db, &self.program, command, &state.holds());
         self.pause(state);
     }
+}
+
+/// Runs `command` up to the commit that makes `condition` true. A trigger then refuses every later step, which works
+/// with any version; a fail point is named by a line of the source.
+pub fn run_until(db: &Db, program: &Program, command: &str, condition: &str) {
+    db.run(&format!(
+        "CREATE SEQUENCE last_step;
+         CREATE FUNCTION stop() RETURNS trigger LANGUAGE plpgsql SET search_path = public AS $$ BEGIN
+           IF (SELECT is_called AND last_value <> txid_current() FROM last_step) THEN RAISE 'stopped'; END IF;
+           IF {condition} THEN PERFORM setval('last_step', txid_current()); END IF;
+           RETURN NULL;
+         END $$;
+         CREATE TRIGGER stop AFTER UPDATE OR DELETE ON pgsweep.jobs EXECUTE FUNCTION stop();
+         CREATE TRIGGER stop AFTER UPDATE ON pgsweep.batches EXECUTE FUNCTION stop()"
+    ));
+    kill_when(db, program.spawn(command), condition);
+    db.run("DROP FUNCTION stop CASCADE; DROP SEQUENCE last_step");
+}
+
+/// Ends its sessions too, so that no statement outlives it.
+pub fn kill_when(db: &Db, process: Process, condition: &str) {
+    db.wait_for(condition);
+    drop(process);
+    let sessions = "pg_stat_activity WHERE datname = current_database() AND application_name LIKE 'pgsweep%'";
+    db.run(&format!("SELECT pg_terminate_backend(pid) FROM {sessions}"));
+    db.wait_until_empty(sessions);
 }

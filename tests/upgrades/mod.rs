@@ -4,6 +4,7 @@ mod copies;
 mod driver;
 pub mod fixture;
 mod in_place;
+mod more_states;
 mod snapshot;
 mod states;
 

@@ -14,15 +14,14 @@ const TRIGGERS: &str = "pg_trigger t JOIN pg_proc p ON p.oid = tgfoid AND pronam
 /// A list of at least this many consecutive numbers is saved as `<first..last>`.
 const SHORTEST_RANGE: usize = 5;
 
-pub fn save(db: &Db) -> String {
+/// `tables` is the script that made the application's tables in `db`.
+pub fn save(db: &Db, tables: &str) -> String {
     let section = |name| pg_dump(db, &["--schema=pgsweep", "--section", name]);
     let triggers = db.rows(&format!("SELECT pg_get_triggerdef(t.oid) || E';\\n' FROM {TRIGGERS} ORDER BY 1")).concat();
-    let mut rows = aged(db, &section("data"));
-    for (placeholder, value) in placeholders(db) {
-        rows = replace_word(&rows, &value, &placeholder);
-    }
+    let hide = |text: String, (placeholder, value): (String, String)| replace_word(&text, &value, &placeholder);
+    let rows = placeholders(db).into_iter().fold(aged(db, &section("data")), hide);
     [
-        shorten_ranges(&deletes(db)),
+        shorten_ranges(&deletes(db, tables)),
         address_check(db),
         section("pre-data"),
         "RESET search_path;\n".into(),
@@ -35,7 +34,11 @@ pub fn save(db: &Db) -> String {
 }
 
 pub fn load(saved: &str) -> Db {
-    let db = Db::new(TABLES);
+    load_onto(TABLES, saved)
+}
+
+pub fn load_onto(tables: &str, saved: &str) -> Db {
+    let db = Db::new(tables);
     let saved = expand_ranges(saved);
     let (schema, rows) = saved.split_once(ROWS_BEGIN).unwrap();
     db.session().run(schema);
@@ -46,8 +49,9 @@ pub fn load(saved: &str) -> Db {
 
 /// Each with its value in `db`.
 fn placeholders(db: &Db) -> Vec<(String, String)> {
-    let tables = "pg_class WHERE relnamespace = 'public'::regnamespace AND relkind = 'r'";
-    assert_eq!(db.count(&format!("{tables} AND relfilenode <> oid")), 0, "an oid has to stand for a filenode too");
+    let tables = "pg_class WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'p')";
+    let rewritten = db.count(&format!("{tables} AND relfilenode NOT IN (0, oid)"));
+    assert_eq!(rewritten, 0, "an oid has to stand for a filenode too");
     let rows = db.rows(&format!(
         "SELECT '<identity>', system_identifier || '/' || oid
            FROM pg_control_system(), pg_database WHERE datname = current_database()
@@ -71,10 +75,14 @@ fn replace_word(text: &str, word: &str, with: &str) -> String {
 }
 
 /// The statements that take new tables to those of `db`.
-fn deletes(db: &Db) -> String {
-    let new = Db::new(TABLES);
+fn deletes(db: &Db, tables: &str) -> String {
+    let new = Db::new(tables);
     let mut statements = String::new();
     for table in new.rows("SELECT DISTINCT name FROM all_rows ORDER BY 1") {
+        if db.text(&format!("SELECT to_regclass('{table}')")) == "null" {
+            statements += &format!("DROP TABLE {table};\n");
+            continue;
+        }
         let left = db.ids(&table).replace(' ', ",");
         let gone = new.ids(&format!("{table} WHERE id NOT IN (SELECT unnest('{{{left}}}'::int[]))")).replace(' ', ",");
         if !gone.is_empty() {
