@@ -31,6 +31,12 @@ impl Sweeper {
         Ok(Self { engine: Arc::new(Engine::new(config)?) })
     }
 
+    /// For a dry run of a command that would upgrade the schema.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn require_current(&self) -> Result<()> {
+        self.engine.with_config(self.engine.config.without_rules()).survey_current().await.map(drop)
+    }
+
     /// Checks the config against the live schemas, and changes nothing.
     pub async fn check(&self) -> Result<Check> {
         check::check(&self.engine).await
@@ -132,7 +138,7 @@ impl Sweeper {
         orphans::fix(&self.engine, found, force, progress, stop).await
     }
 
-    /// Counts a tree delete and changes nothing. [`PendingDelete::run`] carries it out.
+    /// Counts a tree delete and changes no row. [`PendingDelete::run`] carries it out.
     pub async fn prepare_delete(&self, request: Delete) -> Result<PendingDelete> {
         tree::prepare(&self.engine, &request).await
     }

@@ -85,6 +85,9 @@ impl DeleteArgs {
 }
 
 pub async fn run(sweeper: &Sweeper, args: DeleteArgs, output: Output) -> Result<Exit> {
+    if args.dry_run {
+        sweeper.require_current().await?;
+    }
     let pending = sweeper.prepare_delete(args.request()).await?;
     let preview = pending.preview().clone();
     let detail = if args.full { Detail::Full } else { Detail::Folded };

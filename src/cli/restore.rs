@@ -50,6 +50,9 @@ pub async fn restore(sweeper: &Sweeper, args: RestoreArgs, output: Output) -> Re
     let request = args.run.map_or_else(|| Restore::table(args.table.unwrap_or_default()), Restore::run);
     let request = args.condition.into_iter().fold(request, Restore::condition);
     let request = history::moment(sweeper, args.since.as_deref())?.into_iter().fold(request, Restore::since);
+    if args.asking.dry_run {
+        sweeper.require_current().await?;
+    }
     let pending = sweeper.prepare_restore(request.skip_conflicts(args.skip_conflicts)).await?;
     let preview = pending.preview();
     let has_work = preview.rows > 0 || preview.resumes;
@@ -71,6 +74,9 @@ pub async fn restore(sweeper: &Sweeper, args: RestoreArgs, output: Output) -> Re
 }
 
 pub async fn forget(sweeper: &Sweeper, args: ForgetArgs, output: Output) -> Result<Exit> {
+    if args.asking.dry_run {
+        sweeper.require_current().await?;
+    }
     let pending = sweeper.prepare_forget(&args.table, &args.condition).await?;
     let rows = pending.preview().rows;
     let describe = |found: &Forgotten| match rows {

@@ -47,6 +47,30 @@ impl Engine {
         Box::pin(self.take_survey(Silence::Installed))
     }
 
+    /// For a report, which leaves the schema as it is.
+    pub async fn survey_current(&self) -> Result<Survey> {
+        let survey = self.survey().await?;
+        match survey.sites.values().find(|site| site.version == Version::Older) {
+            Some(site) => Err(site.database.blame(schema::too_old())),
+            None => Ok(survey),
+        }
+    }
+
+    /// For whatever makes or steers work. A copy that is listed with an original is not upgraded.
+    pub async fn survey_upgraded(&self) -> Result<Survey> {
+        let survey = self.survey().await?;
+        let older: Vec<&Site> = survey.sites.values().filter(|site| site.version == Version::Older).collect();
+        if older.is_empty() {
+            return Ok(survey);
+        }
+        survey.require_paired()?;
+        survey.require_unpublished(older.clone()).await?;
+        for site in older {
+            site.upgrade(survey.subscribers).await?;
+        }
+        self.survey_current().await
+    }
+
     /// For `install`, which makes the config the truth.
     pub fn survey_config(&self) -> BoxFuture<'_, Result<Survey>> {
         Box::pin(self.take_survey(Silence::Off))
@@ -78,7 +102,7 @@ impl Engine {
             installed.holds.insert(name.clone(), site.holds.clone());
             installed
                 .safeguards
-                .extend(site.rules.iter().map(|rule| ((name.clone(), rule.name.clone()), rule.safeguards.0)));
+                .extend(site.rules.iter().map(|rule| ((name.clone(), rule.name.clone()), rule.safeguards)));
         }
         let plan = Plan::build(&self.config, &self.listed, &schemas, &installed, &self.databases).await?;
         let subscribers = if self.config.subscribers_ready { Subscribers::Ready } else { Subscribers::Unknown };
@@ -103,7 +127,8 @@ async fn visit(database: &Database, wanted: &[TableName], reach: KeysWanted) -> 
 impl Site {
     async fn read(tx: &Tx) -> Result<Self> {
         let (version, may_create) = pipeline(schema::version(tx), schema::may_create(tx)).await?;
-        let holds = async { if version == Version::Current { holds::all(tx).await } else { Ok(Vec::new()) } };
+        let has_holds = version == Version::Current || schema::has_table(tx, "holds").await?;
+        let holds = async { if has_holds { holds::all(tx).await } else { Ok(Vec::new()) } };
         let ((pairing, holds), (rules, sources)) = match version {
             Version::Missing => Default::default(),
             _ => pipeline(pipeline(pairing::read(tx), holds), pipeline(rules::all(tx), sources::all(tx))).await?,
@@ -117,19 +142,10 @@ impl Site {
         self.version != Version::Missing
     }
 
-    /// Brings an installed schema up to this program's version.
     async fn upgrade(&self, subscribers: Subscribers) -> Result<()> {
-        if self.version != Version::Older {
-            return Ok(());
-        }
         let migrate = &schema::atomically(&schema::migrate(subscribers));
         let upgraded = self.database.retrying(|tx| async move { tx.run(migrate).await }).await;
         upgraded.map_err(|error| self.database.blame(error.context("cannot upgrade pgsweep's schema")))
-    }
-
-    /// Whether it has the tables of this program's version.
-    pub fn is_current(&self) -> bool {
-        self.version == Version::Current
     }
 
     pub fn link_names(&self) -> Vec<String> {
@@ -148,15 +164,6 @@ impl Site {
 impl Survey {
     pub fn installed(&self) -> impl Iterator<Item = &Site> {
         self.sites.values().filter(|site| site.is_installed())
-    }
-
-    /// For whatever is about to work on jobs. Reports read an older schema as it is.
-    pub async fn upgrade(&self) -> Result<()> {
-        self.require_unpublished(self.installed().collect()).await?;
-        for site in self.installed() {
-            site.upgrade(self.subscribers).await?;
-        }
-        Ok(())
     }
 
     /// Fails if creating or upgrading the schema in one of `sites` could stop a logical subscriber.

@@ -43,11 +43,11 @@ pub struct Held {
 impl Held {
     pub(super) fn new(site: &Site, awaiting: &Awaiting) -> Self {
         let (counts, rule) = (&awaiting.counts.0, site.registered(&awaiting.rule));
-        let guard = rule.and_then(|rule| rule.safeguards.0.guard.value());
+        let guard = rule.and_then(|rule| rule.safeguards.guard.value());
         Self {
             rule: awaiting.rule.clone(),
             database: site.database.name().to_owned(),
-            definition: rule.and_then(|rule| rule.definition.clone()),
+            definition: rule.map(|rule| rule.definition.clone()),
             rows: counts.iter().map(|count| count.rows).sum(),
             exact: counts.iter().all(|count| count.is_exact),
             max_rows: guard.and_then(|guard| guard.max_rows),
@@ -75,7 +75,7 @@ pub struct PendingApproval {
 }
 
 pub async fn prepare(engine: &Engine, selector: Option<&str>) -> Result<PendingApproval> {
-    let survey = engine.survey().await?;
+    let survey = engine.survey_upgraded().await?;
     survey.require_reachable()?;
     survey.require_paired()?;
     let rules = select(&survey, selector)?;

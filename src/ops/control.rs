@@ -34,7 +34,7 @@ pub fn select_among(names: &BTreeSet<&str>, selector: Option<&str>) -> Result<Ve
 
 /// Returns how many blocked jobs are due again.
 pub async fn retry(engine: &Engine, selector: Option<&str>) -> Result<i64> {
-    let survey = engine.survey().await?;
+    let survey = engine.survey_upgraded().await?;
     let (rules, mut woken) = (&select(&survey, selector)?, 0);
     for site in survey.installed() {
         woken += site.database.retrying(|tx| async move { jobs::retry(&tx, rules).await }).await?;
@@ -44,10 +44,9 @@ pub async fn retry(engine: &Engine, selector: Option<&str>) -> Result<i64> {
 
 /// Discards the rules' pending work, and returns how many jobs that was. A link that loses keys gets a known gap.
 pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage>) -> Result<i64> {
-    let survey = &engine.survey().await?;
+    let survey = &engine.survey_upgraded().await?;
     survey.require_paired()?;
     let (rules, mut cancelled) = (&select(survey, selector)?, 0);
-    survey.upgrade().await?;
     // Queues first, so that nothing is handed on to a database whose jobs are already gone.
     for site in survey.installed().filter(|_| stage != Some(Stage::Delete)) {
         for link in site.rules.iter().filter(|rule| rules.contains(&rule.name)) {
@@ -76,7 +75,7 @@ pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage
 async fn record(survey: &Survey, verb: &'static str, selector: Option<&str>, rules: &[String], stage: Option<Stage>) {
     let stage = stage.map(|stage| format!("the {} stage of ", stage.name())).unwrap_or_default();
     let event = Event::new(verb, format!("{verb} {stage}{}", selector.unwrap_or("all rules")));
-    for site in survey.sites.values().filter(|site| site.is_current()) {
+    for site in survey.installed() {
         if let Err(error) = event.record(&site.database, if selector.is_some() { rules } else { &[] }).await {
             tracing::warn!(database = site.database.name(), cause = error.to_string(), "it is not in the history");
         }
@@ -103,7 +102,7 @@ pub async fn set_paused(
     stage: Option<Stage>,
     paused: bool,
 ) -> Result<Vec<String>> {
-    let survey = engine.survey().await?;
+    let survey = engine.survey_upgraded().await?;
     if !paused {
         survey.require_paired()?;
     }

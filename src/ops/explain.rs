@@ -45,7 +45,7 @@ pub async fn explain(engine: &Engine, request: &Explain) -> Result<Explained> {
     let (links, purges) = (engine.config.links.iter(), engine.config.purges.iter());
     let names: BTreeSet<&str> = links.map(|link| &*link.name).chain(purges.map(|purge| &*purge.name)).collect();
     let selected = select_among(&names, request.rule.as_deref())?;
-    let survey = engine.survey().await?;
+    let survey = engine.survey_current().await?;
     survey.require_reachable()?;
     let errors = survey.plan.findings.iter().filter(|finding| finding.is_error());
     let errors = errors.filter(|finding| finding.rule.as_ref().is_some_and(|name| selected.contains(name)));

@@ -92,7 +92,6 @@ pub async fn register(engine: &Engine, survey: &Survey, rule: &Rule) -> Result<(
     let site = survey.sites.get(&rule.database).filter(|site| site.is_installed());
     let mut script = Script::new(database);
     survey.require_unpublished(rule.shards.iter().filter_map(|shard| survey.sites.get(shard)).collect()).await?;
-    survey.upgrade().await?;
     if site.is_none() {
         script.push([schema::migrate(survey.subscribers)]);
     }

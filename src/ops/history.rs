@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::control::select_among;
 use crate::engine::Engine;
-use crate::engine::survey::{Site, Survey};
+use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
 use crate::store::history::{self, Entry};
 use crate::store::kept;
@@ -104,7 +104,7 @@ pub struct HistoryTable {
 type Entries = BTreeMap<String, Vec<(String, Entry)>>;
 
 pub async fn history(engine: &Engine, filter: &HistoryFilter) -> Result<History> {
-    let survey = engine.with_config(engine.config.without_rules()).survey().await?;
+    let survey = engine.with_config(engine.config.without_rules()).survey_current().await?;
     survey.require_reachable()?;
     if survey.installed().next().is_none() {
         return Err(Error::invalid("pgsweep is not installed here; run `pgsweep install`"));
@@ -115,7 +115,7 @@ pub async fn history(engine: &Engine, filter: &HistoryFilter) -> Result<History>
     };
     let limit = filter.limit.unwrap_or(if filter.since.is_some() { i64::from(i32::MAX) } else { USUAL_LIMIT });
     let mut ids = BTreeSet::new();
-    for site in sites(&survey) {
+    for site in survey.installed() {
         ids.extend(history::newest(&site.database.begin().await?, rules.as_deref(), filter.since, limit + 1).await?);
     }
     let mut runs = read(&survey, &Vec::from_iter(ids)).await?;
@@ -135,15 +135,11 @@ pub async fn kind_of(survey: &Survey, id: &str) -> Result<Option<String>> {
     Ok(kind)
 }
 
-fn sites(survey: &Survey) -> impl Iterator<Item = &Site> {
-    survey.sites.values().filter(|site| site.is_current())
-}
-
 /// A rule that was retired still has a history.
 async fn select(survey: &Survey, selector: &str) -> Result<Vec<String>> {
     let mut names: Vec<String> =
         survey.installed().flat_map(|site| &site.rules).map(|rule| rule.name.clone()).collect();
-    for site in sites(survey) {
+    for site in survey.installed() {
         names.extend(history::rules(&site.database.begin().await?).await?);
     }
     select_among(&names.iter().map(String::as_str).collect(), Some(selector))
@@ -151,7 +147,7 @@ async fn select(survey: &Survey, selector: &str) -> Result<Vec<String>> {
 
 async fn read(survey: &Survey, ids: &[String]) -> Result<Vec<HistoryRun>> {
     let mut entries = Entries::new();
-    for site in sites(survey) {
+    for site in survey.installed() {
         for entry in history::read(&site.database.begin().await?, ids).await? {
             entries.entry(entry.id.clone()).or_default().push((site.database.name().to_owned(), entry));
         }
@@ -162,7 +158,7 @@ async fn read(survey: &Survey, ids: &[String]) -> Result<Vec<HistoryRun>> {
 
 async fn restorable_until(survey: &Survey, ids: &[String]) -> Result<BTreeMap<String, Timestamp>> {
     let mut until = BTreeMap::new();
-    for site in sites(survey) {
+    for site in survey.installed() {
         for (id, time) in kept::restorable_until(&site.database.begin().await?, ids).await? {
             until.entry(id).and_modify(|known: &mut Timestamp| *known = time.min(*known)).or_insert(time);
         }

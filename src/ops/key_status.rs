@@ -55,7 +55,7 @@ pub struct KeyLink {
 
 pub async fn key_status(engine: &Engine, table: &str, key: &str) -> Result<KeyStatus> {
     let name = TableName::parse(table).map_err(Error::invalid)?;
-    let survey = engine.survey().await?;
+    let survey = engine.survey_current().await?;
     survey.require_reachable()?;
     survey.require_paired()?;
     let (mut links, mut misfit, mut search) = (Vec::new(), None, Search::default());

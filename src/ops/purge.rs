@@ -155,7 +155,7 @@ pub struct Purged {
 pub async fn dry_run(engine: &Engine, request: &Purge) -> Result<PurgePlan> {
     let config = &engine.config;
     let engine = request.engine(engine)?;
-    Ok(plan(&engine, config, &engine.survey().await?, true).await?.0)
+    Ok(plan(&engine, config, &engine.survey_current().await?, true).await?.0)
 }
 
 pub async fn purge(
@@ -167,7 +167,7 @@ pub async fn purge(
 ) -> Result<Purged> {
     let config = &engine.config;
     let engine = request.engine(engine)?;
-    let survey = engine.survey().await?;
+    let survey = engine.survey_upgraded().await?;
     let (plan, shards) = plan(&engine, config, &survey, false).await?;
     planned(&plan);
     start_shards(&engine, &survey, &shards).await?;
@@ -199,7 +199,7 @@ pub async fn purge(
 #[cfg(feature = "sidekiq")]
 pub async fn start(engine: &Engine, request: &Purge) -> Result<()> {
     let engine = request.engine(engine)?;
-    let survey = engine.survey().await?;
+    let survey = engine.survey_upgraded().await?;
     start_shards(&engine, &survey, &plan(&engine, &engine.config, &survey, false).await?.1).await
 }
 

@@ -103,9 +103,8 @@ pub async fn run(engine: &Arc<Engine>, request: &Run, stop: impl Future<Output =
 
 /// Gives the engine the rules that can run. Returns what keeps the others from it, and the triggers' faults.
 pub async fn serve(engine: &Engine) -> Result<(Survey, Vec<String>, Vec<String>)> {
-    let survey = engine.survey().await?;
+    let survey = engine.survey_upgraded().await?;
     let complaints = require_runnable(&survey)?;
-    survey.upgrade().await?;
     survey.pair().await?;
     engine.serve(&survey);
     let faults = audit::audit(&survey).await.faults.into_iter().map(|fault| fault.1).collect();

@@ -36,7 +36,7 @@ pub fn status(engine: &Engine) -> BoxFuture<'_, Result<Status>> {
 }
 
 async fn gather(engine: &Engine) -> Result<Status> {
-    let survey = engine.survey().await?;
+    let survey = engine.survey_current().await?;
     if survey.sites.is_empty() {
         survey.require_reachable()?;
     }
@@ -96,7 +96,7 @@ async fn read(engine: &Engine, survey: &Survey, site: &Site) -> Result<Reading> 
     let tx = site.database.begin_with(Bounds { one_snapshot: true, ..Bounds::USUAL }).await?;
     Ok(Reading {
         inboxes: backlog::inboxes(&tx).await?.into_iter().chain(gitlab::inboxes(&tx, survey, site).await?).collect(),
-        unhanded: backlog::unhanded(&tx, site.version).await?,
+        unhanded: backlog::unhanded(&tx).await?,
         work: backlog::work(&tx, &names, &delays, engine.config.settle.as_secs_f64()).await?,
         brakes,
         bytes: backlog::bytes(&tx).await?,

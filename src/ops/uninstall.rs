@@ -84,7 +84,8 @@ async fn require_drained(survey: &Survey, force: bool) -> Result<()> {
                 pending.join(", ")
             )));
         }
-        if site.is_current() && kept::has_restorable(&site.database.begin().await?).await? {
+        let tx = site.database.begin().await?;
+        if schema::has_table(&tx, "kept").await? && kept::has_restorable(&tx).await? {
             return Err(Error::failed(format!(
                 "database {name} still keeps rows for `undo`. Let them expire, or pass --force to discard them"
             )));

@@ -10,13 +10,13 @@ pub struct UnknownLink {
     pub name: String,
     /// The label of the table whose deletes set it off.
     pub parent: String,
-    /// In words. `None` if schema version 1 registered it.
-    definition: Option<String>,
+    /// In words.
+    definition: String,
 }
 
 impl UnknownLink {
     pub fn warning(&self) -> String {
-        let work = self.definition.as_deref().unwrap_or("act on the rows that refer to these");
+        let work = &self.definition;
         format!("link {} is installed, but not in this command's config: later, `pgsweep run` will {work}", self.name)
     }
 }

@@ -2,11 +2,10 @@
 
 use tokio_postgres::types::Json;
 
-use super::schema::Version;
 use super::sweeps;
 use super::tally::ByTable;
 use crate::error::Result;
-use crate::pg::{Tx, record, sql};
+use crate::pg::{Sql, Tx, record, sql};
 
 /// Past this many records of one source, the count is estimated.
 pub const COUNTED_RECORDS: i64 = 100_000;
@@ -108,13 +107,13 @@ pub async fn inboxes(tx: &Tx) -> Result<Vec<Inbox>> {
     tx.all(statement, &[&COUNTED_RECORDS]).await
 }
 
-pub async fn unhanded(tx: &Tx, version: Version) -> Result<Vec<Unhanded>> {
+pub async fn unhanded(tx: &Tx) -> Result<Vec<Unhanded>> {
     let statement = sql!(
         "{unhanded} SELECT rule, shard, coalesce(sum(size) FILTER (WHERE settling_since IS NULL), 0)::int8 AS keys, \
            extract(epoch FROM clock_timestamp() - min(oldest) FILTER (WHERE settling_since IS NULL))::float8 AS oldest_seconds, \
            count(settling_since) AS settling, extract(epoch FROM now() - min(settling_since))::float8 AS settling_seconds \
          FROM unhanded GROUP BY 1, 2",
-        unhanded = sweeps::with_unhanded(version)
+        unhanded = Sql::from(sweeps::WITH_UNHANDED)
     );
     tx.all(statement, &[]).await
 }

@@ -9,12 +9,11 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use super::schema::Version;
 use super::sweeps;
 use super::tally::{ByTable, sum_tables};
 use crate::config::Setting;
 use crate::error::Result;
-use crate::pg::{Tx, sql};
+use crate::pg::{Sql, Tx, sql};
 use crate::plan::Rule;
 
 /// It travels with the deleted keys, as `ID` or `ID:SECONDS`. Zero seconds is `--undo off`.
@@ -109,7 +108,7 @@ pub async fn has_link_work(tx: &Tx, requests: &[String], links: &[&str]) -> Resu
                       WHERE request = ANY ($1) AND rule = ANY ($2) AND settling_since IS NULL) \
            OR EXISTS (SELECT FROM pgsweep.jobs WHERE request = ANY ($1) AND rule = ANY ($2) AND state <> 'settling' \
                       AND (state, hold) IS DISTINCT FROM ('blocked', 'protected'))",
-        unhanded = sweeps::with_unhanded(Version::Current)
+        unhanded = Sql::from(sweeps::WITH_UNHANDED)
     );
     tx.value(statement, &[&requests, &links]).await
 }

@@ -21,8 +21,7 @@ WITH staged AS (
 )
 SELECT r.name, r.jobs_done,
   (r.rows_done + coalesce(sum(job.rows_done + coalesce(changed, 0)), 0))::int8 AS rows_done,
-  -- Through JSON, because version 1 of the schema has no such column.
-  jsonb_build_array(coalesce(to_jsonb(r) -> 'tables', '{}'))
+  jsonb_build_array(r.tables)
     || coalesce(jsonb_agg(progress -> 'tables') FILTER (WHERE progress -> 'tables' <> '{}'), '[]')
     || jsonb_path_query_array(jsonb_agg(batch_tables), 'strict $[*] ? (@.type() == "array")[*]') AS tables,
   coalesce(sum(keys) FILTER (WHERE shown NOT IN ('settling', 'protected')), 0)::int8 AS keys,

@@ -1,33 +1,32 @@
 //! The rules that `install` registered.
 
-use tokio_postgres::types::Json;
+use serde::Deserialize;
 
 use super::runs;
 use crate::config::Safeguards;
 use crate::error::Result;
-use crate::pg::{Sql, Tx, record, sql};
+use crate::pg::{Sql, Tx, sql};
 use crate::plan::Rule;
 
-record! {
-    #[derive(Clone, Debug)]
-    pub struct Registered {
-        pub name: String,
-        pub kind: String,
-        pub fingerprint: String,
-        /// Set where the parent is.
-        pub source: Option<String>,
-        pub shards: Vec<String>,
-        /// Set where the rule's own table is.
-        pub target: Option<i64>,
-        pub target_name: Option<String>,
-        pub columns: Vec<String>,
-        pub adhoc: bool,
-        /// The stages that are paused.
-        pub paused: Vec<String>,
-        /// `None` if schema version 1 registered it.
-        pub definition: Option<String>,
-        pub safeguards: Json<Safeguards>,
-    }
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Registered {
+    pub name: String,
+    pub kind: String,
+    pub fingerprint: String,
+    /// Set where the parent is.
+    pub source: Option<String>,
+    pub shards: Vec<String>,
+    /// Set where the rule's own table is.
+    pub target: Option<i64>,
+    pub target_name: Option<String>,
+    pub columns: Vec<String>,
+    pub adhoc: bool,
+    /// The stages that are paused.
+    pub paused: Vec<String>,
+    /// In words.
+    pub definition: String,
+    pub safeguards: Safeguards,
 }
 
 impl Registered {
@@ -38,11 +37,11 @@ impl Registered {
     }
 }
 
+/// As documents, since `install` has to read any version of the table to say what it would change.
 pub async fn all(tx: &Tx) -> Result<Vec<Registered>> {
-    let statement = "SELECT name, kind, fingerprint, source, shards, target::oid::int8, target_name, columns, adhoc, paused, \
-                       newer ->> 'definition' AS definition, coalesce(newer -> 'safeguards', '{}') AS safeguards \
-                     FROM pgsweep.rules r, to_jsonb(r) newer ORDER BY name";
-    tx.all(statement, &[]).await
+    let statement = "SELECT jsonb_strip_nulls(to_jsonb(r) || jsonb_build_object('target', target::oid::int8)) \
+         FROM pgsweep.rules r ORDER BY name";
+    tx.documents(statement, &[]).await
 }
 
 /// `holds_target` says whether the rule's own table is in this database.

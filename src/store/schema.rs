@@ -43,6 +43,17 @@ pub async fn version(tx: &Tx) -> Result<Version> {
     Ok(if found < known { Version::Older } else { Version::Current })
 }
 
+pub fn too_old() -> Error {
+    Error::invalid("it has an older version of pgsweep's schema; run `pgsweep install` to upgrade it")
+}
+
+/// For `install` and `uninstall`, which meet any version.
+pub async fn has_table(tx: &Tx, name: &str) -> Result<bool> {
+    let statement =
+        "SELECT EXISTS (SELECT FROM pg_class WHERE relname = $1 AND relnamespace = to_regnamespace('pgsweep'))";
+    tx.value(statement, &[&name]).await
+}
+
 /// Whether logical subscribers can take pgsweep's tables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subscribers {

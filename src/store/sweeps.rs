@@ -6,9 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Json;
 
-use super::schema::Version;
 use crate::error::Result;
-use crate::pg::{Keys, Sql, Tx, pipeline, record};
+use crate::pg::{Keys, Tx, pipeline, record};
 
 /// Wide enough that a crawl finds several rows on a page, and small enough to hold in memory.
 pub const MOST_KEYS: i64 = 150_000;
@@ -52,15 +51,8 @@ impl Settling {
     }
 }
 
-/// The column `settling`, which version 1 of the schema lacks.
-pub fn settling_column(version: Version) -> Sql {
-    Sql::from(if version == Version::Current { "settling" } else { "'{}'::jsonb" })
-}
-
 /// The start of a statement that reads `unhanded`.
-pub fn with_unhanded(version: Version) -> Sql {
-    Sql::trusted(include_str!("unhanded.sql").replace(":settling", settling_column(version).as_str()))
-}
+pub const WITH_UNHANDED: &str = include_str!("unhanded.sql");
 
 /// Where a sweep's keys came from. It has ages rather than times, because the databases' clocks differ.
 #[derive(Default)]

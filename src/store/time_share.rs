@@ -39,11 +39,9 @@ pub async fn charge(tx: &Tx, charge: &Charge) -> Result<f64> {
     tx.value(statement, &[work, share, least_debt, most_debt, reason, &serde_json::json!(row_costs)]).await
 }
 
-/// `None` unless some process is keeping to a share now. Through `to_jsonb`, since reports also read schema version 1.
+/// `None` unless some process is keeping to a share now.
 pub async fn in_force(tx: &Tx) -> Result<Option<InForce>> {
-    let statement = "SELECT t.time_share AS share, t.time_reason AS reason, t.time_row_costs AS row_costs \
-         FROM pgsweep.controls c, jsonb_to_record(to_jsonb(c)) \
-           AS t (time_debt float8, time_at timestamptz, time_share float8, time_reason text, time_row_costs jsonb) \
-         WHERE clock_timestamp() < t.time_at + (3 + greatest(t.time_debt + 0.02, 0) / t.time_share) * interval '1 s'";
+    let statement = "SELECT time_share AS share, time_reason AS reason, time_row_costs AS row_costs FROM pgsweep.controls \
+         WHERE clock_timestamp() < time_at + (3 + greatest(time_debt + 0.02, 0) / time_share) * interval '1 s'";
     tx.first(statement, &[]).await
 }

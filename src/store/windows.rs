@@ -1,6 +1,5 @@
 //! When kept rows expire. A chunk's window starts once no unfinished work can add to its family.
 
-use super::schema::Version;
 use super::sweeps;
 use crate::error::Result;
 use crate::pg::{Param, Sql, Tx, record, sql};
@@ -61,7 +60,7 @@ pub async fn unfinished(tx: &Tx, links: &[String], lineages: &[String]) -> Resul
              WHERE state <> 'settling' AND hold IS DISTINCT FROM 'protected') \
          SELECT DISTINCT lineage, extract(epoch FROM now() - oldest)::float8 AS oldest, \
            extract(epoch FROM now() - newest)::float8 AS newest FROM work WHERE oldest IS NOT NULL",
-        unhanded = sweeps::with_unhanded(Version::Current)
+        unhanded = Sql::from(sweeps::WITH_UNHANDED)
     );
     tx.all(statement, &[&links, &lineages]).await
 }

@@ -23,6 +23,14 @@ impl Scene {
         scene
     }
 
+    /// With all its work still where it was.
+    fn upgraded(version: i64) -> Self {
+        let scene = Self::load(version);
+        scene.cli.ok(&format!("pause {}", PAUSED.rule));
+        assert_eq!(fixture::version_of(&scene.db), fixture::current_version());
+        scene
+    }
+
     #[track_caller]
     fn assert_every_state_holds(&self) {
         for state in states::ALL {
@@ -90,7 +98,7 @@ fn bystanders(db: &Db) -> String {
 #[test]
 fn every_state_is_finished_and_the_totals_are_kept() {
     for version in fixture::versions() {
-        let scene = Scene::load(version);
+        let scene = Scene::upgraded(version);
         let (history, tree_rows) = (scene.runs(&PURGE), scene.left_of(&TREE));
         scene.assert_exact();
 
@@ -126,7 +134,7 @@ fn the_old_triggers_still_capture() {
 #[test]
 fn staged_batches_are_taken_without_a_new_crawl() {
     for version in fixture::versions() {
-        let scene = Scene::load(version);
+        let scene = Scene::upgraded(version);
         let staged = [PAGED, KEYED, POOLED, PURGE];
         let expected = staged.each_ref().map(|state| {
             let rows = scene.cli.rule(state.rule)["staged_rows"].as_i64().unwrap();
@@ -141,9 +149,25 @@ fn staged_batches_are_taken_without_a_new_crawl() {
 }
 
 #[test]
-fn looking_and_steering_upgrade_nothing() {
+fn looking_upgrades_nothing() {
     for version in fixture::versions() {
         let scene = Scene::load(version);
+        let reports = ["status", "history", "purge stale_logs --dry-run", &TREE_DELETE.replace("--yes", "--dry-run")];
+        for report in reports {
+            scene.cli.run(report).exits(2).says(&["older version", "pgsweep install"]);
+        }
+        for command in ["check", "install --dry-run", "install --sql"] {
+            scene.cli.ok(command);
+        }
+        assert_eq!(fixture::version_of(&scene.db), version);
+        scene.assert_every_state_holds();
+    }
+}
+
+#[test]
+fn every_state_is_shown_and_steered() {
+    for version in fixture::versions() {
+        let scene = Scene::upgraded(version);
         let (cli, left) = (&scene.cli, scene.left());
         assert_eq!(scene.problems(), ["blocked", "gap"]);
         let shown = [DELAYED, SETTLING, BLOCKED, PAUSED].map(|state| cli.rule(state.rule)["state"].clone());
@@ -160,8 +184,7 @@ fn looking_and_steering_upgrade_nothing() {
         assert_eq!(cli.rule(PAGED.rule)["paused"], json!([]));
         assert_eq!(cli.ok("retry --json").json()["jobs"], 1);
 
-        assert_eq!((fixture::version_of(&scene.db), scene.left()), (version, left));
-        scene.assert_every_state_holds();
+        assert_eq!(scene.left(), left);
     }
 }
 

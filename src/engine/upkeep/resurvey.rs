@@ -77,11 +77,8 @@ pub async fn run(engine: &Engine) {
 }
 
 async fn serve_afresh(engine: &Engine) -> Result<Survey> {
-    let survey = engine.survey().await?;
     // A database that was down at the start may still have an older schema.
-    if survey.require_paired().is_ok() {
-        survey.upgrade().await?;
-    }
+    let survey = engine.survey_upgraded().await?;
     engine.serve(&survey);
     Ok(survey)
 }

@@ -11,8 +11,6 @@ use crate::error::Result;
 use crate::ops::count;
 use crate::store::rules::Registered;
 
-const UNKNOWN: &str = "(an earlier version of pgsweep installed it, and kept no description)";
-
 /// What `install` does to one rule.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -75,14 +73,15 @@ impl RuleChange {
 
 /// `renamed` has the new name of each link whose table was renamed.
 pub fn list(survey: &Survey, renamed: &BTreeMap<String, String>, retired: &BTreeSet<String>) -> Vec<RuleChange> {
-    let words = |old: &Registered| Some(old.definition.clone().unwrap_or_else(|| UNKNOWN.into()));
+    let words = |old: &Registered| Some(old.definition.clone());
     let mut changes = BTreeMap::new();
     for rule in &survey.plan.rules {
         let former = renamed.iter().find(|(_, new)| **new == rule.name).map_or(&rule.name, |(old, _)| old);
         let old = survey.sites.get(&rule.database).and_then(|site| site.registered(former));
         let is_same = |old: &Registered| {
-            let has_same_words = old.definition.as_ref().is_none_or(|words| *words == rule.definition);
-            old.fingerprint == rule.fingerprint && old.safeguards.0 == rule.safeguards && has_same_words
+            old.fingerprint == rule.fingerprint
+                && old.safeguards == rule.safeguards
+                && old.definition == rule.definition
         };
         if !old.is_some_and(is_same) {
             let change = if old.is_some() { ChangeKind::Changed } else { ChangeKind::Added };

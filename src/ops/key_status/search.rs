@@ -8,10 +8,9 @@ use jiff::Timestamp;
 use crate::engine::survey::Survey;
 use crate::engine::{Engine, keys};
 use crate::error::{Error, Result};
-use crate::pg::{Database, Keys, record, sql, with_keys};
+use crate::pg::{Database, Keys, record, with_keys};
 use crate::plan::{Parent, Rule};
 use crate::sql::capture::search;
-use crate::store::schema::Version;
 use crate::store::sweeps;
 
 record! {
@@ -58,8 +57,7 @@ impl Search {
                 let state = if age < delay { "delayed" } else { "queued" }.into();
                 return Ok(Some(Pending { run: String::new(), state, cause: None }));
             }
-            let version = survey.sites.get(&parent.database).map_or(Version::Older, |site| site.version);
-            let unhanded = unhanded(home, version, &source.name, rule).await?;
+            let unhanded = unhanded(home, &source.name, rule).await?;
             let stored = "SELECT keys FROM pgsweep.sweeps WHERE run = $1";
             if let Some(found) = self.among(engine, unhanded, home, stored, parent, key).await? {
                 return Ok(Some(found));
@@ -99,13 +97,10 @@ impl Search {
     }
 }
 
-async fn unhanded(home: &Database, version: Version, source: &str, link: &Rule) -> Result<Vec<Pending>> {
-    let statement = sql!(
-        "SELECT run, NULL::text AS cause, CASE WHEN {settling} #> ARRAY[$4, 'links'] ? $5 THEN 'settling' \
+async fn unhanded(home: &Database, source: &str, link: &Rule) -> Result<Vec<Pending>> {
+    let statement = "SELECT run, NULL::text AS cause, CASE WHEN settling #> ARRAY[$4, 'links'] ? $5 THEN 'settling' \
            WHEN newest + $3 * interval '1 s' > now() THEN 'delayed' ELSE 'queued' END AS state \
-         FROM pgsweep.sweeps WHERE source = $1 AND $2 <> ALL (handed) ORDER BY {settling} ? $4, oldest",
-        settling = sweeps::settling_column(version)
-    );
+         FROM pgsweep.sweeps WHERE source = $1 AND $2 <> ALL (handed) ORDER BY settling ? $4, oldest";
     let mark = sweeps::mark(&link.name, &link.database);
     home.begin().await?.all(statement, &[&source, &mark, &link.delay().as_secs_f64(), &link.database, &link.name]).await
 }

@@ -37,7 +37,7 @@ pub async fn fix(
 ) -> Result<Option<Outcome>> {
     // All links, since these children may be parents too. No purges: nobody asked for those.
     let engine = Arc::new(engine.with_config(engine.config.without_purges()));
-    let survey = engine.survey().await?;
+    let survey = engine.survey_upgraded().await?;
     let has_orphans = |rule: &&Arc<Rule>| {
         found.links.iter().any(|link| link.orphans > 0 && (&link.name, &link.database) == (&rule.name, &rule.database))
     };
@@ -48,7 +48,6 @@ pub async fn fix(
             rule.name
         )));
     }
-    survey.upgrade().await?;
     let fixer = Fixer { engine: &engine, survey: &survey, request: history::new_id() };
     let work = async {
         for rule in &rules {

@@ -96,7 +96,7 @@ pub struct RuleStatus {
     pub staged_rows: i64,
     /// Rows deleted or updated since the rule was installed.
     pub rows_done: i64,
-    /// The same by table, with the rows of real cascades. Rows that schema version 1 counted are not in it.
+    /// The same by table, with the rows of real cascades.
     pub tables: Vec<TableChange>,
     /// Jobs finished since then.
     pub jobs_done: i64,

@@ -78,7 +78,7 @@ impl Planned {
         let mut config = engine.config.without_purges();
         config.purges.push(purge);
         let engine = Arc::new(engine.with_config(config));
-        let survey = engine.survey().await?;
+        let survey = engine.survey_upgraded().await?;
         let with_tree = |rule: Arc<Rule>| rule.purge()?.tree.clone().map(|tree| (rule, tree));
         let shards = foreground::checked(&survey, &name)?.into_iter().filter_map(with_tree).collect();
         Ok(Self { engine, survey, name, shards })
@@ -91,7 +91,7 @@ impl Planned {
     /// `None` unless an earlier attempt is unfinished.
     async fn earlier_findings(&self) -> Result<Option<Findings>> {
         for (rule, _) in self.shards.iter().filter(|(rule, _)| self.survey.is_installed(rule)) {
-            let Some(site) = self.survey.sites.get(&rule.database).filter(|site| site.is_current()) else { continue };
+            let Some(site) = self.survey.sites.get(&rule.database) else { continue };
             let tx = site.database.begin().await?;
             if let Some(request) = requests::current(&tx, rule).await? {
                 return Ok(Some(requests::notes(&tx, &request).await?.unwrap_or_default()));

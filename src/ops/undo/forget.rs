@@ -39,7 +39,7 @@ pub struct PendingForget {
 }
 
 pub async fn prepare(engine: &Engine, table: &str, condition: &str) -> Result<PendingForget> {
-    let survey = engine.survey().await?;
+    let survey = engine.survey_upgraded().await?;
     let subject =
         Subject { table: Some(table.to_owned()), condition: Some(condition.to_owned()), ..Subject::default() };
     let store = Store::read(&survey).await?;

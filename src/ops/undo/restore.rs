@@ -90,7 +90,7 @@ struct Done {
 
 pub async fn prepare(engine: &Arc<Engine>, request: Restore) -> Result<PendingRestore> {
     let Restore { subject, skip_conflicts } = request;
-    let survey = engine.survey().await?;
+    let survey = engine.survey_upgraded().await?;
     let store = Store::read(&survey).await?;
     store::require_all_databases(&survey)?;
     subject.check(&survey, &store).await?;
@@ -168,7 +168,7 @@ impl PendingRestore {
             control::set_paused(&self.engine, Some(purge), None, true).await?;
         }
         let Some(run) = &self.draft.subject.run else { return Ok(()) };
-        for site in self.survey.sites.values().filter(|site| site.is_current()) {
+        for site in self.survey.installed() {
             let cancel =
                 |tx: Arc<Tx>| async move { runs::end(&tx, &jobs::lock_run(&tx, run).await?, "cancelled", None).await };
             site.database.retrying(cancel).await?;

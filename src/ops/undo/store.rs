@@ -44,7 +44,7 @@ impl Store {
         survey.require_paired()?;
         let links = survey.plan.rules.iter().filter(|rule| rule.link().is_some()).cloned().collect();
         let mut store = Self { layouts: BTreeMap::new(), keys: BTreeMap::new(), clocks: BTreeMap::new(), links };
-        for site in survey.sites.values().filter(|site| site.is_current()) {
+        for site in survey.installed() {
             let holds = survey.plan.holds.get(site.database.name()).cloned().unwrap_or_default();
             store.read_site(site, &holds).await.map_err(|error| site.database.blame(error))?;
         }
