@@ -98,6 +98,26 @@ need_postgres() {
   export PGSWEEP_PG_BIN
 }
 
+# is_server_of MAJOR_VERSION BIN
+is_server_of() {
+  is_supported_server "$2" && [[ $("$2/postgres" --version) =~ \)\ ${1}([^0-9]|$) ]]
+}
+
+# Prints the bin directory of this major version, or returns 1 where it cannot be had.
+need_server_of() {
+  local bin prefix=${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/pgsweep/postgresql-$1
+  # Under root the server runs as another user, who cannot enter root's home.
+  [[ $EUID -ne 0 ]] || prefix=/var/cache/pgsweep/postgresql-$1
+  for bin in "/usr/lib/postgresql/$1" "/usr/pgsql-$1" \
+    {/opt/homebrew,/usr/local,/home/linuxbrew/.linuxbrew}"/opt/postgresql@$1" "$prefix"; do
+    is_server_of "$1" "$bin/bin" && echo "$bin/bin" && return
+  done
+  have micromamba || return 1
+  say "PostgreSQL $1 is missing; installing it in $prefix with micromamba"
+  micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge "postgresql=$1" >&2 &&
+    is_server_of "$1" "$prefix/bin" && echo "$prefix/bin"
+}
+
 need_chromium() {
   local name
   for name in "${PGSWEEP_CHROMIUM:-chromium}" chromium-browser google-chrome; do
