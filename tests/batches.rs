@@ -85,6 +85,7 @@ fn a_few_children_in_a_large_table_are_found_without_reading_it() {
 
 #[test]
 fn a_huge_parent_is_staged_a_part_at_a_time() {
+    allow_more_time();
     let children =
         "CREATE UNLOGGED TABLE children AS SELECT 1 + (n % 1000 = 0)::int parent_id FROM generate_series(1, 2500000) n;
         ANALYZE children";

@@ -75,14 +75,27 @@ fn an_open_connection_keeps_deleting_after_the_key_is_widened() {
 
 #[test]
 fn a_delete_survives_the_loss_of_its_key_column_and_status_says_so() {
-    for (parents, change) in [(PARENTS, "RENAME id TO key"), (PARTITIONED, "RENAME id TO key"), (PARENTS, "DROP id")] {
+    let family = Family::usual();
+    family.parent.session().run("ALTER TABLE parents DROP id");
+    family.parent.run("DELETE FROM parents");
+    // With the column back the link is sound, so only the lost deletes can be the problem.
+    family.parent.run("ALTER TABLE parents ADD id int PRIMARY KEY");
+    family.ok("install");
+    family.assert_unhealthy(&["known gap", "while its key column was gone"]);
+    assert_eq!(family.census(), "1:4 2:4 3:4");
+}
+
+#[test]
+fn a_delete_is_captured_while_its_key_column_has_another_name() {
+    for parents in [PARENTS, PARTITIONED] {
         let family = Family::together(parents, CHILDREN, LINK);
         family.delete_parent(1);
-        family.parent.session().run(&format!("ALTER TABLE parents {change}"));
-        family.parent.run("DELETE FROM parents");
+        family.parent.session().run("ALTER TABLE parents RENAME id TO key");
+        family.parent.run("DELETE FROM parents WHERE key = 2");
         family.run("run --until-idle");
-        // A renamed key may be followed. What it must not be is silently lost.
-        assert!(family.census().is_empty() || family.status()["healthy"] == false, "{change}");
+        family.parent.session().run("ALTER TABLE parents RENAME key TO id");
+        family.drain();
+        assert_eq!(family.census(), "3:4");
     }
 }
 

@@ -108,6 +108,7 @@ fn a_process_that_froze_halfway_through_a_message_loses_its_batch_too() {
     let harmless = bystander.copy_in("COPY parents FROM STDIN").unwrap();
     frozen.batch_execute("BEGIN; SELECT FROM pgsweep.batches FOR UPDATE").unwrap();
     let _unfinished = frozen.copy_in("COPY parents FROM STDIN").unwrap();
+    family.set_limit("STUCK", 2);
     family.ok("run --until-idle").says(&["frozen process"]);
     assert_eq!(family.census(), "2:4 3:4");
     harmless.finish().unwrap();

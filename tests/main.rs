@@ -18,6 +18,7 @@ mod controls;
 mod copies;
 mod crashes;
 mod deadlocks;
+mod defaults;
 mod explain;
 mod fleets;
 mod gitlab;

@@ -95,7 +95,9 @@ fn a_child_database_whose_tables_are_locked_holds_up_no_other() {
 #[test]
 fn a_hand_off_that_hangs_holds_up_no_other() {
     let fleet = Fleet::start(&Cluster::shared());
-    fleet.before_a_job_is_stored("PERFORM public.pass_gate()");
+    let past_any_timeout =
+        "LOOP BEGIN EXIT WHEN public.pass_gate(); EXCEPTION WHEN query_canceled THEN NULL; END; END LOOP";
+    fleet.before_a_job_is_stored(past_any_timeout);
     let gate = Gate::close(&fleet.sick);
     fleet.main.run("DELETE FROM owners WHERE id = 2");
     let hand_off = gate.wait_for_statement();

@@ -6,15 +6,16 @@ use std::panic::Location;
 pub type Boundary = &'static Location<'static>;
 
 #[cfg(debug_assertions)]
-pub use armed::{panic_once, pass, skips_recheck};
+pub use armed::{limit, panic_once, pass, skips_recheck};
 #[cfg(not(debug_assertions))]
-pub use disarmed::{panic_once, pass, skips_recheck};
+pub use disarmed::{limit, panic_once, pass, skips_recheck};
 
 #[cfg(debug_assertions)]
 mod armed {
     use std::collections::HashMap;
     use std::io::Write;
     use std::sync::LazyLock;
+    use std::time::Duration;
     use std::{env, fs, process};
 
     use parking_lot::Mutex;
@@ -40,6 +41,12 @@ mod armed {
         }
     }
 
+    /// A fixed time limit, unless `PGSWEEP_FAIL_LIMIT_{name}` gives another in seconds.
+    pub fn limit(name: &str, usual: Duration) -> Duration {
+        let seconds = env::var(format!("PGSWEEP_FAIL_LIMIT_{name}")).ok().and_then(|text| text.parse().ok());
+        seconds.map_or(usual, Duration::from_secs)
+    }
+
     /// Panics the first time that the stage named by `PGSWEEP_FAIL_PANIC` has work.
     pub fn panic_once(stage: &str) {
         static STAGE: LazyLock<Mutex<Option<String>>> = LazyLock::new(|| env::var("PGSWEEP_FAIL_PANIC").ok().into());
@@ -56,6 +63,12 @@ mod armed {
 
 #[cfg(not(debug_assertions))]
 mod disarmed {
+    use std::time::Duration;
+
+    pub fn limit(_name: &str, usual: Duration) -> Duration {
+        usual
+    }
+
     pub fn pass(_side: &str, _boundary: super::Boundary) {}
 
     pub fn panic_once(_stage: &str) {}

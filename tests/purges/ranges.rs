@@ -11,6 +11,8 @@ const KEYS: &str = "where: 1 / (2 - doomed) = 1, batch_size: 1000, every: 1d";
 /// Staged, with nothing deleted yet. Time does not bound its batches.
 fn staged(more_config: &str) -> (Db, Cli) {
     let db = Db::new(DENSE);
+    // A range that takes half of this gives way to addresses.
+    db.admin().run(&format!("ALTER DATABASE {} SET deadlock_timeout = '60s'", db.name()));
     let cli = Cli::new(&db, &format!("{}delete: {{batch_time: 5s}}\n{more_config}", config(KEYS)));
     cli.ok("install");
     cli.stage();

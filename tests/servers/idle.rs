@@ -1,20 +1,24 @@
 //! An idle process reads no dead rows, and still misses nothing.
 
+use std::time::Instant;
+
 use super::*;
 
 const POLLED: &str =
     "pg_stat_user_tables WHERE schemaname = 'pgsweep' AND relname IN ('deleted', 'sweeps', 'jobs', 'batches')";
 
-/// Returns once a second and a half has passed in which no queue was scanned. The workers tick every 50 ms.
+/// Returns once the workers have polled the queues' sequences a hundred times, and scanned no queue meanwhile.
 fn wait_until_quiet(db: &Db) {
-    let scans = format!("SELECT sum(seq_scan + idx_scan) FROM {POLLED}");
-    let mut last = (db.number(&scans), std::time::Instant::now());
+    let scans = || db.number(&format!("SELECT sum(seq_scan + idx_scan) FROM {POLLED}"));
+    let polls = || db.number("SELECT sum(blks_hit) FROM pg_statio_user_sequences WHERE schemaname = 'pgsweep'");
+    let (mut last_scans, mut polls_then, mut then) = (scans(), polls(), Instant::now());
     wait_until("the queues are left alone", || {
-        let now = db.number(&scans);
-        if now != last.0 {
-            last = (now, std::time::Instant::now());
+        let (polls_now, scans_now) = (polls(), scans());
+        if scans_now != last_scans {
+            (last_scans, polls_then, then) = (scans_now, polls(), Instant::now());
         }
-        last.1.elapsed().as_millis() > 1500
+        // Each session reports its counts once a second.
+        polls_now > polls_then + 100 && then.elapsed().as_millis() > 1500
     });
 }
 

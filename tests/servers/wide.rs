@@ -6,6 +6,7 @@ const LEAVES: i64 = 120;
 
 #[test]
 fn no_statement_fills_the_lock_table() {
+    allow_more_time();
     let cluster = Cluster::start(&[("max_connections", "15"), ("max_locks_per_transaction", "10")]);
     let db = cluster.database("");
     for (table, key) in [("parents", "PRIMARY KEY (id)"), ("children", "UNIQUE (id, parent_id)")] {

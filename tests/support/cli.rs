@@ -1,5 +1,6 @@
 //! The binary, in a directory of its own with a `pgsweep.yml`.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fmt;
 use std::path::PathBuf;
@@ -7,6 +8,7 @@ use std::process::{Child, Command, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use parking_lot::Mutex;
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
@@ -16,9 +18,13 @@ use super::{Db, PASSWORD, assert_mentions, wait_until};
 const QUICK: [(&str, &str); 4] =
     [("settle", "0s"), ("crawl", "{every: 50ms}"), ("delete", "{every: 50ms}"), ("throttle", "{time_share: off}")];
 
+/// Time limits, in seconds, past which the product takes another path. A slow machine must not decide which is tested.
+const LENGTHENED: [(&str, u64); 2] = [("LOOK", 30), ("HOLD_COUNT", 30)];
+
 pub struct Cli {
     directory: TempDir,
     databases: Vec<(String, String)>,
+    limits: Mutex<BTreeMap<&'static str, u64>>,
 }
 
 impl Cli {
@@ -29,22 +35,37 @@ impl Cli {
 
     pub fn across(databases: &[(&str, &Db)], config: &str) -> Self {
         let databases = databases.iter().map(|(name, db)| (name.to_string(), db.url())).collect();
-        let cli = Self { directory: TempDir::new().unwrap(), databases };
+        let cli = Self { directory: TempDir::new().unwrap(), databases, limits: Mutex::new(LENGTHENED.into()) };
         cli.configure(config);
         cli
     }
 
     /// Replaces the config. `databases` and quick timings are added below it, so its line numbers hold.
     pub fn configure(&self, config: &str) {
+        self.configure_with(config, &QUICK);
+    }
+
+    /// Replaces the config, and leaves the timings and time limits as a user has them.
+    pub fn configure_with_defaults(&self, config: &str) {
+        self.limits.lock().clear();
+        self.configure_with(config, &[]);
+    }
+
+    fn configure_with(&self, config: &str, timings: &[(&str, &str)]) {
         let databases: Vec<_> = self.databases.iter().map(|(name, url)| format!("{name}: {{url: '{url}'}}")).collect();
         let databases = format!("{{{}}}", databases.join(", "));
         let mut text = format!("{config}\n");
-        for (key, value) in [("databases", databases.as_str())].into_iter().chain(QUICK) {
+        for (key, value) in [("databases", databases.as_str())].into_iter().chain(timings.iter().copied()) {
             if !config.lines().any(|line| line.starts_with(&format!("{key}:"))) {
                 text += &format!("{key}: {value}\n");
             }
         }
         self.write("pgsweep.yml", text);
+    }
+
+    /// Changes a fixed time limit for the commands that start from now on. Each is a call of `failpoint::limit`.
+    pub fn set_limit(&self, name: &'static str, seconds: u64) {
+        self.limits.lock().insert(name, seconds);
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
@@ -63,6 +84,9 @@ impl Cli {
             command.env_remove(name);
         }
         command.env_remove("DATABASE_URL").env("HOME", self.directory.path());
+        for (name, seconds) in self.limits.lock().iter() {
+            command.env(format!("PGSWEEP_FAIL_LIMIT_{name}"), seconds.to_string());
+        }
         command.current_dir(&self.directory).args(arguments);
         command
     }

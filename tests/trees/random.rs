@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::{delete, largest_transaction};
+use super::delete;
 use crate::oracle::schema::{Schema, Side};
 use crate::oracle::seeds;
 use crate::support::{Cli, Db};
@@ -14,6 +14,25 @@ fn audited(schema: &Schema) -> Db {
         db.run(&format!("CREATE TRIGGER audit_update AFTER UPDATE ON {table} FOR EACH ROW EXECUTE FUNCTION audit()"));
     }
     db
+}
+
+/// Rows that form a cycle go in one statement, whatever the batch size.
+fn largest_transaction_with_no_cycle(db: &Db, schema: &Schema) -> i64 {
+    db.run("CREATE TEMP TABLE refers (child text, parent text)");
+    for key in &schema.keys {
+        for (child, parent) in &key.references {
+            db.run(&format!("INSERT INTO refers VALUES ('t{}:{child}', 't{}:{parent}')", key.table, key.parent));
+        }
+    }
+    db.number(
+        "WITH RECURSIVE changed AS (SELECT xid, split_part(source, '_', 1) || ':' || id AS row FROM audit),
+           reaches AS (
+             SELECT c.xid, child, parent FROM refers JOIN changed c ON row = child WHERE child <> parent
+             UNION SELECT r.xid, r.child, next.parent FROM reaches r JOIN refers next ON next.child = r.parent
+               JOIN changed c ON (c.xid, c.row) = (r.xid, next.child))
+         SELECT coalesce(max(rows), 0) FROM (SELECT xid, count(*) AS rows FROM changed GROUP BY xid) each
+         WHERE xid NOT IN (SELECT xid FROM reaches WHERE child = parent)",
+    )
 }
 
 fn agrees_with_postgres(seed: u64) {
@@ -41,7 +60,8 @@ fn agrees_with_postgres(seed: u64) {
     let receipted: i64 = lines.iter().map(|line| line["deleted"].as_i64().unwrap()).sum();
     assert_eq!(receipted, before - count(), "seed {seed}, the receipt");
     assert_eq!(preview["deleted"], receipted, "seed {seed}, the preview, of\n{}", schema.sql(Side::Ours));
-    assert!(cycles || largest_transaction(&ours) <= batch_size, "seed {seed}: {} rows", largest_transaction(&ours));
+    let largest = largest_transaction_with_no_cycle(&ours, &schema);
+    assert!(largest <= batch_size, "seed {seed}: {largest} rows in batches of {batch_size}");
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::engine::crawl::writers;
 use crate::engine::scan::PREFER_INDEX;
 use crate::engine::{Engine, keys};
 use crate::error::Result;
-use crate::pg::{Bounds, Database, Fault, Keys, catalog, pipeline, with_keys};
+use crate::pg::{Bounds, Database, Fault, Keys, catalog, failpoint, pipeline, with_keys};
 use crate::plan::Rule;
 use crate::sql::probe;
 use crate::store::jobs;
@@ -25,7 +25,7 @@ const MOST_KEYS: usize = 1000;
 const MOST_KEY_BYTES: usize = 64 << 10;
 /// If a statement fails, all of its links get jobs.
 const LINKS_PER_STATEMENT: usize = 25;
-const BOUNDS: Bounds = Bounds { statement: Duration::from_secs(1), ..Bounds::USUAL };
+const LONGEST_LOOK: Duration = Duration::from_secs(1);
 
 /// What becomes of a sweep's links in one database.
 #[derive(Default)]
@@ -115,7 +115,8 @@ impl Looks {
 
     /// In a transaction of its own, which gives its locks back.
     async fn have_rows(&self, links: &[Arc<Rule>], keys: &Keys) -> Result<Vec<bool>> {
-        let tx = self.children.begin_with(BOUNDS).await?;
+        let bounds = Bounds { statement: failpoint::limit("LOOK", LONGEST_LOOK), ..Bounds::USUAL };
+        let tx = self.children.begin_with(bounds).await?;
         let mut literals = Vec::new();
         for link in links {
             literals.extend(keys::fitting(&tx, &link.key, keys).await?.keys.literals());

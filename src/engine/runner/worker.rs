@@ -10,7 +10,7 @@ use super::{Background, Until};
 use crate::engine::admission::{Release, Wait};
 use crate::engine::intake::{self, gitlab, schedule};
 use crate::engine::{Engine, Round, Stage, crawl, execute};
-use crate::pg::{Database, Fault};
+use crate::pg::{Database, Fault, failpoint};
 use crate::store::controls;
 
 pub const TRIES_BEFORE_GIVING_UP: u32 = 4;
@@ -214,8 +214,8 @@ impl Worker {
             return;
         }
         self.peers_checked_at = Instant::now();
-        let database = &self.id.database;
-        let ended = async { controls::end_stuck_sessions(&database.begin().await?, STUCK).await };
+        let (database, stuck) = (&self.id.database, failpoint::limit("STUCK", STUCK));
+        let ended = async { controls::end_stuck_sessions(&database.begin().await?, stuck).await };
         // An outage shows in the next round.
         if let Ok(sessions @ 1..) = ended.await {
             tracing::warn!(database = database.name(), sessions, "ended the sessions of a frozen process");

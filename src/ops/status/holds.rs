@@ -1,14 +1,17 @@
 //! The part of `status` that is about legal holds.
 
+use std::time::Duration;
+
 use super::report::{HoldStatus, ProblemKind, Status};
 use crate::engine::survey::{Site, Survey};
 use crate::error::Result;
+use crate::pg::{Bounds, failpoint};
 use crate::plan::Protection;
 use crate::sql::holds;
 
 const MOST_COUNTED: i64 = 100_000;
 /// A dashboard asks every few seconds.
-const BOUNDS: &str = "SET TRANSACTION READ ONLY; SET LOCAL statement_timeout = '250ms'";
+const LONGEST_COUNT: Duration = Duration::from_millis(250);
 
 pub async fn describe(survey: &Survey, site: &Site, status: &mut Status) {
     let database = site.database.name();
@@ -46,7 +49,8 @@ pub async fn describe(survey: &Survey, site: &Site, status: &mut Status) {
 }
 
 async fn count(site: &Site, hold: &Protection) -> Result<i64> {
-    let tx = site.database.begin().await?;
-    tx.queue(BOUNDS);
+    let bounds = Bounds { statement: failpoint::limit("HOLD_COUNT", LONGEST_COUNT), ..Bounds::USUAL };
+    let tx = site.database.begin_with(bounds).await?;
+    tx.queue("SET TRANSACTION READ ONLY");
     tx.value(holds::count(hold, MOST_COUNTED), &[]).await
 }
