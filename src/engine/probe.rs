@@ -1,11 +1,12 @@
 //! Asks a link's parent which keys it has.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Engine, keys};
 use crate::error::Result;
-use crate::pg::{Bounds, Keys, Param, Tx, catalog, failpoint, pipeline, with_keys};
+use crate::pg::catalog::Rewrites;
+use crate::pg::{Bounds, Fault, Keys, Param, Tx, catalog, failpoint, pipeline, with_keys};
 use crate::plan::{Parent, Rule};
 use crate::sql::probe;
 
@@ -19,26 +20,30 @@ impl Engine {
     pub async fn present(&self, tx: &Tx, rule: &Rule, keys: &Keys) -> Result<BTreeSet<usize>> {
         let mut present = BTreeSet::new();
         for parent in rule.parents().iter().filter(|_| !failpoint::skips_recheck()) {
-            if parent.database == tx.database().name() && !parent.table.is_wide() {
-                present.extend(present_in(tx, parent, keys).await?);
-            } else {
-                let remote = self.begin_probe(parent).await?;
-                present.extend(present_in(&remote, parent, keys).await?);
-                remote.rollback();
-            }
+            present.extend(match parent.is_probed_in(tx.database().name()) {
+                true => present_in(tx, parent, keys).await?,
+                false => self.probe_apart(parent, keys).await?,
+            });
         }
         Ok(present)
     }
 
-    async fn begin_probe(&self, parent: &Parent) -> Result<Tx> {
-        // One snapshot, so that a parent cannot slip from one portion of a wide table to another.
-        let one_snapshot = parent.table.is_wide();
-        let tx = self.databases.get(&parent.database)?.begin_promptly(Bounds { one_snapshot, ..REMOTE }).await?;
-        if one_snapshot {
-            // First, because a table that is rewritten after a snapshot looks empty to it.
-            tx.run(catalog::lock_definitions([parent.table.sql()])).await?;
+    /// In a transaction of its own. A single statement takes its locks before its snapshot.
+    async fn probe_apart(&self, parent: &Parent, keys: &Keys) -> Result<Vec<usize>> {
+        let database = self.databases.get(&parent.database)?;
+        if !parent.table.is_wide() {
+            return present_in(&database.begin_promptly(REMOTE).await?, parent, keys).await;
         }
-        Ok(tx)
+        let (rewrites, started) = (Rewrites::default(), Instant::now());
+        loop {
+            // One snapshot, so that a parent cannot slip from one portion of the table to another.
+            let tx = database.begin_promptly(Bounds { one_snapshot: true, ..REMOTE }).await?;
+            tx.run(catalog::lock_with_partitions(&parent.table)).await?;
+            match rewrites.around(&tx, present_in(&tx, parent, keys)).await {
+                Err(error) if error.is(Fault::Conflict) && started.elapsed() < REMOTE.statement => {}
+                positions => return positions,
+            }
+        }
     }
 
     /// The keys that no shard of the parent has.

@@ -4,6 +4,8 @@ mod constraint;
 mod foreign_key;
 mod leaf;
 mod portion;
+mod rewrites;
+mod sources;
 mod stamp;
 mod storage;
 
@@ -14,8 +16,10 @@ pub use constraint::{Constraint, Constraints, KeyPart, constraints};
 pub use foreign_key::{ForeignKey, KeyAction, KeyMap, foreign_keys, foreign_keys_numbered};
 pub use leaf::{Leaf, leaves, lock_leaf};
 pub use portion::{Portion, portions};
+pub use rewrites::Rewrites;
 use serde::Deserialize;
-pub use stamp::{Stamp, lock_definitions, outdated, verify};
+pub use sources::{Sources, sources};
+pub use stamp::{Stamp, lock_definitions, lock_with_partitions, outdated, verify};
 pub use storage::require_addressable;
 use tokio_postgres::types::Json;
 

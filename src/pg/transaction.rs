@@ -81,6 +81,8 @@ pub struct Tx {
     patience: Duration,
     open: bool,
     durable: AtomicBool,
+    one_snapshot: bool,
+    has_rolled_back: AtomicBool,
     queued: Mutex<Vec<Sql>>,
     /// Requests whose replies nobody has waited for to the end.
     unanswered: AtomicUsize,
@@ -99,6 +101,8 @@ impl Tx {
             patience: statement + GRACE,
             open: false,
             durable: AtomicBool::new(true),
+            one_snapshot: false,
+            has_rolled_back: AtomicBool::new(false),
             queued: Mutex::default(),
             unanswered: AtomicUsize::new(0),
             busy_since: Mutex::new(Instant::now()),
@@ -109,6 +113,7 @@ impl Tx {
     pub(super) fn begin(&mut self, prologue: Sql, durable: bool) {
         self.open = true;
         self.durable = AtomicBool::new(durable);
+        self.one_snapshot = prologue.as_str().contains("REPEATABLE READ");
         self.queue(prologue);
     }
 
@@ -141,6 +146,15 @@ impl Tx {
     /// Whether `session_replication_role` turns triggers and real keys off. Known after the first statement.
     pub fn skips_triggers(&self) -> bool {
         self.inherited.get().is_some_and(|inherited| inherited.skips_triggers)
+    }
+
+    pub(super) fn has_one_snapshot(&self) -> bool {
+        self.one_snapshot
+    }
+
+    /// Whether it has gone back to a savepoint, and so given up locks.
+    pub(super) fn has_rolled_back(&self) -> bool {
+        self.has_rolled_back.load(Ordering::Relaxed)
     }
 
     /// Makes the commit wait for the disk after all.
@@ -238,7 +252,10 @@ impl Tx {
                 Ok(value)
             }
             (Err(error), _) if error.is(Fault::Unavailable) => Err(error),
-            (result, _) => self.run(UNDO).await.and(result),
+            (result, _) => {
+                self.has_rolled_back.store(true, Ordering::Relaxed);
+                self.run(UNDO).await.and(result)
+            }
         }
     }
 

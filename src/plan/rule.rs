@@ -17,7 +17,7 @@ use super::mapping::Restore;
 use super::protection::Protections;
 use super::ranking::Ranking;
 use crate::config::{self, ColumnValue, Guard, Options, Safeguards};
-use crate::pg::catalog::{Column, Table, Trigger};
+use crate::pg::catalog::{Column, Rewrites, Table, Trigger};
 use crate::pg::{Sql, sql};
 
 /// One rule in one database. A sharded table has one per shard, all with the same name.
@@ -52,6 +52,9 @@ pub struct Rule {
     pub joins: bool,
     /// Even when joined, the filters take long to test for a single row, as a window function over a table does.
     pub has_fixed_cost: bool,
+    /// Its condition or a computed value may read other rows than the one that it is about.
+    pub has_queries: bool,
+    pub rewrites: Rewrites,
     pub batch_size: i64,
     /// From one batch to the next, over all workers.
     pub interval: Option<Duration>,
@@ -129,6 +132,11 @@ impl Parent {
         triggers.any(|trigger| trigger.on_delete() && trigger.fires() && (self.gitlab || trigger.function.is_some()))
     }
 
+    /// Whether a transaction in that database asks it itself.
+    pub fn is_probed_in(&self, database: &str) -> bool {
+        self.database == database && !self.table.is_wide()
+    }
+
     pub fn columns(&self) -> Vec<String> {
         self.key.iter().map(|column| column.name.clone()).collect()
     }
@@ -184,6 +192,8 @@ impl Rule {
             indexed: false,
             joins: false,
             has_fixed_cost: false,
+            has_queries: false,
+            rewrites: Rewrites::default(),
             batch_size: 1,
             interval: None,
             rank: 0,

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::rule::Rule;
 use crate::error::Result;
-use crate::pg::catalog::{Column, Table};
+use crate::pg::catalog::{self, Column, Sources, Table};
 use crate::pg::{Fault, Sql, Tx, sql};
 
 /// Planner cost at which building a subquery's hash for each batch outweighs probing per row.
@@ -115,6 +115,12 @@ impl Trial {
 async fn read_only(tx: &Tx, test: &Sql) -> Result<bool> {
     tx.queue("SET LOCAL transaction_read_only = on");
     tx.value(test, &[]).await
+}
+
+pub async fn has_queries(tx: &Tx, rule: &Rule) -> Result<bool> {
+    let values = rule.change.assignments.iter().map(|assignment| assignment.value.clone());
+    let expressions = Sql::list(rule.filters.iter().cloned().chain(values));
+    Ok(rule.may_raise() && catalog::sources(tx, expressions.as_str()).await? != Sources::OwnRow)
 }
 
 /// Asks the planner how the rows of a rule with no key are best found and tested.

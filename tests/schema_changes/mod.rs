@@ -5,3 +5,4 @@
 mod cascades;
 mod parents;
 mod partitions;
+mod rewrites;

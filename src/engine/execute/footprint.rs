@@ -3,6 +3,8 @@
 //! A plan is made ahead of time, and a migration may have changed a key or renamed a table since. So the
 //! tables' definitions are locked before the batch takes its snapshot, and compared with the plan's
 //! before it commits. If one differs, the batch is rolled back and the rule is planned again.
+//!
+//! Any other table that it reads may have been rewritten since the snapshot. Then it is rolled back, and tried again.
 
 use std::collections::BTreeSet;
 use std::sync::OnceLock;
@@ -13,8 +15,8 @@ use parking_lot::Mutex;
 use super::locking;
 use crate::error::Result;
 use crate::pg::catalog::{self, Table};
-use crate::pg::{Bounds, Tx, sql};
-use crate::plan::{Cascade, Rule};
+use crate::pg::{Bounds, Sql, Tx};
+use crate::plan::{Cascade, Parent, Rule};
 
 #[derive(Default)]
 pub struct Footprint {
@@ -30,7 +32,18 @@ impl Footprint {
         let lock = catalog::lock_definitions([rule.table.sql()].into_iter().chain(below));
         let usual = Bounds::USUAL;
         let timeouts = locking::set_timeouts(usual.statement, usual.lock.min(tx.deadlock_timeout() / 4));
-        tx.savepoint(tx.run(sql!("{timeouts}; {lock}", timeouts, lock))).await
+        let parents = local_parents(rule).filter(|parent| may_lock(parent));
+        let parents = parents.map(|parent| catalog::lock_with_partitions(&parent.table));
+        tx.savepoint(tx.run(Sql::join([timeouts, lock].into_iter().chain(parents), "; "))).await
+    }
+
+    /// Comes before the snapshot, if [`Self::verify_reads`] is to follow.
+    pub async fn watch_reads(tx: &Tx, rule: &Rule) -> Result<()> {
+        if reads_unlocked_tables(rule) { rule.rewrites.watch(tx).await } else { Ok(()) }
+    }
+
+    pub async fn verify_reads(tx: &Tx, rule: &Rule) -> Result<()> {
+        if reads_unlocked_tables(rule) { rule.rewrites.verify(tx).await } else { Ok(()) }
     }
 
     pub fn add(&self, level: usize, relation: i64) {
@@ -60,4 +73,26 @@ impl Footprint {
         stamps.extend(archives.filter_map(|archive| archive.stamp.clone()));
         catalog::verify(tx, &stamps).await
     }
+}
+
+/// Those that the batch's own transaction probes.
+fn local_parents(rule: &Rule) -> impl Iterator<Item = &Parent> {
+    rule.parents().iter().filter(|parent| parent.is_probed_in(&rule.database))
+}
+
+/// A grant on its key alone is enough for a probe, but not for a lock.
+fn may_lock(parent: &Parent) -> bool {
+    parent.table.members.first().is_some_and(|root| root.may("SELECT"))
+}
+
+/// To ask what it has read takes a look at all the server's locks, which a plain batch is spared.
+fn reads_unlocked_tables(rule: &Rule) -> bool {
+    let has_triggers =
+        rule.table.user_triggers().next().is_some() || rule.table.members.iter().any(|member| member.has_rules);
+    let has_triggers_below = rule.blind_cascade.is_some() || rule.cascade.as_deref().is_some_and(Cascade::has_triggers);
+    rule.has_queries
+        || !rule.holds.in_force.is_empty()
+        || has_triggers
+        || has_triggers_below
+        || !local_parents(rule).all(may_lock)
 }

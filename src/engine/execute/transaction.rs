@@ -29,6 +29,7 @@ pub async fn run(
     if let Some(error) = locked.as_ref().err().filter(|error| error.ends_transaction()) {
         return Err(error.clone());
     }
+    Footprint::watch_reads(&tx, rule).await?;
     let Some(mut batch) = claim(&tx, rule, ready).await? else { return Ok(None) };
     if batch.safeguards.0 != rule.installed_safeguards || batch.holds != rule.holds.installed {
         return Err(catalog::outdated(&rule.name));
@@ -45,7 +46,8 @@ pub async fn run(
     let next = claimed.conclude(&mut batch, worked).await?;
     let done = batch.tally.0.clone();
     batch.tally.0.add(Tally { missed: 0, ..earlier });
-    pipeline(claimed.footprint.verify(&tx, rule), batches::save(&tx, &batch, next)).await?;
+    let verified = pipeline(claimed.footprint.verify(&tx, rule), Footprint::verify_reads(&tx, rule));
+    pipeline(verified, batches::save(&tx, &batch, next)).await.inspect_err(|_| engine.prechecks.forget(rule))?;
     if batch.is_guarded && rule.cascade.is_some() {
         engine.spend(rule, batch.job, done.changed + done.cascaded).await?;
     }

@@ -1,5 +1,8 @@
 //! Reads the table of a `keep_newest` a share of its groups at a time.
 
+use std::sync::Arc;
+use std::time::Instant;
+
 use super::staging::{Staged, Staging};
 use super::witnesses::{Cutter, Ranked};
 use super::{LONGEST_STATEMENT, Rows};
@@ -82,15 +85,19 @@ impl Groups {
     /// Gives `read` a query for the leaves and addresses of the next share's doomed rows. `None` at the end.
     pub async fn next<T, Work: Future<Output = Result<T>>>(
         &mut self,
-        read: impl Fn(Tx, Sql) -> Work,
+        read: impl Fn(Arc<Tx>, Sql) -> Work,
     ) -> Result<Option<T>> {
+        let first_try = Instant::now();
         while let (Some(cursor), Some(ranking)) = (&mut self.cursor, &self.rule.ranking) {
             let read_share = async {
                 let mut tx = Rows::read_only(self.pacer.database()).await?;
                 tx.allow(LONGEST_STATEMENT);
                 tx.queue(sql!("SET LOCAL statement_timeout = {bound}", bound = LONGEST_STATEMENT.as_millis()));
+                let tx = Arc::new(tx);
+                self.rule.rewrites.watch(&tx).await?;
                 let share = next_share(&tx, &self.rule, ranking, cursor).await?;
-                Result::<_>::Ok((read(tx, statements::doomed(&self.rule, ranking, &share)).await?, share.through))
+                let found = read(Arc::clone(&tx), statements::doomed(&self.rule, ranking, &share)).await?;
+                self.rule.rewrites.verify(&tx).await.map(|()| (found, share.through))
             };
             match self.pacer.own_turn().await.run(read_share).await {
                 Ok((found, through)) => {
@@ -98,6 +105,7 @@ impl Groups {
                     return Ok(Some(found));
                 }
                 Err(error) if error.is(Fault::TooSlow) && cursor.stride > FEWEST_RANKED => cursor.stride /= 8,
+                Err(error) if error.is(Fault::Conflict) && first_try.elapsed() < LONGEST_STATEMENT => {}
                 Err(error) => return Err(error),
             }
         }

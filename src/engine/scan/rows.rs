@@ -1,5 +1,7 @@
 //! Lists or counts the rows of a rule with no key, and changes nothing.
 
+use std::sync::Arc;
+
 use super::groups::Groups;
 use super::{Walk, by_index};
 use crate::engine::Pacer;
@@ -34,7 +36,7 @@ impl Rows {
             let tx = Self::read_only(pacer.database()).await?;
             tx.queue("SET LOCAL statement_timeout = '1s'");
             let listing = Listing::read(&tx, cascade::rows_by_index(rule, MOST_BY_INDEX, outputs), &[]);
-            if let Ok(few) = turn.run(tx.attempt(by_index(&tx, listing))).await?
+            if let Ok(few) = turn.run(tx.attempt(rule.rewrites.around(&tx, by_index(&tx, listing)))).await?
                 && (few.rows.len() as i64) < MOST_BY_INDEX
             {
                 return Ok(Self::Few(few.rows));
@@ -86,8 +88,9 @@ impl Rows {
             slice.tx.queue(READ_ONLY);
             slice.tx.value(crawl::count_slice(&slice.rule, &slice.leaf, &slice.range), &[]).await
         };
-        let count_share =
-            |tx: Tx, doomed| async move { tx.value(sql!("SELECT count(*) FROM ({doomed}) doomed", doomed), &[]).await };
+        let count_share = |tx: Arc<Tx>, doomed| async move {
+            tx.value(sql!("SELECT count(*) FROM ({doomed}) doomed", doomed), &[]).await
+        };
         match self {
             Self::Few(_) => Ok(self.next(&[]).await?.map(|rows| rows.len() as i64)),
             Self::Many(walk) => walk.next(count_slice).await,

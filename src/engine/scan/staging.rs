@@ -248,6 +248,7 @@ impl Staging<'_> {
         let can_go_on = match error.fault() {
             Some(Fault::TooSlow) if matches!(pass.scan, Scan::MovedSince(_)) => return Ok(self.leave_moved_rows()),
             Some(Fault::TooSlow) => narrow(&mut pass.scan, PagesBecause::TimedOut),
+            Some(Fault::Conflict) => true,
             Some(Fault::Data) if self.rule.link().is_some() && !is_pooled => self.note_stale_keys().await?,
             _ if error.is_rejection() && self.rule.may_raise() => {
                 let always_raises =

@@ -10,7 +10,7 @@ use crate::engine::Pacer;
 use crate::engine::job::verdict::Moved;
 use crate::error::Result;
 use crate::pg::catalog::{self, Leaf};
-use crate::pg::{Bounds, Fault, Sql, Tx, sql};
+use crate::pg::{Bounds, Fault, Tx};
 use crate::plan::Rule;
 use crate::sql::written_since;
 use crate::store::progress::PageCursor;
@@ -86,8 +86,12 @@ impl Walk {
             let turn = if self.snapshot.is_some() { self.pacer.turn_on_credit() } else { self.pacer.own_turn().await };
             let started = Instant::now();
             let result = match &self.snapshot {
-                Some(tx) => turn.run(tx.rehearse(read(slice(Arc::clone(tx))))).await,
-                None => turn.run(read(slice(Arc::new(self.pacer.database().begin_with(ONE_SNAPSHOT).await?)))).await,
+                Some(tx) => turn.run(tx.rehearse(self.verified(tx, read(slice(Arc::clone(tx)))))).await,
+                None => {
+                    let tx = Arc::new(self.pacer.database().begin_with(ONE_SNAPSHOT).await?);
+                    self.rule.rewrites.watch(&tx).await?;
+                    turn.run(self.verified(&tx, read(slice(Arc::clone(&tx))))).await
+                }
             };
             match result {
                 Ok(value) => {
@@ -100,10 +104,33 @@ impl Walk {
                 Err(error) if error.is(Fault::Locked) && first_try.elapsed() < LOCK_PATIENCE => {
                     tokio::time::sleep(STRIDES.target).await;
                 }
+                Err(error) if error.is(Fault::Conflict) && first_try.elapsed() < LOCK_PATIENCE => {
+                    if self.snapshot.take().is_some() {
+                        self.start_again().await?;
+                    }
+                }
                 Err(error) => return Err(error),
             }
         }
         self.require_not_rewritten().await.map(|()| None)
+    }
+
+    /// A tree's roots are never tested again, so a slice must not have misread a table of the condition's.
+    async fn verified<T>(&self, tx: &Tx, read: impl Future<Output = Result<T>>) -> Result<T> {
+        let value = read.await?;
+        if self.rule.has_queries {
+            self.rule.rewrites.verify(tx).await?;
+        }
+        Ok(value)
+    }
+
+    /// In a new snapshot for all slices.
+    async fn start_again(&mut self) -> Result<()> {
+        let tx = self.lock_and_snapshot().await?;
+        self.leaves = catalog::leaves(&tx, &self.rule.table).await?;
+        self.cursor = PageCursor { span: self.cursor.span.clone(), ..PageCursor::at_start(&self.leaves, self.strides) };
+        self.snapshot = Some(Arc::new(tx));
+        Ok(())
     }
 
     /// The leaves of a wide table are too many to keep locked for the length of a snapshot.
@@ -138,13 +165,10 @@ impl Walk {
         let first_try = Instant::now();
         loop {
             let tx = self.pacer.database().begin_with(ONE_SNAPSHOT).await?;
-            let only = Sql::from(if self.rule.table.is_wide() { "ONLY " } else { "" });
-            match tx
-                .run(sql!("LOCK TABLE {only}{table} IN ACCESS SHARE MODE", only, table = self.rule.table.sql()))
-                .await
-            {
+            match tx.run(catalog::lock_with_partitions(&self.rule.table)).await {
                 Err(error) if error.is(Fault::Locked) && first_try.elapsed() < LOCK_PATIENCE => drop(tx),
-                locked => return locked.map(|()| tx),
+                Err(error) => return Err(error),
+                Ok(()) => return self.rule.rewrites.watch(&tx).await.map(|()| tx),
             }
             tokio::time::sleep(STRIDES.target).await;
         }

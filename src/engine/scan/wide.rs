@@ -13,6 +13,7 @@ impl Staging<'_> {
     /// Only a rollback gives locks back, so the rows are read in a second transaction, and staged in this one.
     pub(super) async fn in_one_snapshot(&self, rule: &Rule, keys: &[Literal], limit: i64) -> Result<i64> {
         let reader = self.tx.database().begin_with(Bounds { one_snapshot: true, ..Bounds::USUAL }).await?;
+        rule.rewrites.watch(&reader).await?;
         if rule.indexed {
             reader.queue(PREFER_INDEX);
         }
@@ -29,7 +30,7 @@ impl Staging<'_> {
                 break;
             }
         }
-        Ok(rows)
+        rule.rewrites.verify(&reader).await.map(|()| rows)
     }
 
     async fn stage_listed(&self, rule: &Rule, found: Vec<(i64, Vec<Address>, Vec<String>)>) -> Result<i64> {

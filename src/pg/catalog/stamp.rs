@@ -1,5 +1,6 @@
 //! Tells whether a table is still what it was when a plan was made from it.
 
+use super::Table;
 use crate::error::{Error, Result};
 use crate::pg::{Fault, Sql, Tx, sql};
 
@@ -24,6 +25,12 @@ pub struct Stamp {
 pub fn lock_definitions(tables: impl IntoIterator<Item = Sql>) -> Sql {
     let tables = Sql::list(tables.into_iter().map(|table| sql!("ONLY {table}", table)));
     sql!("LOCK TABLE {tables} IN ACCESS SHARE MODE", tables)
+}
+
+/// As [`lock_definitions`], and none of its rows can be rewritten either. The partitions of a wide table are too many.
+pub fn lock_with_partitions(table: &Table) -> Sql {
+    let only = Sql::from(if table.is_wide() { "ONLY " } else { "" });
+    sql!("LOCK TABLE {only}{table} IN ACCESS SHARE MODE", only, table = table.sql())
 }
 
 /// Fails with [`Fault::Outdated`] unless each name still leads to its relation, and that is unchanged.

@@ -10,7 +10,7 @@ use super::Finding;
 use super::walk::Walk;
 use crate::engine::cascade::Row;
 use crate::engine::execute::Executor;
-use crate::plan::Cascade;
+use crate::plan::{Cascade, Rule};
 
 /// A finding that no batch has used for this long is made afresh, since the data may have changed.
 const TRUSTED_FOR: Duration = Duration::from_secs(60);
@@ -24,6 +24,13 @@ pub type Subject = (String, String, String, i64, Arc<[Box<str>]>);
 pub enum Progress {
     Walking(Box<Walk>),
     Found(Finding),
+}
+
+impl Prechecks {
+    /// After a transaction that may have misread a table.
+    pub fn forget(&self, rule: &Rule) {
+        self.0.lock().retain(|(database, name, ..), _| *database != rule.database || *name != rule.name);
+    }
 }
 
 impl Executor<'_> {
