@@ -19,6 +19,8 @@ pub struct Connection {
     pub identity: String,
     /// The shortest that any role in this database has.
     pub deadlock_timeout: Duration,
+    /// As it was at the start. `None` before PostgreSQL 17, which has no such setting.
+    pub has_transaction_timeout: Option<bool>,
     driver: AbortHandle,
     closed: AtomicBool,
 }
@@ -47,7 +49,7 @@ pub async fn connect(info: &ConnInfo) -> Result<Connection> {
     let limit = info.seconds("connect_timeout").unwrap_or(Duration::from_secs(5));
     let mut causes = Vec::new();
     for host in hosts {
-        match tokio::time::timeout(limit, connect_host(info, host)).await {
+        match tokio::time::timeout(limit, connect_untimed(info, host)).await {
             Ok(Ok(connection)) => return Ok(connection),
             Ok(Err(error)) => causes.push(format!("{host}: {error}")),
             Err(_) => causes.push(format!("{host}: no answer in {} s", limit.as_secs())),
@@ -56,7 +58,18 @@ pub async fn connect(info: &ConnInfo) -> Result<Connection> {
     Err(Error::failed(format!("cannot connect to {}", causes.join("; "))))
 }
 
-async fn connect_host(info: &ConnInfo, host: &Host) -> Result<Connection> {
+/// `VACUUM` and a concurrent detach run outside any transaction, where `SET LOCAL` cannot lift `transaction_timeout`
+/// and `SET` would leak through a pooler. A startup option does neither, though a pooler may refuse it.
+async fn connect_untimed(info: &ConnInfo, host: &Host) -> Result<Connection> {
+    let options = info.get("options").unwrap_or_default();
+    let connection = connect_host(info, host, options).await?;
+    if connection.has_transaction_timeout != Some(true) {
+        return Ok(connection);
+    }
+    Ok(connect_host(info, host, &format!("{options} -c transaction_timeout=0")).await.unwrap_or(connection))
+}
+
+async fn connect_host(info: &ConnInfo, host: &Host, options: &str) -> Result<Connection> {
     // As in libpq, `allow` and `prefer` try the other way when the server turns the first down.
     let (mode, fallback) = match info.sslmode() {
         _ if host.is_socket() => (SslMode::Disable, None),
@@ -69,8 +82,8 @@ async fn connect_host(info: &ConnInfo, host: &Host) -> Result<Connection> {
         "prefer" => (SslMode::Prefer, Some(SslMode::Disable)),
         _ => (SslMode::Require, None),
     };
-    let mut connection = match (open(info, host, mode).await, fallback) {
-        (Err(first), Some(other)) => open(info, host, other).await.map_err(|second| {
+    let mut connection = match (open(info, host, mode, options).await, fallback) {
+        (Err(first), Some(other)) => open(info, host, other, options).await.map_err(|second| {
             let way = if other == SslMode::Disable { "without" } else { "with" };
             if second.to_string() == first.to_string() {
                 first
@@ -85,7 +98,8 @@ async fn connect_host(info: &ConnInfo, host: &Host) -> Result<Connection> {
                            (SELECT min(extract(epoch FROM (regexp_replace(value, '(\\d)$', '\\1ms'))::interval))::float8 FROM ( \
                               SELECT current_setting('deadlock_timeout') AS value UNION ALL \
                               SELECT split_part(setting, '=', 2) FROM pg_db_role_setting, unnest(setconfig) setting \
-                              WHERE setdatabase IN (0, d.oid) AND setting ~ '^deadlock_timeout=[0-9.]+ *(ms|s|min)?$') timeouts) \
+                              WHERE setdatabase IN (0, d.oid) AND setting ~ '^deadlock_timeout=[0-9.]+ *(ms|s|min)?$') timeouts), \
+                           current_setting('transaction_timeout', true) <> '0' \
                     FROM pg_control_system(), pg_database d WHERE datname = current_database()";
     let row = connection.client.query_typed_one(greeting, &[]).await?;
     if row.try_get(0)? {
@@ -99,10 +113,11 @@ async fn connect_host(info: &ConnInfo, host: &Host) -> Result<Connection> {
     }
     connection.identity = row.try_get(3)?;
     connection.deadlock_timeout = Duration::try_from_secs_f64(row.try_get(4)?).unwrap_or_default();
+    connection.has_transaction_timeout = row.try_get(5)?;
     Ok(connection)
 }
 
-async fn open(info: &ConnInfo, host: &Host, mode: SslMode) -> Result<Connection> {
+async fn open(info: &ConnInfo, host: &Host, mode: SslMode, options: &str) -> Result<Connection> {
     let mut config = tokio_postgres::Config::new();
     config
         .host(&host.name)
@@ -124,7 +139,7 @@ async fn open(info: &ConnInfo, host: &Host, mode: SslMode) -> Result<Connection>
     if let Some(address) = host.address {
         config.hostaddr(address);
     }
-    if let Some(options) = info.get("options") {
+    if !options.is_empty() {
         config.options(options);
     }
     if info.get("sslnegotiation") == Some("direct") && mode == SslMode::Require {
@@ -140,6 +155,7 @@ async fn open(info: &ConnInfo, host: &Host, mode: SslMode) -> Result<Connection>
         client,
         identity: String::new(),
         deadlock_timeout: Duration::ZERO,
+        has_transaction_timeout: None,
         driver,
         closed: AtomicBool::new(false),
     })

@@ -158,6 +158,9 @@ impl Database {
             session = self.session(bounds.statement).await?;
         }
         session.begin(settings::prologue(bounds, defaults.read_only), bounds.durable);
+        if session.connection().is_some_and(|connection| connection.has_transaction_timeout.is_some()) {
+            session.queue("SET LOCAL transaction_timeout = 0");
+        }
         if let Some(zone) = &self.0.timezone {
             session.queue(sql!("SET LOCAL TimeZone = {zone}", zone = Sql::literal(zone)));
         }

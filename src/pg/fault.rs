@@ -46,7 +46,7 @@ impl Fault {
             (_, "25006") => Self::ReadOnly,
             ("22", _) => Self::Data,
             _ if is_from_a_function => Self::Rejected,
-            ("08" | "53" | "57" | "58", _) | (_, "25P03") => Self::Unavailable,
+            ("08" | "53" | "57" | "58", _) | (_, "25P03" | "25P04") => Self::Unavailable,
             _ => Self::Rejected,
         }
     }

@@ -21,6 +21,7 @@ BEGIN
   END IF;
   root := coalesce(pg_partition_root(TG_RELID), TG_RELID);
 
+  -- An expression on a virtual column of `old_rows` raises, while a subquery with a column more hands it up as NULL.
   -- A query sees the caller's snapshot, and the function beside it sees the columns of this moment.
   SELECT array_agg(number ORDER BY number),
     jsonb_build_object('columns', jsonb_agg(jsonb_build_object('name', name, 'number', number, 'type', coalesce((
@@ -33,7 +34,7 @@ BEGIN
       'SELECT coalesce(sum(size), 0) < (SELECT count(*) FROM %3$s gone) FROM added',
       string_agg(format('gone.%I AS v%s', name, number), ', '),
       string_agg(format('coalesce(pg_column_size(gone.%I), 0)::int8', name), ' + '),
-      CASE TG_LEVEL WHEN 'ROW' THEN '(SELECT ($1).*)' ELSE 'old_rows' END,
+      CASE TG_LEVEL WHEN 'ROW' THEN '(SELECT ($1).*)' ELSE '(SELECT *, NULL AS pgsweep_filler FROM old_rows OFFSET 0)' END,
       string_agg(format('array_agg(CASE num_nulls(v%1$s) WHEN 0 THEN concat(v%1$s) END)::text', number), ', ' ORDER BY number))
   INTO numbers, shape, statement
   FROM generate_series(1, coalesce((SELECT least(relnatts + 50, 1600) FROM pg_class WHERE oid = root), 1600)) number,

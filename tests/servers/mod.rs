@@ -3,6 +3,7 @@
 mod advice;
 mod hosts;
 mod idle;
+mod newer;
 mod publications;
 mod settings;
 mod storage;

@@ -7,7 +7,8 @@ WITH relation AS MATERIALIZED (
 ), checks AS (
   SELECT conname AS name, relation, bound, pg_get_expr(conbin, conrelid) AS check, ARRAY(
     SELECT attname FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey)) AS columns
-  FROM pg_constraint JOIN relation r ON r.oid = conrelid WHERE contype = 'c' AND (conrelid = $1::oid OR coninhcount = 0)
+  FROM pg_constraint k JOIN relation r ON r.oid = conrelid
+  WHERE contype = 'c' AND (conrelid = $1::oid OR coninhcount = 0) AND to_jsonb(k) -> 'conenforced' IS DISTINCT FROM 'false'
 ), keys AS (
   SELECT relname AS name, relation, bound, pg_get_expr(indpred, indrelid) AS predicate, NOT indisexclusion AS is_unique,
     coalesce((to_jsonb(i) -> 'indnullsnotdistinct')::bool, false) AS nulls_collide,

@@ -10,10 +10,12 @@ WITH RECURSIVE family AS (
   UNION ALL SELECT domain.oid, type.typname, type.typcategory FROM type JOIN pg_type domain ON domain.typbasetype = type.oid
 ), keyed AS (
   -- A composite key lets go of a row that has a NULL in another of its columns.
-  SELECT DISTINCT conrelid AS leaf, own.attname FROM pg_constraint
+  SELECT DISTINCT conrelid AS leaf, own.attname FROM pg_constraint k
   JOIN pg_attribute own ON own.attrelid = conrelid AND own.attnum = ANY (conkey)
-  WHERE contype = 'f' AND NOT EXISTS (
-    SELECT FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey) AND attnum <> own.attnum AND NOT attnotnull)
+  WHERE contype = 'f' AND (convalidated OR to_jsonb(k) -> 'conenforced' IS DISTINCT FROM 'false') AND NOT EXISTS (
+    SELECT FROM pg_attribute WHERE attrelid = k.conrelid AND attnum = ANY (k.conkey) AND attnum <> own.attnum
+      AND (NOT attnotnull OR attnum IN (
+        SELECT conkey[1] FROM pg_constraint WHERE conrelid = k.conrelid AND contype = 'n' AND NOT convalidated)))
 ), whole AS (
   SELECT top, sum(greatest(relpages, 0)) AS pages, count(*) FILTER (WHERE relkind <> 'p') AS leaves
   FROM family JOIN pg_class USING (oid) GROUP BY top

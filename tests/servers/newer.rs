@@ -1,0 +1,54 @@
+//! What PostgreSQL 17 and 18 have added.
+
+use super::*;
+
+/// `None` on an older server.
+fn database_since(major: i64, schema: &str) -> Option<Db> {
+    Some(Db::new("")).filter(|db| has_version(db, major)).inspect(|db| db.run(schema))
+}
+
+const VIRTUAL: &str = "ALTER TABLE parents ADD doubled bigint GENERATED ALWAYS AS (id * 2) VIRTUAL NOT NULL;
+    ALTER TABLE children ADD tripled bigint GENERATED ALWAYS AS (id * 3) VIRTUAL CHECK (tripled > 0);";
+
+#[test]
+fn rows_with_virtual_columns_are_captured_kept_archived_and_restored() {
+    let archive = "CREATE TABLE old_children (id int, tripled bigint)";
+    let Some(db) = database_since(18, &format!("{PARENTS} {CHILDREN} {VIRTUAL} {archive}")) else { return };
+    let before = db.text("SELECT * FROM children ORDER BY id");
+    let link = "{table: parents, column: parent_id, on_delete: async_delete, archive_to: old_children}";
+    let family = Family::install(db.session(), db, &format!("loose_foreign_keys: {{children: [{link}]}}\nundo: 1d"));
+    assert_sweeps(&family);
+    assert_eq!(family.child.count("old_children WHERE tripled = id * 3"), 4);
+    family.ok("restore parents --where id=1 --yes");
+    assert_eq!(family.child.text("SELECT * FROM children ORDER BY id"), before);
+}
+
+#[test]
+fn transaction_timeout_ends_neither_a_batch_nor_a_vacuum() {
+    let slow = "CREATE FUNCTION slow(int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS
+                  'BEGIN PERFORM pg_sleep(0.7); RETURN $1; END';
+                CREATE TABLE logs (id int); INSERT INTO logs VALUES (1), (2); CREATE STATISTICS ON (slow(id)) FROM logs";
+    let Some(db) = database_since(17, slow) else { return };
+    db.before_delete("logs", "PERFORM pg_sleep(0.7)");
+    let cli = Cli::new(&db, "purges: {it: {table: logs, where: id = 1, vacuum: true}}");
+    cli.ok("install");
+    db.run(&format!("ALTER DATABASE {} SET transaction_timeout = '500ms'", db.name()));
+    cli.ok("purge it");
+    assert_eq!(db.ids("logs"), "2");
+    db.wait_for("pg_stat_get_analyze_count('logs'::regclass) = 1");
+}
+
+#[test]
+fn what_is_not_enforced_neither_cascades_nor_stands_in_the_way_of_a_restore() {
+    let schema =
+        "CREATE TABLE users (id int PRIMARY KEY CHECK (id > 5) NOT ENFORCED); INSERT INTO users VALUES (1), (2);
+        CREATE TABLE posts (id int, user_id int REFERENCES users ON DELETE CASCADE NOT ENFORCED);
+        INSERT INTO posts VALUES (1, 1), (2, 2)";
+    let Some(db) = database_since(18, schema) else { return };
+    let cli = Cli::new(&db, "undo: 1d");
+    cli.run("delete users --where id=1 --yes --strict").exits(3).says(&["posts.user_id"]);
+    cli.ok("delete users --where id=1 --yes --also posts.user_id");
+    assert_eq!([db.ids("users"), db.ids("posts")], ["2", "2"]);
+    cli.ok("restore users --where id=1 --yes");
+    assert_eq!([db.ids("users"), db.ids("posts")], ["1 2", "1 2"]);
+}
