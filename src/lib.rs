@@ -63,4 +63,5 @@ pub use ops::undo::report::{Conflict, KeptRows, RestorePreview, Restored, Restor
 pub use ops::undo::restore::{PendingRestore, Restore};
 pub use plan::{Finding, Severity};
 pub use store::runs::PastRun;
+pub use store::tally::Writes;
 pub use sweeper::Sweeper;

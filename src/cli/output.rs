@@ -10,7 +10,9 @@ use indicatif::MultiProgress;
 use serde::Serialize;
 
 use crate::TableChange;
+use crate::Writes;
 use crate::config::hide_secrets;
+use crate::overview::runs::changes;
 pub use crate::text::{plural, printable};
 
 static LOST_OUTPUT: OnceLock<std::io::Error> = OnceLock::new();
@@ -135,13 +137,17 @@ pub fn start_log(format: LogFormat) {
 
 /// A line for each table, unless `rows` says it all.
 pub fn by_table(rows: i64, tables: &[TableChange]) -> Vec<String> {
-    if tables.iter().map(|table| table.deleted + table.updated).sum::<i64>() <= rows {
-        return Vec::new();
-    }
-    let line = |table: &TableChange| {
-        let counts = [("deleted", table.deleted), ("updated", table.updated)].into_iter().filter(|count| count.1 > 0);
-        let counts: Vec<String> = counts.map(|(action, rows)| format!("{} {action}", plural(rows, "row"))).collect();
-        format!("    {}: {}", table.table, counts.join(", "))
+    let has_triggers = tables.iter().any(|table| !table.by_triggers.is_none());
+    let has_more = tables.iter().map(|table| table.deleted + table.updated).sum::<i64>() > rows;
+    let heading = match (has_triggers, has_more) {
+        (true, _) => "  with real cascades and triggers:",
+        (false, true) => "  with real cascades:",
+        (false, false) if tables.iter().any(|table| table.dropped_partitions > 0) => "  with dropped partitions:",
+        (false, false) => return Vec::new(),
     };
-    ["  with real cascades:".to_owned()].into_iter().chain(tables.iter().map(line)).collect()
+    let line = |table: &TableChange| {
+        let all = Writes { inserted: table.inserted, updated: table.updated, deleted: table.deleted };
+        format!("    {}: {}", table.table, changes(all, table.by_triggers, table.dropped_partitions))
+    };
+    [heading.to_owned()].into_iter().chain(tables.iter().map(line)).collect()
 }

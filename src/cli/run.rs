@@ -6,7 +6,7 @@ use tokio::signal::unix::Signal;
 use super::output::{self, Exit, Output, plural};
 use super::{Global, signals};
 use crate::error::Result;
-use crate::store::tally::{ByTable, add_tables};
+use crate::store::tally::ByTable;
 use crate::web::Listener;
 use crate::{Ran, Run, Stage, Sweeper, TableChange};
 
@@ -66,7 +66,7 @@ async fn run_and_reload(
         let ran = sweeper.run(request.clone(), stop_or_reload).await?;
         rows += ran.rows;
         for change in &ran.tables {
-            add_tables(&mut tables, &[(change.table.clone(), [change.deleted, change.updated])].into());
+            *tables.entry(change.table.clone()).or_default() += change.counts();
         }
         match next {
             Some(reloaded) => {

@@ -6,7 +6,7 @@ use crate::engine::{Engine, Pacer};
 use crate::error::Result;
 use crate::pg::Fault;
 use crate::plan::Rule;
-use crate::store::tally::ByTable;
+use crate::store::tally::{ByTable, Counts};
 
 /// It is zero only if no row can have escaped the count by moving.
 pub async fn exactly(pacer: &Pacer, rule: &Rule) -> Result<i64> {
@@ -26,7 +26,7 @@ pub async fn by_table(engine: &Engine, rule: &Rule) -> Result<(i64, ByTable)> {
     let pacer = &engine.pacer(engine.databases.get(&rule.database)?);
     let Some(cascade) = &rule.cascade else {
         let rows = exactly(pacer, rule).await?;
-        let counts = if rule.change.deletes() { [rows, 0] } else { [0, rows] };
+        let counts = if rule.change.deletes() { Counts::new(rows, 0) } else { Counts::new(0, rows) };
         return Ok((rows, ByTable::from_iter((rows > 0).then(|| (rule.table.label(), counts)))));
     };
     let mut census = Census::new(cascade);

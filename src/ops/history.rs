@@ -6,12 +6,13 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::control::select_among;
+use super::tables::is_zero;
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
 use crate::store::history::{self, Entry};
 use crate::store::kept;
-use crate::store::tally::{ByTable, add_tables};
+use crate::store::tally::{ByTable, Counts, Writes, add_tables};
 
 const USUAL_LIMIT: i64 = 100;
 /// A run has the first of these that one of its parts has.
@@ -96,8 +97,14 @@ pub struct HistoryTable {
     pub deleted: i64,
     /// Rows of it that were updated.
     pub updated: i64,
-    /// Rows that a restore put back into it.
+    /// Rows that a restore put back into it, or that a trigger inserted.
     pub inserted: i64,
+    /// The part of those three that the application's triggers and rules wrote.
+    #[serde(skip_serializing_if = "Writes::is_none")]
+    pub by_triggers: Writes,
+    /// Partitions that were dropped whole. Their rows are not counted in `deleted`.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub dropped_partitions: i64,
 }
 
 /// Each run's entries, with their databases.
@@ -173,9 +180,12 @@ fn fold(parts: &[(String, Entry)], restorable_until: Option<Timestamp>) -> Optio
     let outcome = OUTCOMES.into_iter().find(|outcome| entries().any(|entry| entry.outcome == *outcome));
     let mut tables = ByTable::new();
     entries().for_each(|entry| add_tables(&mut tables, &entry.tables.0));
-    let table = |(table, [whole, updated]): (String, [i64; 2])| match first.kind.as_str() {
-        "restore" => HistoryTable { table, deleted: 0, updated, inserted: whole },
-        _ => HistoryTable { table, deleted: whole, updated, inserted: 0 },
+    let table = |(table, Counts { deleted: whole, updated, by_triggers, dropped_partitions })| {
+        let (deleted, inserted) = if first.kind == "restore" { (0, whole) } else { (whole, 0) };
+        let mut all = Writes { inserted, updated, deleted };
+        all += by_triggers;
+        let Writes { inserted, updated, deleted } = all;
+        HistoryTable { table, deleted, updated, inserted, by_triggers, dropped_partitions }
     };
     Some(HistoryRun {
         id: first.id.clone(),

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::store::tally::ByTable;
+use crate::store::tally::{ByTable, Counts, Writes};
 
 /// What happened to the rows of one table.
 #[derive(Clone, Debug, Serialize)]
@@ -14,10 +14,41 @@ pub struct TableChange {
     pub deleted: i64,
     /// Rows of it that were updated.
     pub updated: i64,
+    /// Rows that the application's triggers and rules inserted into it.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub inserted: i64,
+    /// The part of those three that the application's triggers and rules wrote.
+    #[serde(skip_serializing_if = "Writes::is_none")]
+    pub by_triggers: Writes,
+    /// Partitions that were dropped whole. Their rows are not counted in `deleted`.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub dropped_partitions: i64,
 }
 
 impl TableChange {
     pub(crate) fn list(tables: ByTable) -> Vec<Self> {
-        tables.into_iter().map(|(table, [deleted, updated])| Self { table, deleted, updated }).collect()
+        let change = |(table, Counts { deleted, updated, by_triggers, dropped_partitions })| Self {
+            table,
+            deleted: deleted + by_triggers.deleted,
+            updated: updated + by_triggers.updated,
+            inserted: by_triggers.inserted,
+            by_triggers,
+            dropped_partitions,
+        };
+        tables.into_iter().map(change).collect()
     }
+
+    pub(crate) fn counts(&self) -> Counts {
+        let Self { deleted, updated, by_triggers, dropped_partitions, .. } = *self;
+        Counts {
+            deleted: deleted - by_triggers.deleted,
+            updated: updated - by_triggers.updated,
+            by_triggers,
+            dropped_partitions,
+        }
+    }
+}
+
+pub(super) fn is_zero(count: &i64) -> bool {
+    *count == 0
 }

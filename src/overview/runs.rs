@@ -1,16 +1,31 @@
 //! A run of the history in words, for `history` and the dashboard.
 
 use crate::text::plural;
-use crate::{HistoryRun, HistoryTable};
+use crate::{HistoryRun, HistoryTable, Writes};
 
 /// An install of hundreds of links is one line.
 const LONGEST_DEFINITION: usize = 300;
 
-/// Such as `3 rows deleted, 1 row updated`.
-fn changes(table: &HistoryTable) -> String {
-    let counts = [("deleted", table.deleted), ("inserted", table.inserted), ("updated", table.updated)];
-    let counts = counts.into_iter().filter(|count| count.1 > 0);
-    counts.map(|(action, rows)| format!("{} {action}", plural(rows, "row"))).collect::<Vec<_>>().join(", ")
+/// Such as `3 rows deleted, 1 row updated; 3 rows inserted by triggers or rules`.
+pub fn changes(all: Writes, by_triggers: Writes, dropped_partitions: i64) -> String {
+    let words = |Writes { inserted, updated, deleted }| {
+        let counts = [("deleted", deleted), ("inserted", inserted), ("updated", updated)];
+        let counts = counts.into_iter().filter(|count| count.1 > 0);
+        counts.map(|(action, rows)| format!("{} {action}", plural(rows, "row"))).collect::<Vec<_>>().join(", ")
+    };
+    let own = all.beyond(by_triggers);
+    let parts = [
+        (!own.is_none()).then(|| words(own)),
+        (!by_triggers.is_none()).then(|| format!("{} by triggers or rules", words(by_triggers))),
+        (dropped_partitions > 0)
+            .then(|| format!("{} dropped, whose rows are not counted", plural(dropped_partitions, "partition"))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+fn table_line(table: &HistoryTable) -> String {
+    let all = Writes { inserted: table.inserted, updated: table.updated, deleted: table.deleted };
+    format!("{}: {}", table.table, changes(all, table.by_triggers, table.dropped_partitions))
 }
 
 /// Such as `purge old_logs`. A one-off run's name is a hash, and its definition says more.
@@ -25,7 +40,7 @@ pub fn title(run: &HistoryRun) -> String {
 pub fn details(run: &HistoryRun) -> Vec<String> {
     let mut details: Vec<String> = run.definition.iter().map(|words| shortened(words)).collect();
     details.extend(run.reason.iter().map(|reason| format!("reason: {reason}")));
-    details.extend(run.tables.iter().map(|table| format!("{}: {}", table.table, changes(table))));
+    details.extend(run.tables.iter().map(table_line));
     details.extend(
         run.restorable_until.map(|until| format!("`pgsweep restore --run {}` undoes it, until {until:.0}", run.id)),
     );

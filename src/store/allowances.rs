@@ -86,7 +86,7 @@ pub async fn approve(tx: &Tx, shown: &Awaiting) -> Result<i64> {
     tx.queue("SET LOCAL lock_timeout = '5s'");
     let statement = "UPDATE pgsweep.jobs SET approved = true, due_at = now(), strikes = 0, hold = NULL, cause = NULL, \
            approved_total = CASE WHEN (progress #> '{awaiting,is_exact}')::bool THEN (progress #> '{awaiting,rows}')::int8 + \
-             (SELECT coalesce(sum(rows::int8), 0) FROM jsonb_path_query(progress, '$.tables.*[*]') rows) END, \
+             (SELECT coalesce(sum(rows::int8), 0) FROM jsonb_path_query(progress, '$.tables.*[0, 1]') rows) END, \
            state = CASE state WHEN 'blocked' THEN 'crawling' ELSE state END, served_at = clock_timestamp() \
          WHERE id = ANY ($1) AND fingerprint = $2 AND newest <= $3";
     tx.execute(statement, &[&shown.jobs, &shown.fingerprint, &shown.newest]).await

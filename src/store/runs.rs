@@ -26,7 +26,7 @@ pub struct PastRun {
     /// What else it did or noticed.
     pub notes: Vec<String>,
     /// The rows deleted and the rows updated, by table, with those of real cascades.
-    pub tables: std::collections::BTreeMap<String, [i64; 2]>,
+    pub tables: super::tally::ByTable,
 }
 
 record! {

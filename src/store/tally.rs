@@ -1,14 +1,40 @@
 //! What became of some rows.
 
 use std::collections::BTreeMap;
+use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::pg::Fault;
 
-/// Rows deleted and rows updated, by table.
-pub type ByTable = BTreeMap<String, [i64; 2]>;
+pub type ByTable = BTreeMap<String, Counts>;
+
+/// What happened in one table. It is stored as an array, which `pgsweep.add_counts` sums by position.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Vec<i64>", into = "Vec<i64>")]
+pub struct Counts {
+    /// By pgsweep and by real keys. For a restore, the rows that it inserted.
+    pub deleted: i64,
+    /// The same.
+    pub updated: i64,
+    /// What the application's triggers and rules wrote besides.
+    pub by_triggers: Writes,
+    /// Their rows are not counted.
+    pub dropped_partitions: i64,
+}
+
+/// Rows that were written in one table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Writes {
+    /// Rows inserted.
+    pub inserted: i64,
+    /// Rows updated. One that was updated twice counts twice.
+    pub updated: i64,
+    /// Rows deleted.
+    pub deleted: i64,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -121,10 +147,65 @@ impl Tally {
     }
 }
 
+impl Counts {
+    pub(crate) fn new(deleted: i64, updated: i64) -> Self {
+        Self { deleted, updated, ..Self::default() }
+    }
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, more: Self) {
+        self.deleted += more.deleted;
+        self.updated += more.updated;
+        self.by_triggers += more.by_triggers;
+        self.dropped_partitions += more.dropped_partitions;
+    }
+}
+
+impl From<Vec<i64>> for Counts {
+    fn from(stored: Vec<i64>) -> Self {
+        let at = |position: usize| stored.get(position).copied().unwrap_or_default();
+        let by_triggers = Writes { inserted: at(2), updated: at(3), deleted: at(4) };
+        Self { deleted: at(0), updated: at(1), by_triggers, dropped_partitions: at(5) }
+    }
+}
+
+impl From<Counts> for Vec<i64> {
+    fn from(counts: Counts) -> Self {
+        let Counts { deleted, updated, by_triggers: more, dropped_partitions } = counts;
+        if counts == Counts::new(deleted, updated) {
+            return vec![deleted, updated];
+        }
+        vec![deleted, updated, more.inserted, more.updated, more.deleted, dropped_partitions]
+    }
+}
+
+impl Writes {
+    /// What is left without `part`.
+    pub(crate) fn beyond(self, part: Self) -> Self {
+        Self {
+            inserted: (self.inserted - part.inserted).max(0),
+            updated: (self.updated - part.updated).max(0),
+            deleted: (self.deleted - part.deleted).max(0),
+        }
+    }
+
+    pub(crate) fn is_none(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl AddAssign for Writes {
+    fn add_assign(&mut self, more: Self) {
+        self.inserted += more.inserted;
+        self.updated += more.updated;
+        self.deleted += more.deleted;
+    }
+}
+
 pub fn add_tables(total: &mut ByTable, more: &ByTable) {
-    for (table, [deleted, updated]) in more {
-        let counts = total.entry(table.clone()).or_default();
-        *counts = [counts[0] + deleted, counts[1] + updated];
+    for (table, counts) in more {
+        *total.entry(table.clone()).or_default() += *counts;
     }
 }
 
@@ -134,6 +215,7 @@ pub fn sum_tables<'a>(parts: impl IntoIterator<Item = &'a ByTable>) -> ByTable {
     total
 }
 
+/// Without what triggers wrote.
 pub fn all_rows(tables: &ByTable) -> i64 {
-    tables.values().flatten().sum()
+    tables.values().map(|counts| counts.deleted + counts.updated).sum()
 }

@@ -65,7 +65,8 @@ impl Counters {
         self.rows.get_or_create(&of_stage).inc_by(u64::try_from(*rows).unwrap_or_default());
         self.seconds.get_or_create(&of_stage).observe(took.as_secs_f64());
         for (table, counts) in *tables {
-            for (action, rows) in ["deleted", "updated"].into_iter().zip(counts).filter(|(_, rows)| **rows > 0) {
+            let actions = [("deleted", counts.deleted), ("updated", counts.updated)];
+            for (action, rows) in actions.into_iter().filter(|(_, rows)| *rows > 0) {
                 let of_table = vec![("table", table.clone()), ("action", action.to_owned())];
                 let of_table = [labels(&rule.name, &rule.database), of_table].concat();
                 self.table_rows.get_or_create(&of_table).inc_by(rows.unsigned_abs());

@@ -3,12 +3,15 @@
 use super::preview::by_table;
 use crate::cli::purge;
 use crate::config::units::describe;
+use crate::overview::runs::changes;
 use crate::{DatabaseIdentity, Ending, Receipt};
 
 pub fn text(receipt: &Receipt) -> Vec<String> {
     let mut lines = vec![String::new()];
     if receipt.matched {
         lines.extend(by_table(&receipt.tables));
+        let written = receipt.tables.iter().filter(|table| !table.by_triggers.is_none());
+        lines.extend(written.map(|it| format!("{}: {}", it.table, changes(it.by_triggers, it.by_triggers, 0))));
     }
     let took = describe(receipt.finished_at.duration_since(receipt.started_at).as_secs_f64());
     let Receipt { id, started_at, finished_at, .. } = receipt;

@@ -14,7 +14,7 @@ use crate::pg::{Databases, Fault, Sql, Tx};
 use crate::plan::{Cascade, Edge};
 use crate::sql::cascade::{Scope, carried};
 use crate::store::progress::PageCursor;
-use crate::store::tally::{ByTable, add_tables};
+use crate::store::tally::{ByTable, Counts};
 
 const ROWS_AT_ONCE: usize = 5000;
 const MOST_LISTED: i64 = 50_000;
@@ -172,7 +172,7 @@ impl Census {
         for ((level, counts), listed) in self.cascade.levels.iter().zip(&self.counts).zip(&self.updated) {
             let updated = counts.updated + listed.count_outside(&Vec::from_iter(self.deleted.get(&level.database)));
             if counts.deleted + updated > 0 {
-                add_tables(&mut tables, &[(level.table.label(), [counts.deleted, updated])].into());
+                *tables.entry(level.table.label()).or_default() += Counts::new(counts.deleted, updated);
             }
         }
         tables

@@ -11,7 +11,7 @@ use crate::plan::Shape;
 use crate::sql::change::{self as statements, Part};
 use crate::sql::kept::{self, Returning};
 use crate::store::detached;
-use crate::store::tally::{ByTable, add_tables, all_rows};
+use crate::store::tally::{ByTable, Counts, all_rows};
 
 pub const SUPPRESSED: &str = "a trigger or rule on the table suppresses the change";
 
@@ -117,7 +117,8 @@ impl Executor<'_> {
                     Some(label) => detached::keep(self.tx, self.leaf.oid, shape, label).await?,
                     None => self.tx.run(sql!("DROP TABLE {name}", name)).await?,
                 }
-                Ok(ByTable::new())
+                // To count its rows would take a read of them all, which a drop is there to avoid.
+                Ok([(self.rule.table.label(), Counts { dropped_partitions: 1, ..Counts::default() })].into())
             }
             Change::Restored { rows } => self.put_back(rows).await,
         }
@@ -165,6 +166,6 @@ impl Executor<'_> {
 
 pub fn count(tables: &mut ByTable, table: String, deleted: bool, rows: i64) {
     if rows > 0 {
-        add_tables(tables, &[(table, if deleted { [rows, 0] } else { [0, rows] })].into());
+        *tables.entry(table).or_default() += if deleted { Counts::new(rows, 0) } else { Counts::new(0, rows) };
     }
 }

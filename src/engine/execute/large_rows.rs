@@ -165,7 +165,7 @@ impl Executor<'_> {
         }
         self.footprint.add_all(cascade);
         let mut cascaded = census.tables();
-        cascaded.entry(self.rule.table.label()).and_modify(|[deleted, _]| *deleted -= 1);
+        cascaded.entry(self.rule.table.label()).and_modify(|counts| counts.deleted -= 1);
         let addresses: Vec<Address> = root.rows.iter().map(|row| row.address).collect();
         let tables = self
             .apply(Change::Own { addresses: &addresses, keys, below: Below { cascaded, ..Below::default() } })

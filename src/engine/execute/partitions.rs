@@ -10,6 +10,7 @@ use crate::pg::{Bounds, Fault, Sql, Tx, sql};
 use crate::plan::{DroppedPartition, Shape};
 use crate::store::batches::Batch;
 use crate::store::detached;
+use crate::store::tally::Tally;
 
 /// A concurrent detach waits for older transactions, which holds up no one but this worker.
 const DETACH_PATIENCE: Duration = Duration::from_secs(2);
@@ -49,11 +50,11 @@ pub async fn drop(executor: &Executor<'_>, batch: &mut Batch) -> Result<()> {
         let finalize = Sql::from(if partition.pending { " FINALIZE" } else { "" });
         tx.run(sql!("ALTER TABLE {table} DETACH PARTITION {name}{finalize}", table, name, finalize)).await?;
     }
-    executor.apply(Change::Partition { name: &name, shape: &shape }).await?;
+    let tables = executor.apply(Change::Partition { name: &name, shape: &shape }).await?;
     tx.execute(REMEMBER, &[&rule.name, &None::<i64>, &serde_json::Value::Null]).await?;
     let label = partition.name().short().to_string();
     tracing::info!(rule = rule.name, partition = label, "dropped");
-    batch.tally.0.dropped.push(label);
+    batch.tally.0.add(Tally { tables, dropped: vec![label], ..Tally::default() });
     Ok(())
 }
 

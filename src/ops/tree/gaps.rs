@@ -93,7 +93,7 @@ impl Coverage {
 
     /// `changed` are the rows that go.
     pub fn gaps(&self, survivors: &Survivors, changed: &ByTable) -> Vec<Gap> {
-        let loses_rows = |table: &String| changed.get(table).is_some_and(|[deleted, _]| *deleted > 0);
+        let loses_rows = |table: &String| changed.get(table).is_some_and(|counts| counts.deleted > 0);
         let others = self.by_table.iter().filter(|(table, _)| loses_rows(table)).map(|(_, gap)| gap.clone());
         let mut gaps: Vec<Gap> = survivors.iter().map(|(column, &rows)| self.survivors(column, rows)).collect();
         gaps.extend(others);

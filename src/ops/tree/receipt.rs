@@ -14,7 +14,7 @@ use crate::ops::foreground::{Ending, Seen};
 use crate::ops::tables::TableChange;
 use crate::pg::Database;
 use crate::store::requests::{self, Request};
-use crate::store::tally::{ByTable, add_tables, all_rows};
+use crate::store::tally::{ByTable, Counts, add_tables, all_rows};
 use crate::store::{history, kept};
 use crate::text::plural;
 
@@ -137,7 +137,7 @@ impl PendingDelete {
         // Schema version 1 kept no count by table for a tree with nothing below it.
         let uncounted = seen.rows - all_rows(&seen.tables);
         if uncounted > 0 || tables.is_empty() {
-            add_tables(&mut tables, &[(self.preview.table.clone(), [uncounted.max(0), 0])].into());
+            add_tables(&mut tables, &[(self.preview.table.clone(), Counts::new(uncounted.max(0), 0))].into());
         }
         Ok(tables)
     }
@@ -203,7 +203,11 @@ impl PendingDelete {
             let message = format!("undo keeps all rows that go from {table}; `pgsweep forget {table}` erases these");
             Gap::new(GapKind::UndoTrigger, table, message)
         };
-        tables.into_iter().filter(|table| changed.get(table).is_some_and(|rows| rows[0] > 0)).map(gap).collect()
+        tables
+            .into_iter()
+            .filter(|table| changed.get(table).is_some_and(|counts| counts.deleted > 0))
+            .map(gap)
+            .collect()
     }
 }
 

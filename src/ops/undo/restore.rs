@@ -143,7 +143,7 @@ impl PendingRestore {
             ending = Ending::Blocked;
         }
         self.finish(ending).await?;
-        let changed_since = done.updates_tried - done.tables.values().map(|counts| counts[1]).sum::<i64>();
+        let changed_since = done.updates_tried - done.tables.values().map(|counts| counts.updated).sum::<i64>();
         done.notes.extend((changed_since > 0).then(|| {
             format!("{} had been changed or deleted since, and stay as they are", plural(changed_since, "row"))
         }));
@@ -154,7 +154,8 @@ impl PendingRestore {
             tables: done
                 .tables
                 .into_iter()
-                .map(|(table, [inserted, updated])| RestoredTable { table, inserted, updated })
+                .filter(|(_, counts)| counts.deleted + counts.updated > 0)
+                .map(|(table, counts)| RestoredTable { table, inserted: counts.deleted, updated: counts.updated })
                 .collect(),
             conflicts: Conflict::list(&self.store, &self.draft.conflicts).await?,
             paused: self.preview.pauses,
