@@ -8,6 +8,7 @@ mod count;
 pub mod explain;
 pub mod foreground;
 pub mod history;
+mod inflect;
 pub mod install;
 pub mod key_status;
 pub mod orphans;

@@ -12,11 +12,11 @@ use serde::Serialize;
 
 use super::below::KeysBelow;
 use super::entry::{BareNames, Entry, clause};
-use crate::config::{Config, table_matches};
+use crate::config::{Config, OnDelete, table_matches};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::ops::check;
-use crate::pg::catalog::{self, ForeignKey, Kind, Table};
+use crate::pg::catalog::{self, Column, ForeignKey, Kind, Table};
 use crate::pg::{Bounds, TableName};
 use crate::plan::Finding;
 
@@ -57,6 +57,13 @@ impl Listed {
     }
 }
 
+#[derive(Default)]
+struct Guesses {
+    links: Vec<Listed>,
+    /// The columns with no likely parent, each with any hint.
+    unmatched: Vec<String>,
+}
+
 type Tables = BTreeMap<TableName, Arc<Table>>;
 
 pub async fn init(engine: &Engine, split: &[String]) -> Result<Starter> {
@@ -69,7 +76,7 @@ pub async fn init(engine: &Engine, split: &[String]) -> Result<Starter> {
     tx.rollback();
 
     let purges = purges::propose(database, &tables, &keys, &names).await?;
-    let mut guesses = guess::Guesses::default();
+    let mut guesses = Guesses::default();
     // The keys to list as links, and those that stay real and so can block a link.
     let (mut linkable, staying): (Vec<_>, Vec<_>) = if split.is_empty() {
         guesses = guess::guess(database, &tables, &keys, &names).await;
@@ -152,4 +159,15 @@ fn list(keys: &[ForeignKey], tables: &Tables, names: &BareNames, activate: bool)
         listed.notes.push(note);
     }
     all.into_values().collect()
+}
+
+/// A row that can do without its parent is kept.
+fn usual_action(column: &Column) -> OnDelete {
+    if column.not_null { OnDelete::Delete } else { OnDelete::Nullify }
+}
+
+/// In the child's schema, and then in `public`.
+fn tables_named<'t>(tables: &'t Tables, child: &Table, name: &str) -> impl Iterator<Item = &'t Table> + use<'t> {
+    let find = |schema: &str| tables.get(&TableName { schema: Some(schema.to_owned()), name: name.to_owned() });
+    [find(&child.schema), find("public")].into_iter().flatten().map(AsRef::as_ref)
 }

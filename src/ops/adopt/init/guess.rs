@@ -3,21 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::polymorphic::Polymorphic;
-use super::{Listed, Tables};
-use crate::config::OnDelete;
+use super::{Guesses, Listed, Tables, tables_named, usual_action};
 use crate::ops::adopt::entry::{BareNames, Entry};
+use crate::ops::inflect::plurals;
+use crate::pg::Database;
 use crate::pg::catalog::{Column, ForeignKey, Table};
-use crate::pg::{Database, TableName};
 use crate::plan::KeyColumn;
 
-#[derive(Default)]
-pub struct Guesses {
-    pub links: Vec<Listed>,
-    /// The columns with no likely parent, each with any hint.
-    pub unmatched: Vec<String>,
-}
-
-pub async fn guess(database: &Database, tables: &Tables, keys: &[ForeignKey], names: &BareNames) -> Guesses {
+pub(super) async fn guess(database: &Database, tables: &Tables, keys: &[ForeignKey], names: &BareNames) -> Guesses {
     let keyed: BTreeSet<(i64, &String)> =
         keys.iter().flat_map(|key| key.columns.iter().map(|column| (key.child, column))).collect();
     let mut guesses = Guesses::default();
@@ -57,17 +50,6 @@ fn guess_by_name(tables: &Tables, table: &Table, column: &Column, names: &BareNa
     }
 }
 
-/// A row that can do without its parent is kept.
-pub fn usual_action(column: &Column) -> OnDelete {
-    if column.not_null { OnDelete::Delete } else { OnDelete::Nullify }
-}
-
-/// In the child's schema, and then in `public`.
-pub fn tables_named<'t>(tables: &'t Tables, child: &Table, name: &str) -> impl Iterator<Item = &'t Table> + use<'t> {
-    let find = |schema: &str| tables.get(&TableName { schema: Some(schema.to_owned()), name: name.to_owned() });
-    [find(&child.schema), find("public")].into_iter().flatten().map(AsRef::as_ref)
-}
-
 /// The first table of a likely name whose primary key the column could hold.
 fn parent<'t>(tables: &'t Tables, child: &Table, column: &Column, stem: &str) -> Option<&'t Table> {
     let fits = |parent: &&Table| match parent.primary_key() {
@@ -84,19 +66,10 @@ fn likely_names(child: &str, stem: &str) -> Vec<String> {
     let prefix = child.split_inclusive('_').next().filter(|prefix| prefix.ends_with('_'));
     let mut names = Vec::new();
     for word in std::iter::successors(Some(stem), |stem| Some(stem.split_once('_')?.1)) {
-        let forms = table_forms(word);
         for prefix in prefix.into_iter().chain([""]) {
-            names.extend(forms.iter().map(|form| format!("{prefix}{form}")));
+            names.extend(plurals(word).map(|form| format!("{prefix}{form}")));
         }
     }
     names.extend((stem == "parent").then(|| child.to_owned()));
     names
-}
-
-/// What a table of such things may be called: its plurals, or the word itself.
-pub fn table_forms(word: &str) -> Vec<String> {
-    let irregular = [("y", "ies"), ("person", "people"), ("child", "children")]
-        .into_iter()
-        .filter_map(|(one, many)| Some(format!("{}{many}", word.strip_suffix(one)?)));
-    ["s", "es", ""].iter().map(|end| format!("{word}{end}")).chain(irregular).collect()
 }

@@ -4,8 +4,7 @@ mod distinct;
 mod django;
 mod rails;
 
-use super::guess::{Guesses, tables_named, usual_action};
-use super::{Listed, Tables};
+use super::{Guesses, Listed, Tables, tables_named, usual_action};
 use crate::error::Result;
 use crate::ops::adopt::entry::{BareNames, Condition, Entry};
 use crate::pg::Database;
@@ -50,7 +49,7 @@ impl<'t> Polymorphic<'t> {
     }
 
     /// Adds a link for each type in the data, and a hint for whatever that leaves out.
-    pub async fn guess(&self, database: &Database, tables: &Tables, names: &BareNames, guesses: &mut Guesses) {
+    pub(super) async fn guess(&self, database: &Database, tables: &Tables, names: &BareNames, guesses: &mut Guesses) {
         let column = format!("{}.{}", names.shorten(&self.child.full_name()), self.id.name);
         let advice = format!("{column}: give each {} a link with `conditions`", self.type_column.name);
         let (types, is_complete) = match self.read_types(database).await {

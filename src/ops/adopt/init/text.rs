@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Listed;
-use super::guess::Guesses;
 use super::purges::{DAYS, ProposedPurge, Yield};
+use super::{Guesses, Listed};
 use crate::config::units::thousands;
 use crate::ops::adopt::entry::{columns, one_line, scalar, table};
 use crate::pg::catalog::ForeignKey;

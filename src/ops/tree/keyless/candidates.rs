@@ -1,9 +1,10 @@
 //! Which columns may refer to which doomed tables, by their names and types. Pure.
 
 use super::inventory::{AppTable, FreeColumn, Inventory, Namesake};
-use super::names::{Reading, TableWords, ends_like_a_key, names_another_row, words};
+use super::names::{Reading, TableWords, ends_like_a_key, names_another_row};
 use super::sample::Shape;
 use crate::config::Keyless;
+use crate::ops::inflect::words;
 use crate::pg::catalog::{Column, Table};
 use crate::plan::{Cascade, KeyColumn, Level, prints_plainly};
 

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::names::{Fit, Reading, TableWords, spellings, words};
+use super::names::{Fit, Reading, TableWords, spellings};
 use crate::engine::Engine;
 use crate::engine::survey::{Site, Survey};
 use crate::error::Result;
+use crate::ops::inflect::words;
 use crate::pg::TableName;
 use crate::pg::catalog::{self, Table};
 use crate::plan::Rule;

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::ops::inflect::{singulars, words};
+
 /// What may follow a table's name, and still mean one of its rows.
 const KEY_WORDS: [&str; 8] = ["id", "uuid", "guid", "uid", "key", "pk", "fk", "ref"];
 /// What makes a bare name a quantity, as in `seats_per_tenant`.
@@ -11,31 +13,10 @@ const NUMBER_WORDS: [&str; 12] =
     ["order", "version", "position", "rank", "level", "page", "line", "step", "status", "priority", "score", "rating"];
 /// What begins the name of a row's second key.
 const SECOND_KEY_WORDS: [&str; 5] = ["public", "external", "ext", "global", "unique"];
-const IRREGULAR: [(&str, &str); 3] = [("people", "person"), ("children", "child"), ("men", "man")];
-
-/// The lower-case words of `tenant_id`, `tenantId`, `TenantID` or `HTTPLog`.
-pub fn words(name: &str) -> Vec<String> {
-    let letters: Vec<char> = name.chars().collect();
-    let mut spaced = String::new();
-    for (index, &letter) in letters.iter().enumerate() {
-        let follows_lower = index > 0 && !letters[index - 1].is_uppercase();
-        // The `s` of `IDs` starts no word.
-        let rest = &letters[index + 1..];
-        let starts_word = rest.first().is_some_and(|next| next.is_lowercase()) && rest != ['s'];
-        if letter.is_uppercase() && (follows_lower || starts_word) {
-            spaced.push(' ');
-        }
-        spaced.extend(letter.to_lowercase());
-    }
-    spaced.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_owned).collect()
-}
 
 /// A name with no separators, as it is and as each singular that it may have.
 pub fn spellings(words: &[String]) -> BTreeSet<String> {
-    let name = words.concat();
-    let endings = [("ies", "y"), ("es", ""), ("s", "")].into_iter().chain(IRREGULAR);
-    let singulars = endings.filter_map(|(plural, singular)| Some(format!("{}{singular}", name.strip_suffix(plural)?)));
-    singulars.chain([name.clone()]).filter(|spelling| !spelling.is_empty()).collect()
+    singulars(&words.concat()).filter(|spelling| !spelling.is_empty()).collect()
 }
 
 /// What columns may call a table.

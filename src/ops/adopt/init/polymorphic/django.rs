@@ -3,8 +3,7 @@
 use super::ParentType;
 use crate::error::Result;
 use crate::ops::adopt::entry::scalar;
-use crate::ops::adopt::init::Tables;
-use crate::ops::adopt::init::guess::tables_named;
+use crate::ops::adopt::init::{Tables, tables_named};
 use crate::pg::catalog::{Column, Table};
 use crate::pg::{Database, Sql, sql};
 

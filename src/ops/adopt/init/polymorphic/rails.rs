@@ -2,7 +2,7 @@
 
 use super::ParentType;
 use crate::ops::adopt::entry::scalar;
-use crate::ops::adopt::init::guess::table_forms;
+use crate::ops::inflect::{plurals, words};
 use crate::pg::catalog::{Column, Table};
 
 pub fn type_column<'t>(child: &'t Table, id: &Column) -> Option<&'t Column> {
@@ -14,24 +14,7 @@ pub fn parent_type(class: &str) -> ParentType {
     let names = std::iter::successors(Some(class), |name| Some(name.split_once("::")?.1));
     ParentType {
         label: class.to_owned(),
-        likely_tables: names.flat_map(|name| table_forms(&underscore(name))).collect(),
+        likely_tables: names.flat_map(|name| Vec::from_iter(plurals(&words(name).join("_")))).collect(),
         value: scalar(class),
     }
-}
-
-/// As Rails does it: `Ci::APIKey` gives `ci_api_key`.
-fn underscore(class: &str) -> String {
-    let letters: Vec<char> = class.replace("::", "_").chars().collect();
-    let mut name = String::new();
-    for (index, letter) in letters.iter().enumerate() {
-        let previous = letters[..index].last();
-        let ends_word = previous.is_some_and(|previous| previous.is_lowercase() || previous.is_numeric());
-        let ends_acronym = previous.is_some_and(|previous| previous.is_uppercase())
-            && letters.get(index + 1).is_some_and(|next| next.is_lowercase());
-        if letter.is_uppercase() && (ends_word || ends_acronym) {
-            name.push('_');
-        }
-        name.extend(letter.to_lowercase());
-    }
-    name
 }
