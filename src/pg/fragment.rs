@@ -13,9 +13,9 @@ impl Fragment for u128 {}
 impl Fragment for usize {}
 impl<T: Fragment> Fragment for &T {}
 
-/// Like `format!`, but every argument is named and is a [`Fragment`].
+/// Like `format!`, but every argument is named and is a [`Fragment`]. The text may come from `include_str!`.
 macro_rules! sql {
-    ($text:literal $(, $name:ident $(= $value:expr)?)* $(,)?) => {
+    ($text:expr $(, $name:ident $(= $value:expr)?)* $(,)?) => {
         // `concat!` turns off the implicit capture of variables.
         $crate::pg::Sql::trusted(format!(
             concat!($text) $(, $name = &$crate::pg::sql!(@value $name $($value)?) as &dyn $crate::pg::Fragment)*

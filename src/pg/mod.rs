@@ -26,7 +26,7 @@ pub use fault::Fault;
 pub(crate) use fragment::sql;
 pub use fragment::{Fragment, Sql};
 pub use keys::Keys;
-pub use name::{TableName, parse_column};
+pub use name::{TableName, parse_column, stem_before};
 #[cfg(feature = "cli")]
 pub use settings::local_zone;
 pub use transaction::finish_rollbacks;

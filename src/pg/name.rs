@@ -88,6 +88,11 @@ fn quoted(text: &str) -> Option<(String, &str)> {
     }
 }
 
+/// As much of `stem` as leaves room for `suffix` in a name, which PostgreSQL would otherwise cut at the end.
+pub fn stem_before<'a>(stem: &'a str, suffix: &str) -> &'a str {
+    const LONGEST_NAME: usize = 63;
+    &stem[..stem.floor_char_boundary(LONGEST_NAME - suffix.len())]
+}
 #[test]
 fn quotes_are_needed_only_around_a_dot() {
     let parts = |text| TableName::parse(text).map(|table| (table.schema, table.name));

@@ -4,11 +4,10 @@
 pub mod search;
 
 use crate::pg::catalog::{Column, Kind, Member, Table};
-use crate::pg::{Sql, sql};
+use crate::pg::{Sql, sql, stem_before};
 use crate::plan::prints_plainly;
 
 const KEYS_PER_RECORD: usize = 1000;
-const LONGEST_NAME: usize = 63;
 
 /// One set of key columns, and the name that its keys are queued under.
 pub struct Source<'a> {
@@ -40,8 +39,7 @@ pub fn delete_event(table: &Table) -> Event {
 
 pub fn trigger_name(table: &Table, event: Event) -> String {
     let suffix = if event == Event::Truncate { "_loose_fk_truncate" } else { "_loose_fk_trigger" };
-    let kept = table.name.floor_char_boundary(LONGEST_NAME - suffix.len());
-    format!("{}{suffix}", &table.name[..kept])
+    format!("{}{suffix}", stem_before(&table.name, suffix))
 }
 
 /// Creates the trigger unless it is there, under whatever name.
@@ -68,6 +66,10 @@ pub fn create_trigger(table: &Table, member: &Member, event: Event, function: &s
         clause,
         function
     )
+}
+
+pub fn enable_trigger(member: &Member, name: &str) -> Sql {
+    sql!("ALTER TABLE {table} ENABLE TRIGGER {name};", table = member.sql(), name = Sql::ident(name))
 }
 
 pub fn function(name: &str, sources: &[Source<'_>]) -> Sql {

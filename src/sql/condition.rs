@@ -1,9 +1,8 @@
 //! A rule's condition. Keys are parameters, one array per column, numbered from `first`.
 
-use super::ranking::outranked;
-use crate::pg::catalog::Leaf;
+use crate::pg::catalog::{Column, Leaf};
 use crate::pg::{Sql, sql};
-use crate::plan::{KeyColumn, Rule};
+use crate::plan::{KeyColumn, Ranking, Rule};
 
 /// For the planner to find rows by.
 pub fn searchable(rule: &Rule, first: usize) -> Sql {
@@ -62,6 +61,54 @@ pub fn pending(rule: &Rule) -> Option<Sql> {
 fn filters(rule: &Rule) -> impl Iterator<Item = Sql> {
     let outranked = rule.ranking.as_ref().map(|ranking| outranked(rule, ranking));
     rule.filters.iter().cloned().chain(pending(rule)).chain(rule.unreferenced.clone()).chain(outranked)
+}
+
+/// True of a row that has enough newer ones. It stands wherever there are no witnesses.
+fn outranked(rule: &Rule, ranking: &Ranking) -> Sql {
+    let own = |column: &Column| sql!("{table}.{name}", table = Sql::ident(&rule.table.name), name = column.sql());
+    let other = |column: &Column| sql!("pgsweep_newer.{name}", name = column.sql());
+    let equal = |column: &Column| {
+        sql!("{other} {equals} {own}", other = other(column), equals = column.equals(), own = own(column))
+    };
+    let alike = |column: &Column| {
+        sql!(
+            "({equal} OR {other} IS NULL AND {own} IS NULL)",
+            equal = equal(column),
+            other = other(column),
+            own = own(column)
+        )
+    };
+    let has_newer = |same_group: Sql| {
+        sql!(
+            "EXISTS (SELECT FROM (SELECT {columns} FROM {table} WHERE {scope}) pgsweep_newer\n    \
+             WHERE {same_group} AND ({theirs}) > ({ours}) ORDER BY {by} DESC OFFSET {others})",
+            columns = Sql::list(ranking.per.iter().chain(ranking.order()).map(Column::sql)),
+            table = rule.table.sql(),
+            scope = ranked_rows(ranking),
+            same_group,
+            theirs = Sql::list(ranking.order().map(other)),
+            ours = Sql::list(ranking.order().map(own)),
+            by = other(&ranking.by),
+            others = ranking.kept - 1
+        )
+    };
+    let usual = has_newer(Sql::all(ranking.per.iter().map(equal)));
+    let nullable: Vec<Sql> = ranking.per.iter().filter(|column| !column.not_null).map(own).collect();
+    if nullable.is_empty() {
+        return usual;
+    }
+    // Only the first form can read an index in order.
+    sql!(
+        "CASE WHEN num_nulls({nullable}) = 0 THEN {usual} ELSE {with_nulls} END",
+        nullable = Sql::list(nullable),
+        usual,
+        with_nulls = has_newer(Sql::all(ranking.per.iter().map(alike)))
+    )
+}
+
+/// True of the rows that `keep_newest` ranks.
+pub fn ranked_rows(ranking: &Ranking) -> Sql {
+    Sql::all([sql!("{by} IS NOT NULL", by = ranking.by.sql())].into_iter().chain(ranking.scope.clone()))
 }
 
 fn any(value: &Sql, column: &KeyColumn, number: usize) -> Sql {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::pg::catalog::{Kind, Member, PlainColumn, Table};
-use crate::pg::{Sql, sql};
+use crate::pg::{Sql, sql, stem_before};
 use crate::plan::{Assignment, Shape};
 
 /// A position in a chunk has to fit an address.
@@ -29,7 +29,6 @@ const SIMPLE: [&str; 15] = [
     "json",
     "jsonb",
 ];
-const LONGEST_NAME: usize = 63;
 
 /// What all chunks of one batch share.
 pub struct Label {
@@ -112,8 +111,7 @@ pub fn as_text(value: &Sql) -> Sql {
 
 /// It sorts after the trigger that captures keys, and so fires after it.
 pub fn trigger_name(table: &Table) -> String {
-    const SUFFIX: &str = "_loose_fk_undo";
-    format!("{}{SUFFIX}", &table.name[..table.name.floor_char_boundary(LONGEST_NAME - "_loose_fk_trigger".len())])
+    format!("{}_loose_fk_undo", stem_before(&table.name, "_loose_fk_trigger"))
 }
 
 /// A statement's rows come in the form of the table that it names, which for inheritance would lose columns.

@@ -2,7 +2,7 @@
 //! stages the newest rows of each as witnesses. A batch then has to rank only its own rows and those.
 
 use super::change::aliased_target;
-use super::condition::fenced;
+use super::condition::{fenced, ranked_rows};
 use crate::pg::catalog::Column;
 use crate::pg::{Sql, sql};
 use crate::plan::{Ranking, Rule};
@@ -13,49 +13,6 @@ pub struct Share {
     pub after: Option<String>,
     /// `None` for the last share, which has the NULLs too.
     pub through: Option<String>,
-}
-
-/// True of a row that has enough newer ones. It stands wherever there are no witnesses.
-pub fn outranked(rule: &Rule, ranking: &Ranking) -> Sql {
-    let own = |column: &Column| sql!("{table}.{name}", table = Sql::ident(&rule.table.name), name = column.sql());
-    let other = |column: &Column| sql!("pgsweep_newer.{name}", name = column.sql());
-    let equal = |column: &Column| {
-        sql!("{other} {equals} {own}", other = other(column), equals = column.equals(), own = own(column))
-    };
-    let alike = |column: &Column| {
-        sql!(
-            "({equal} OR {other} IS NULL AND {own} IS NULL)",
-            equal = equal(column),
-            other = other(column),
-            own = own(column)
-        )
-    };
-    let has_newer = |same_group: Sql| {
-        sql!(
-            "EXISTS (SELECT FROM (SELECT {columns} FROM {table} WHERE {scope}) pgsweep_newer\n    \
-             WHERE {same_group} AND ({theirs}) > ({ours}) ORDER BY {by} DESC OFFSET {others})",
-            columns = Sql::list(ranking.per.iter().chain(ranking.order()).map(Column::sql)),
-            table = rule.table.sql(),
-            scope = scope(ranking),
-            same_group,
-            theirs = Sql::list(ranking.order().map(other)),
-            ours = Sql::list(ranking.order().map(own)),
-            by = other(&ranking.by),
-            others = ranking.kept - 1
-        )
-    };
-    let usual = has_newer(Sql::all(ranking.per.iter().map(equal)));
-    let nullable: Vec<Sql> = ranking.per.iter().filter(|column| !column.not_null).map(own).collect();
-    if nullable.is_empty() {
-        return usual;
-    }
-    // Only the first form can read an index in order.
-    sql!(
-        "CASE WHEN num_nulls({nullable}) = 0 THEN {usual} ELSE {with_nulls} END",
-        nullable = Sql::list(nullable),
-        usual,
-        with_nulls = has_newer(Sql::all(ranking.per.iter().map(alike)))
-    )
 }
 
 /// The value of `column`, as text, at which a share ends that has about `rows` rows. No row if it is the last.
@@ -97,7 +54,7 @@ fn ranked(rule: &Rule, ranking: &Ranking, share: &Share) -> Sql {
         rest = fenced(&rest, 1),
         table = rule.table.sql(),
         share = ranking.per.first().map_or_else(|| sql!("true"), |column| within(column, share)),
-        scope = scope(ranking),
+        scope = ranked_rows(ranking),
         window = window(ranking)
     )
 }
@@ -114,7 +71,7 @@ pub fn outranked_among(rule: &Rule, ranking: &Ranking, leaves: &[i64]) -> Sql {
             columns = Sql::list(ranking.per.iter().chain(ranking.order()).map(Column::sql)),
             table,
             within,
-            scope = scope(ranking)
+            scope = ranked_rows(ranking)
         )
     };
     sql!(
@@ -125,10 +82,6 @@ pub fn outranked_among(rule: &Rule, ranking: &Ranking, leaves: &[i64]) -> Sql {
         rows = Sql::join(leaves.iter().zip(1..).map(rows), "\n  UNION ALL "),
         kept = ranking.kept
     )
-}
-
-fn scope(ranking: &Ranking) -> Sql {
-    Sql::all([sql!("{by} IS NOT NULL", by = ranking.by.sql())].into_iter().chain(ranking.scope.clone()))
 }
 
 fn window(ranking: &Ranking) -> Sql {

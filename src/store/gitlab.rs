@@ -121,13 +121,8 @@ pub async fn borrow(
     delay: f64,
     limit: i64,
 ) -> Result<Chunk> {
-    let past = sql!("AND (consume_after, id) > ($7, $8::{id})", id = queue.id_type);
-    let statement = Sql::trusted(
-        include_str!("borrow.sql")
-            .replace(":past", if after.is_some() { past.as_str() } else { "" })
-            .replace(":id_type", queue.id_type.as_str())
-            .replace(":queue", queue.table.as_str()),
-    );
+    let past = after.map(|_| sql!("AND (consume_after, id) > ($7, $8::{id})", id = queue.id_type)).unwrap_or_default();
+    let statement = sql!(include_str!("borrow.sql"), past, id_type = queue.id_type, queue = queue.table);
     let (at, id) = after.cloned().unzip();
     let name = queue.table.as_str();
     tx.one(statement, &[&run, &name, &stream.partition, &stream.table, &delay, &limit, &at, &id, &MARKED_AT_ONCE]).await

@@ -41,7 +41,7 @@ pub async fn find(tx: &Tx, links: &[Arc<Rule>]) -> Result<Vec<Mergeable>> {
 
 /// Gives the oldest of the jobs the keys and the counts of the others.
 pub async fn merge(tx: &Tx, mergeable: &Mergeable) -> Result<()> {
-    let statement = Sql::trusted(include_str!("merge.sql").replace(":waiting", WAITING));
+    let statement = sql!(include_str!("merge.sql"), waiting = Sql::from(WAITING));
     tx.execute(statement, &[&pools::FEWEST_KEYS, &mergeable.jobs, &sweeps::MOST_KEYS, &sweeps::MOST_BYTES]).await?;
     sweeps::drop_unused_keysets(tx).await
 }

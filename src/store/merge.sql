@@ -1,6 +1,6 @@
 -- Merges the jobs $2, up to $3 keys or $4 bytes.
 WITH locked AS MATERIALIZED (
-  SELECT j.*, k.size, k.keys :waiting AND j.id = ANY ($2) ORDER BY j.id FOR UPDATE OF j SKIP LOCKED
+  SELECT j.*, k.size, k.keys {waiting} AND j.id = ANY ($2) ORDER BY j.id FOR UPDATE OF j SKIP LOCKED
 ), chosen AS MATERIALIZED (
   SELECT * FROM (
     SELECT *, sum(size) OVER running AS keys_so_far, sum(pg_column_size(keys)) OVER running AS bytes_so_far
@@ -13,14 +13,14 @@ WITH locked AS MATERIALIZED (
       'tables', pgsweep.add_counts(array_agg(progress -> 'tables')),
       'emptied', coalesce(bool_or((progress -> 'emptied')::bool), false),
       'awaiting', jsonb_build_object(
-        'rows', coalesce(sum((progress #>> '{awaiting,rows}')::int8), 0),
-        'is_exact', coalesce(bool_and(coalesce((progress #>> '{awaiting,is_exact}')::bool, false)), false),
-        'sample', coalesce((array_agg(progress #> '{awaiting,sample}'))[1], '[]'))) AS progress
+        'rows', coalesce(sum((progress #>> '{{awaiting,rows}}')::int8), 0),
+        'is_exact', coalesce(bool_and(coalesce((progress #>> '{{awaiting,is_exact}}')::bool, false)), false),
+        'sample', coalesce((array_agg(progress #> '{{awaiting,sample}}'))[1], '[]'))) AS progress
   FROM chosen HAVING count(*) > 1
 ), keyset AS (
   INSERT INTO pgsweep.keysets (run, size, keys)
   SELECT keyset, size, ARRAY(
-    SELECT concat('{', string_agg(nullif(substr(literal, 2, length(literal) - 2), ''), ',' ORDER BY id), '}')
+    SELECT concat('{{', string_agg(nullif(substr(literal, 2, length(literal) - 2), ''), ',' ORDER BY id), '}}')
     FROM chosen, unnest(keys) WITH ORDINALITY k (literal, position) GROUP BY position ORDER BY position)
   FROM merged
 ), gone AS (

@@ -12,11 +12,6 @@ use crate::error::Result;
 use crate::{Purge, PurgePlan, Sweeper};
 
 const TABLE: &str = "web_hook_logs";
-pub const YAML: &str = "purges:
-  old_logs:
-    table: web_hook_logs
-    older_than: {column: created_at, age: 30d}
-";
 
 #[derive(Serialize)]
 pub struct Outcome {

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::purge;
 use crate::cli::throwaway::Server;
 use crate::error::{Error, Result};
 use crate::pg::{Bounds, ConnInfo, Database, Sql, Tx, sql};
@@ -19,6 +18,12 @@ pub const LINKS: [Link; 6] = [
     Link { child: "ci_builds", column: "pipeline_id", parent: "ci_pipelines", nullifies: false },
     Link { child: "merge_requests", column: "head_pipeline_id", parent: "ci_pipelines", nullifies: true },
 ];
+
+const PURGES_YAML: &str = "purges:
+  old_logs:
+    table: web_hook_logs
+    older_than: {column: created_at, age: 30d}
+";
 
 const PATIENT: Bounds = Bounds { statement: Duration::from_secs(300), ..Bounds::USUAL };
 
@@ -42,7 +47,7 @@ impl Link {
 }
 
 pub fn rules_yaml() -> String {
-    format!("loose_foreign_keys:\n{}{}", LINKS.iter().map(Link::yaml).collect::<String>(), purge::YAML)
+    format!("loose_foreign_keys:\n{}{}", LINKS.iter().map(Link::yaml).collect::<String>(), PURGES_YAML)
 }
 
 /// Nothing else writes to the sample, so there are no late children to wait for.

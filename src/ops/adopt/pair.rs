@@ -10,11 +10,9 @@ use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
 use crate::ops::control::select_among;
 use crate::pg::catalog::{self, ForeignKey, Kind, Table};
-use crate::pg::{Database, TableName};
+use crate::pg::{Database, TableName, stem_before};
 use crate::plan::{Parent, Rule};
 use crate::store::rules;
-
-const LONGEST_NAME: usize = 63;
 
 pub struct Pair {
     pub link: config::Link,
@@ -116,8 +114,7 @@ impl Pair {
     fn free_name(&self) -> String {
         let stem = format!("{}_{}", self.rule.table.name, self.link.columns.join("_"));
         let endings = std::iter::once("_fkey".to_owned()).chain((1_u64..).map(|number| format!("_fkey{number}")));
-        let mut names =
-            endings.map(|end| format!("{}{end}", &stem[..stem.floor_char_boundary(LONGEST_NAME - end.len())]));
+        let mut names = endings.map(|end| format!("{}{end}", stem_before(&stem, &end)));
         names.find(|name| !self.taken.contains(name)).unwrap_or_default()
     }
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::engine::survey::Site;
 use crate::ops::Script;
+use crate::pg::Sql;
 use crate::pg::catalog::{Kind, Member, Table};
-use crate::pg::{Sql, sql};
 use crate::plan::{Parent, Tracked, fingerprint};
 use crate::sql::capture::{self, Event};
 use crate::store::sources::{self, OwnTrigger, Source};
@@ -150,9 +150,7 @@ impl Capture<'_> {
             .triggers
             .iter()
             .filter(|trigger| trigger.function.as_ref() == Some(&self.function) && !trigger.fires());
-        let enable = disabled.map(|trigger| {
-            sql!("ALTER TABLE {table} ENABLE TRIGGER {name};", table = member.sql(), name = Sql::ident(&trigger.name))
-        });
+        let enable = disabled.map(|trigger| capture::enable_trigger(member, &trigger.name));
         create.chain(enable).collect()
     }
 }
