@@ -68,6 +68,11 @@ impl Sql {
         Self(format!("{tag}$\n{self}\n{tag}$"))
     }
 
+    /// Asks for this statement's plan.
+    pub fn explained(&self, options: &'static str) -> Self {
+        Self(format!("EXPLAIN ({options}) {self}"))
+    }
+
     pub fn join(parts: impl IntoIterator<Item = Self>, separator: &'static str) -> Self {
         Self(parts.into_iter().map(|part| part.0).collect::<Vec<_>>().join(separator))
     }

@@ -28,4 +28,5 @@ pub mod sources;
 pub mod sweeps;
 pub mod tally;
 pub mod time_share;
+pub mod upkeep;
 pub mod windows;

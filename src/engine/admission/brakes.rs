@@ -12,9 +12,10 @@ use super::replicas::Positions;
 use super::signals;
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::pg::{Bounds, Database};
+use crate::pg::{Bounds, Database, stats};
 use crate::plan::Rule;
 use crate::store::schema::{self, Version};
+use crate::store::upkeep;
 
 /// How long a reading is trusted.
 const FRESH: Duration = Duration::from_millis(400);
@@ -83,7 +84,7 @@ impl Engine {
             return Ok((brakes, Vec::new()));
         }
         let brake = Brake::new(database.name(), BrakeKind::Autovacuum);
-        let vacuumed = match signals::vacuumed(database).await {
+        let vacuumed = match stats::vacuumed(database).await {
             Err(error) if !error.ends_transaction() => {
                 brakes.push(brake.unreadable(true, error.to_string()));
                 return Ok((brakes, Vec::new()));
@@ -120,7 +121,5 @@ async fn vacuumed_table(database: &Database, relations: &[i64]) -> Result<Option
     if relations.is_empty() || schema::version(&session).await? == Version::Missing {
         return Ok(None);
     }
-    let statement = "SELECT target::text FROM pgsweep.rules, unnest($1) relation \
-                     WHERE target IN (relation::oid, pg_partition_root(relation::oid)) LIMIT 1";
-    Ok(session.column(statement, &[&relations]).await?.pop())
+    upkeep::table_with_a_rule(&session, relations).await
 }

@@ -3,39 +3,19 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-
 use super::brake::{Brake, BrakeKind};
 use super::replicas::{self, GRANT, Positions};
 use crate::config::units::describe;
 use crate::config::{Config, Limit};
 use crate::error::{Error, Result};
-use crate::pg::{Bounds, Database, FROZEN, Sql, Tx, record};
-
-const SERVER: &str = "SELECT now() AS now, current_setting('transaction_read_only')::bool AS read_only, \
-    current_setting('archive_mode') <> 'off' AS archives, to_regprocedure('aurora_replica_status()') IS NOT NULL AS is_aurora";
-const ARCHIVE_BACKLOG: &str = "SELECT count(*)::float8 FROM pg_ls_archive_statusdir() WHERE name LIKE '%.ready'";
-const SLOT_LAG: &str = "SELECT coalesce(max(pg_current_wal_lsn() - coalesce(confirmed_flush_lsn, restart_lsn)), 0)::float8 \
-                        FROM pg_replication_slots";
-const WAL_POSITION: &str = "SELECT (pg_current_wal_insert_lsn() - '0/0')::float8";
-/// A vacuum's table is hidden from other roles, but its lock is not.
-const VACUUMED: &str = "SELECT relation::int8 FROM pg_locks JOIN pg_stat_progress_vacuum v USING (pid) \
-    WHERE mode = 'ShareUpdateExclusiveLock' AND granted AND v.datname = current_database() AND relation IS NOT NULL";
-
-record! {
-    struct Server {
-        now: Timestamp,
-        read_only: bool,
-        archives: bool,
-        is_aurora: bool,
-    }
-}
+use crate::pg::stats::{self, Server};
+use crate::pg::{Bounds, Database, FROZEN, Sql, Tx};
 
 /// All but the brake for autovacuum, and a rate that can be read.
 pub async fn read(config: &Config, database: &Database, positions: &mut Positions) -> Result<Vec<Brake>> {
     let throttle = &config.throttle;
     let tx = &database.begin_with(Bounds { statement: Duration::from_secs(2), ..Bounds::USUAL }).await?;
-    let server: Server = tx.one(SERVER, &[]).await?;
+    let server = stats::server(tx).await?;
     let brake = |kind| Brake::new(database.name(), kind);
     let mut brakes = Vec::new();
     if server.read_only {
@@ -48,13 +28,13 @@ pub async fn read(config: &Config, database: &Database, positions: &mut Position
         brakes.push(archive_backlog(tx, &server, limit, brake(BrakeKind::ArchiveBacklog)).await?);
     }
     if let Some(most) = throttle.max_slot_lag {
-        brakes.push(match tx.attempt(tx.value(SLOT_LAG, &[])).await? {
+        brakes.push(match tx.attempt(stats::slot_lag(tx)).await? {
             Ok(lag) => brake(BrakeKind::SlotLag).gauge("replication slot lag", lag, most as f64, bytes),
             Err(error) => brake(BrakeKind::SlotLag).unreadable(true, error.to_string()),
         });
     }
     if throttle.max_wal_rate.is_some()
-        && let Err(error) = tx.attempt(tx.value::<f64>(WAL_POSITION, &[])).await?
+        && let Err(error) = tx.attempt(stats::wal_inserted(tx)).await?
     {
         brakes.push(brake(BrakeKind::WalRate).unreadable(true, error.to_string()));
     }
@@ -68,11 +48,6 @@ pub async fn read(config: &Config, database: &Database, positions: &mut Position
         brakes.push(ask(tx, query, brake(BrakeKind::Query)).await?);
     }
     Ok(brakes)
-}
-
-/// The relations that are being vacuumed.
-pub async fn vacuumed(database: &Database) -> Result<Vec<i64>> {
-    database.begin().await?.column(VACUUMED, &[]).await
 }
 
 async fn replica_lag(
@@ -96,13 +71,8 @@ async fn replica_lag(
 }
 
 async fn archive_backlog(tx: &Tx, server: &Server, limit: Limit<i64>, brake: Brake) -> Result<Brake> {
-    let count = async {
-        // Asked first, or a default limit would fill the server's log with refusals.
-        match tx.value("SELECT has_function_privilege('pg_ls_archive_statusdir()', 'EXECUTE')", &[]).await? {
-            true => tx.value(ARCHIVE_BACKLOG, &[]).await,
-            false => Err(Error::failed(format!("the WAL archive's backlog is hidden; {GRANT}"))),
-        }
-    };
+    let hidden = || Error::failed(format!("the WAL archive's backlog is hidden; {GRANT}"));
+    let count = async { stats::archive_backlog(tx).await?.ok_or_else(hidden) };
     let segments = if server.archives { tx.attempt(count).await? } else { Ok(0.0) };
     Ok(match segments {
         Ok(count) => brake.gauge("WAL archive backlog", count, limit.most as f64, |count| format!("{count} segments")),

@@ -9,8 +9,8 @@ use foldhash::HashMap;
 use super::Executor;
 use crate::engine::cascade::{RowGraph, RowId};
 use crate::error::Result;
-use crate::pg::Address;
 use crate::pg::catalog::Table;
+use crate::pg::{Address, stats};
 use crate::plan::Cascade;
 use crate::sql::change::sizes_at;
 
@@ -61,10 +61,8 @@ impl Executor<'_> {
         let levels = self.rule.cascade.iter().flat_map(|cascade| &cascade.levels).filter(|level| level.changed);
         let tables = levels.map(|level| &level.table).chain([&self.rule.table]);
         let leaves: Vec<i64> = tables.flat_map(|table| table.leaves()).map(|leaf| leaf.oid).collect();
-        let statement = "SELECT oid::int8 FROM pg_class \
-                         WHERE oid = ANY ($1::oid[]) AND pg_relation_size(nullif(reltoastrelid, 0)) > $2";
         // If one of them is locked, any may have much.
-        let toasted = self.tx.attempt(self.tx.column(statement, &[&leaves, &LITTLE_TOAST])).await?.unwrap_or(leaves);
+        let toasted = self.tx.attempt(stats::toasted(self.tx, &leaves, LITTLE_TOAST)).await?.unwrap_or(leaves);
         let toasted = Arc::new(BTreeSet::from_iter(toasted));
         self.engine.sizes.note_toasted_leaves(self.rule, Arc::clone(&toasted));
         Ok(toasted)

@@ -10,12 +10,12 @@ use tokio_util::task::TaskTracker;
 use crate::engine::Engine;
 use crate::engine::job::History;
 use crate::error::Result;
-use crate::pg::{Bounds, Database, Tx, sql};
+use crate::pg::{Bounds, Database, Tx, sql, stats};
 use crate::plan::Rule;
+use crate::store::upkeep::VACUUM_INBOX;
 
 const LARGE: i64 = 10_000;
 const KEYS_PER_INBOX_VACUUM: i64 = 20_000;
-const VACUUM_INBOX: &str = "VACUUM (SKIP_LOCKED, TRUNCATE false) pgsweep.deleted, pgsweep.sweeps, pgsweep.batches";
 const PATIENCE: Duration = Duration::from_secs(12 * 3600);
 
 #[derive(Default)]
@@ -34,20 +34,9 @@ pub async fn review(tx: &Tx, rule: &Rule, history: &mut History, started_at: Tim
     if history.rows_done < LARGE.min(table_rows / 10).max(1) {
         return Ok(false);
     }
-    let statement = "SELECT holder FROM ( \
-           SELECT CASE backend_type WHEN 'walsender' THEN 'the standby on backend ' ELSE 'the open transaction of backend ' END \
-                  || pid || coalesce(', since ' || date_trunc('second', xact_start), '') AS holder, \
-                  greatest(age(backend_xmin), age(backend_xid)) AS age \
-           FROM pg_stat_activity WHERE (datname = current_database() OR datname IS NULL) AND pid <> pg_backend_pid() \
-             AND coalesce(xact_start < $1, true) AND backend_type IS DISTINCT FROM 'autovacuum worker' \
-           UNION ALL SELECT 'prepared transaction ' || gid, age(transaction) FROM pg_prepared_xacts \
-           WHERE database = current_database()) holders \
-         WHERE age > 0 ORDER BY age DESC LIMIT 3";
-    let slots = "SELECT 'replication slot ' || slot_name FROM pg_replication_slots WHERE age(xmin) > 0 \
-                 ORDER BY age(xmin) DESC LIMIT 3";
     // Some hosts hide these.
-    let sessions = tx.attempt(tx.column::<String>(statement, &[&started_at])).await?;
-    let slots = tx.attempt(tx.column::<String>(slots, &[])).await?;
+    let sessions = tx.attempt(stats::sessions_holding_vacuum(tx, started_at)).await?;
+    let slots = tx.attempt(stats::slots_holding_vacuum(tx)).await?;
     let holders: Vec<String> = [&sessions, &slots].into_iter().flatten().flatten().cloned().collect();
     let table = rule.table.label();
     history.notes.extend([

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::config::{OnDelete, link_name};
 use crate::error::Result;
 use crate::pg::catalog::{ForeignKey, KeyAction, Table};
-use crate::pg::{Sql, TableName, Tx};
+use crate::pg::{Sql, TableName, Tx, inventory};
 
 pub struct Entry {
     pub child: TableName,
@@ -29,9 +29,7 @@ pub struct BareNames(BTreeSet<String>);
 
 impl BareNames {
     pub async fn read(tx: &Tx) -> Result<Self> {
-        let statement = "SELECT relname::text FROM pg_class \
-             WHERE relnamespace = to_regnamespace('public') AND relkind IN ('r', 'p') AND pg_table_is_visible(oid)";
-        Ok(Self(tx.column(statement, &[]).await?.into_iter().collect()))
+        inventory::bare_names(tx).await.map(|names| Self(names.into_iter().collect()))
     }
 
     pub fn shorten(&self, table: &TableName) -> TableName {

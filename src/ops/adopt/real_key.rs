@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::pg::catalog::{ForeignKey, KeyAction};
-use crate::pg::{Sql, TableName, Tx, sql};
+use crate::pg::{Sql, TableName, Tx, inventory, sql};
 
 /// The tables and the `ON DELETE` action come from the link, so that they follow a rename or a new choice.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,9 +40,7 @@ impl RealKey {
 
     /// `table` is the oid of the link's own table.
     pub async fn read(tx: &Tx, key: &ForeignKey, table: i64) -> Result<Self> {
-        let statement = "SELECT obj_description(oid, 'pg_constraint'), to_jsonb(k) ->> 'confdelsetcols' IS NOT NULL \
-                         FROM pg_constraint k WHERE conrelid = $1::oid AND conname = $2";
-        let (comment, lists_columns) = tx.one(statement, &[&key.child, &key.name]).await?;
+        let (comment, lists_columns) = inventory::key_remarks(tx, key).await?;
         Ok(Self {
             name: key.name.clone(),
             member: (key.child != table).then(|| key.child_name.clone()),

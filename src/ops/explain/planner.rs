@@ -8,7 +8,7 @@ use super::Statement;
 use crate::Stage;
 use crate::config::units::thousands;
 use crate::error::Result;
-use crate::pg::{Param, Sql, Tx, sql};
+use crate::pg::{Param, Sql, Tx, inventory};
 
 const LARGE_PAGES: i64 = 1000;
 const LARGE_ROWS: i64 = 50_000;
@@ -30,7 +30,7 @@ pub struct Question<'a> {
 impl Question<'_> {
     /// Takes the transaction, so that nothing can commit it.
     pub async fn ask(self, tx: Tx, params: &[&dyn Param], analyze: bool) -> Result<Statement> {
-        let explain = |options| sql!("EXPLAIN ({options}) {it}", options = Sql::from(options), it = self.planned);
+        let explain = |options| self.planned.explained(options);
         let tree: Value = tx.value(explain("VERBOSE, FORMAT JSON"), params).await?;
         let mut warnings = large_scans(&tx, &tree[0]["Plan"]).await?;
         let mut plan: Vec<String> = tx.column(explain("BUFFERS"), params).await?;
@@ -64,12 +64,7 @@ async fn large_scans(tx: &Tx, plan: &Value) -> Result<Vec<String>> {
         }
         nodes.extend(node["Plans"].as_array().into_iter().flatten());
     }
-    let (schemas, names): (Vec<&str>, Vec<&str>) = scanned.into_iter().unzip();
-    let statement = "SELECT c.oid::regclass::text, pg_relation_size(c.oid) / current_setting('block_size')::int8, \
-           reltuples::int8 \
-         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
-         WHERE (nspname, relname) IN (SELECT * FROM unnest($1::name[], $2::name[])) ORDER BY 1";
-    let sizes: Vec<(String, i64, i64)> = tx.all(statement, &[&schemas, &names]).await?;
+    let sizes = inventory::sizes(tx, scanned).await?;
     let large = sizes.into_iter().filter(|&(_, pages, rows)| is_large(pages, rows));
     Ok(large.map(|(table, pages, _)| format!("sequential scan on {table} ({} pages)", thousands(pages))).collect())
 }

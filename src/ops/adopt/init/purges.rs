@@ -1,14 +1,15 @@
 //! Proposes a purge for each of the largest tables that have a time column.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::Tables;
 use crate::config::Options;
 use crate::error::Result;
 use crate::ops::adopt::entry::BareNames;
 use crate::pg::catalog::{self, Column, ForeignKey, Table};
-use crate::pg::{Database, TableName, sql};
+use crate::pg::{Database, TableName, stats};
 use crate::plan::Proposal;
+use crate::sql::sample;
 
 pub const DAYS: i64 = 90;
 const LEAST_ROWS: i64 = 10_000;
@@ -56,7 +57,7 @@ pub async fn propose(
             name,
             table: short,
             column: column.name.clone(),
-            yields: sample(database, table, column).await.ok(),
+            yields: estimate(database, table, column).await.ok(),
             cascades_to: acting.map(ForeignKey::label).collect(),
             keys_below: Proposal::new(relations, keys, &Options::default()).lines(&Options::default()),
         });
@@ -66,10 +67,7 @@ pub async fn propose(
 
 /// By the statistics, which take no lock.
 async fn largest<'a>(database: &Database, tables: &'a Tables) -> Result<Vec<(&'a Table, &'a Column)>> {
-    let statement =
-        "SELECT oid::int8, greatest(reltuples::int8, pg_stat_get_live_tuples(oid)) FROM pg_class WHERE relkind = 'r'";
-    let rows: Vec<(i64, i64)> = database.begin().await?.all(statement, &[]).await?;
-    let rows = BTreeMap::from_iter(rows);
+    let rows = stats::live_rows(&database.begin().await?).await?;
     let rows_of = |table: &Table| table.members.iter().filter_map(|member| rows.get(&member.oid)).sum::<i64>();
     let large = tables.values().filter(|table| !table.has_ancestor && rows_of(table) >= LEAST_ROWS);
     let mut dated: Vec<_> = large.filter_map(|table| Some((&**table, time_column(table)?))).collect();
@@ -90,20 +88,13 @@ fn time_column(table: &Table) -> Option<&Column> {
 }
 
 /// A transaction for each leaf, so that thousands of partitions are never locked together.
-async fn sample(database: &Database, table: &Table, column: &Column) -> Result<Yield> {
+async fn estimate(database: &Database, table: &Table, column: &Column) -> Result<Yield> {
     let leaves = catalog::leaves(&database.begin().await?, table).await?;
     let pages: i64 = leaves.iter().map(|leaf| leaf.pages).sum();
     let part = (SAMPLED_PAGES / pages.max(1) as f64).min(1.0);
     let [mut old, mut all, mut bytes] = [0; 3];
     for leaf in leaves.iter().filter(|leaf| leaf.pages > 0) {
-        let statement = sql!(
-            "SELECT count(*) FILTER (WHERE {column} < now() - {days} * interval '1 day'), count(*), \
-             pg_total_relation_size({oid}::oid) FROM ONLY {leaf} TABLESAMPLE SYSTEM ($1)",
-            column = column.sql(),
-            days = DAYS,
-            oid = leaf.oid,
-            leaf = leaf.sql()
-        );
+        let statement = sample::older_than(leaf, column, DAYS);
         let found: (i64, i64, i64) = database.begin().await?.one(statement, &[&(100.0 * part)]).await?;
         old += found.0;
         all += found.1;

@@ -2,11 +2,18 @@
 
 use super::inventory::{AppTable, FreeColumn, Inventory, Namesake};
 use super::names::{Reading, TableWords, ends_like_a_key, names_another_row};
-use super::sample::Shape;
 use crate::config::Keyless;
 use crate::ops::inflect::words;
 use crate::pg::catalog::{Column, Table};
 use crate::plan::{Cascade, KeyColumn, Level, prints_plainly};
+
+/// What a random key looks like.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Shape {
+    Uuid,
+    /// A ULID, a CUID or the like.
+    Token,
+}
 
 /// A table that loses rows.
 pub struct Doomed<'a> {

@@ -5,24 +5,18 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 
 use super::LARGE_PAGES;
-use super::candidates::{Doomed, Match};
+use super::candidates::{Doomed, Match, Shape};
 use crate::engine::Engine;
 use crate::error::Result;
+use crate::pg::Fault;
 use crate::pg::catalog::{Column, Table};
-use crate::pg::{Fault, Sql, sql};
+use crate::sql::sample;
 
 const USUAL_PAGES: i64 = 256;
 /// Statistics may be far behind, so the rows are limited too.
 const ROWS_PER_PAGE: i64 = 100;
 /// Of a key's values. A few may be written by hand, as a `system` account's is.
 const LEAST_RANDOM_SHARE: f64 = 0.8;
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Shape {
-    Uuid,
-    /// A ULID, a CUID or the like.
-    Token,
-}
 
 /// By column: the share of its values that have some shape.
 type Shares = BTreeMap<String, f64>;
@@ -91,7 +85,7 @@ impl Samples {
         shape: Shape,
     ) -> Result<Option<Shares>> {
         let columns: Vec<&Column> = table.columns.iter().filter(|column| column.category == 'S').collect();
-        let statement = &shares(table, &columns, self.pages * ROWS_PER_PAGE);
+        let statement = &sample::shares(table, &columns, self.pages * ROWS_PER_PAGE);
         let percent = (100.0 * self.pages as f64 / pages.max(1) as f64).min(100.0);
         let database = engine.databases.get(database)?;
         let turn = engine.pacer(database).own_turn().await;
@@ -111,23 +105,4 @@ impl Shape {
             Self::Token => "^[A-Za-z_-]*[0-9][0-9A-Za-z_-]*$",
         }
     }
-}
-
-/// For each column, the share of its values that match `$1`, on `$2` percent of the pages.
-fn shares(table: &Table, columns: &[&Column], most_rows: i64) -> Sql {
-    // The length comes first, because it is known without unpacking a long value.
-    let share = |column: &&Column| {
-        sql!(
-            "count(*) FILTER (WHERE CASE WHEN octet_length({name}::text) BETWEEN 16 AND 64 \
-             THEN {name}::text COLLATE \"C\" ~ $1 END)::float8 / greatest(count({name}), 1)",
-            name = column.sql()
-        )
-    };
-    sql!(
-        "SELECT ARRAY[{shares}] FROM (SELECT {names} FROM {table} TABLESAMPLE SYSTEM ($2::float4) LIMIT {most_rows}) sample",
-        shares = Sql::list(columns.iter().map(share)),
-        names = Sql::list(columns.iter().map(|column| column.sql())),
-        table = table.sql(),
-        most_rows
-    )
 }

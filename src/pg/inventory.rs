@@ -1,0 +1,32 @@
+//! What commands that look over a whole schema ask of it.
+
+use super::Tx;
+use super::catalog::ForeignKey;
+use crate::error::Result;
+
+/// The tables of `public` that their bare names find.
+pub async fn bare_names(tx: &Tx) -> Result<Vec<String>> {
+    let statement = "SELECT relname::text FROM pg_class \
+         WHERE relnamespace = to_regnamespace('public') AND relkind IN ('r', 'p') AND pg_table_is_visible(oid)";
+    tx.column(statement, &[]).await
+}
+
+/// The key's comment, and whether it was written `SET NULL (columns)`.
+pub async fn key_remarks(tx: &Tx, key: &ForeignKey) -> Result<(Option<String>, bool)> {
+    let statement = "SELECT obj_description(oid, 'pg_constraint'), to_jsonb(k) ->> 'confdelsetcols' IS NOT NULL \
+                     FROM pg_constraint k WHERE conrelid = $1::oid AND conname = $2";
+    tx.one(statement, &[&key.child, &key.name]).await
+}
+
+/// The label, pages and rows of each table, which is given by its schema and name.
+pub async fn sizes<'a>(
+    tx: &Tx,
+    tables: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> Result<Vec<(String, i64, i64)>> {
+    let (schemas, names): (Vec<&str>, Vec<&str>) = tables.into_iter().unzip();
+    let statement = "SELECT c.oid::regclass::text, pg_relation_size(c.oid) / current_setting('block_size')::int8, \
+           reltuples::int8 \
+         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
+         WHERE (nspname, relname) IN (SELECT * FROM unnest($1::name[], $2::name[])) ORDER BY 1";
+    tx.all(statement, &[&schemas, &names]).await
+}
