@@ -60,7 +60,7 @@ async fn present_in(tx: &Tx, parent: &Parent, keys: &Keys) -> Result<Vec<usize>>
     let literals = subset.keys.literals();
     let params = with_keys(&[], &literals);
     // Nearly always it has none or all, and finding that out is several times cheaper.
-    let count: Option<i64> = match probe::count_present(parent).filter(|_| !parent.table.is_wide()) {
+    let count: Option<i64> = match probe::count_present(parent) {
         Some(statement) => Some(of_same_parent(tx, parent, tx.value(statement, &params)).await?),
         None => None,
     };

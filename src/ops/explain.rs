@@ -13,10 +13,11 @@ use sample::Sample;
 
 use super::control::select_among;
 use crate::config::units::thousands;
+use crate::engine::scan::access::{self, Search};
 use crate::engine::{Engine, Stage, keys, scan};
 use crate::error::{Error, Result};
 use crate::pg::catalog::Portion;
-use crate::pg::{Bounds, Database, Sql, Tx, catalog, with_keys};
+use crate::pg::{Bounds, Database, Tx, catalog, stats, with_keys};
 use crate::plan::{Parent, Ranking, Rule};
 use crate::sql::{change, crawl, probe};
 
@@ -64,7 +65,7 @@ pub async fn explain(engine: &Engine, request: &Explain) -> Result<Explained> {
 async fn explain_rule(engine: &Engine, rule: &Rule, installed: bool, analyze: bool) -> Result<ExplainedRule> {
     let database = engine.databases.get(&rule.database)?;
     let tx = begin(database, false).await?;
-    let ranked = &*rule.as_of(tx.value("SELECT now()", &[]).await?);
+    let ranked = &*rule.as_of(stats::now(&tx).await?);
     // A batch ranks its rows first, and then changes them by the rest of the rule.
     let rule = &ranked.without_ranking();
     let leaves = catalog::leaves(&tx, &rule.table).await?;
@@ -141,16 +142,10 @@ struct Subject<'a> {
 
 impl Subject<'_> {
     async fn crawls(&self, pages: i64) -> Result<Vec<Statement>> {
-        let (rule, mut statements) = (self.rule, Vec::new());
-        // A link always ends on one whole crawl, however it found its rows.
-        if rule.indexed || rule.link().is_some() || pages <= scan::FIRST_STRIDE {
-            let purpose = if rule.indexed { "find rows by index" } else { "find rows in the whole table" };
-            statements.push(
-                self.crawl(purpose, crawl::all_found(rule, &Portion::Whole, scan::most_by_index(rule)), true).await?,
-            );
+        let mut statements = Vec::new();
+        for search in access::searches(self.rule, pages, &self.sample.leaf, &self.sample.pages) {
+            statements.push(self.crawl(search).await?);
         }
-        let slice = crawl::found_on(rule, &self.sample.leaf, &self.sample.pages);
-        statements.push(self.crawl("find rows in a slice of pages", slice, false).await?);
         Ok(statements)
     }
 
@@ -162,7 +157,7 @@ impl Subject<'_> {
         question.ask(tx, &[], self.analyze).await
     }
 
-    async fn crawl(&self, purpose: &str, found: Sql, whole: bool) -> Result<Statement> {
+    async fn crawl(&self, Search { purpose, found, prefers_index }: Search) -> Result<Statement> {
         let (tx, rule) = (begin(self.database, false).await?, self.rule);
         let job: i64 = match self.installed && self.analyze {
             // Staged batches must belong to a job. This one is never committed.
@@ -173,7 +168,7 @@ impl Subject<'_> {
             }
             false => 0,
         };
-        if whole && rule.indexed {
+        if prefers_index {
             tx.run(scan::PREFER_INDEX).await?;
         }
         let (shown, keys) = (crawl::stage(rule, &found), self.sample.keys.literals());
@@ -199,7 +194,7 @@ impl Subject<'_> {
         let tx = begin(self.database, true).await?;
         tx.queue("SET CONSTRAINTS ALL IMMEDIATE");
         for (name, value) in &self.rule.options.settings {
-            tx.execute("SELECT set_config($1, $2, true)", &[name, value]).await?;
+            tx.set(name, value).await?;
         }
         let purpose = if self.rule.change.deletes() { "delete one batch" } else { "update one batch" };
         let (shown, keys) = (change::at_addresses(self.rule, &self.sample.leaf, None), self.sample.keys.literals());

@@ -18,6 +18,7 @@ mod settings;
 pub mod stats;
 mod tls;
 mod transaction;
+pub mod trial;
 mod value;
 
 pub use conninfo::ConnInfo;

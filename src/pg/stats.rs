@@ -110,11 +110,6 @@ pub async fn now(tx: &Tx) -> Result<Timestamp> {
     tx.value("SELECT now()", &[]).await
 }
 
-/// This moment, by the server's clock.
-pub async fn clock(tx: &Tx) -> Result<Timestamp> {
-    tx.value("SELECT clock_timestamp()", &[]).await
-}
-
 /// By relation. It takes no lock.
 pub async fn live_rows(tx: &Tx) -> Result<BTreeMap<i64, i64>> {
     let statement =

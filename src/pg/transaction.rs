@@ -192,6 +192,11 @@ impl Tx {
         Ok(i64::try_from(rows).unwrap_or(i64::MAX))
     }
 
+    /// Until the transaction ends. Unlike `SET LOCAL`, it takes the name as a value.
+    pub async fn set(&self, name: &str, value: &str) -> Result<()> {
+        self.execute("SELECT set_config($1, $2, true)", &[&name, &value]).await.map(drop)
+    }
+
     pub async fn all<T: FromRow>(&self, statement: impl Into<Sql>, params: &[&dyn Param]) -> Result<Vec<T>> {
         let rows = self.send(self.client()?.query_typed(statement.into().as_str(), &typed(params))).await?;
         rows.into_iter().map(|row| T::from_row(Row(row))).collect()

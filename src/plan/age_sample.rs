@@ -9,10 +9,9 @@ use super::age::Age;
 use super::finding::Notes;
 use crate::config::StoredAs;
 use crate::error::Result;
-use crate::pg::catalog::{self, Table};
-use crate::pg::{Sql, Tx, sql};
+use crate::pg::catalog::Table;
+use crate::pg::{Sql, Tx, sql, trial};
 
-const SAMPLED_PAGES: f64 = 100.0;
 /// From 1975 to 2200, in seconds. Each unit is a thousand times the next, so a value fits at most one.
 const PLAUSIBLE: Range<f64> = 1.6e8..7.3e9;
 /// How uuids begin whose first 36 bits count seconds, from 2012 to 2106. As milliseconds, those are centuries ahead.
@@ -40,22 +39,9 @@ pub async fn check(tx: &Tx, table: &Table, age: &Age, notes: &mut Notes<'_>) -> 
     Ok(notes.error(format!("`older_than` needs a timestamptz, timestamp or date column, and {name} is {kind}; {fix}")))
 }
 
-/// Sorted values from the largest leaf. Its first rows are among them, since the sampled pages may all be empty.
 async fn sample<T: FromSqlOwned>(tx: &Tx, table: &Table, value: Sql) -> Result<Vec<T>> {
-    let read = async {
-        let leaves = catalog::leaves(tx, table).await?;
-        let Some(leaf) = leaves.iter().max_by_key(|leaf| leaf.pages) else { return Ok(Vec::new()) };
-        let percent = (100.0 * SAMPLED_PAGES / leaf.pages.max(1) as f64).min(100.0);
-        let statement = sql!(
-            "SELECT value FROM (SELECT {value} FROM ONLY {leaf} TABLESAMPLE SYSTEM ($1) \
-             UNION ALL (SELECT {value} FROM ONLY {leaf} LIMIT 100)) sample (value) WHERE value IS NOT NULL ORDER BY 1",
-            value,
-            leaf = leaf.sql()
-        );
-        tx.column(statement, &[&percent]).await
-    };
     // A table that is locked just now says no more than an empty one.
-    Ok(tx.attempt(read).await?.unwrap_or_default())
+    Ok(tx.attempt(trial::sample(tx, table, value)).await?.unwrap_or_default())
 }
 
 fn check_uuids(name: &str, sample: &[String], notes: &mut Notes<'_>) -> Option<()> {

@@ -7,7 +7,7 @@ use super::trial::Trial;
 use crate::config::ColumnValue;
 use crate::error::Result;
 use crate::pg::catalog::{Column, Table};
-use crate::pg::{Sql, Tx, sql};
+use crate::pg::{Sql, Tx, sql, trial};
 
 /// PostgreSQL calls these stable, yet they differ in each transaction.
 const CLOCKS: [&str; 8] = [
@@ -26,8 +26,7 @@ pub fn assignment(table: &Table, column: &Column, text: &str, trials: &mut Vec<T
     let (name, subject) = (column.sql(), format!("the `sql` value of {}", column.name));
     let source = Trial::source(table);
     let value = Trial::expression(&sql!("FROM {source}", source), text, &subject, trials);
-    let update = sql!("UPDATE {source} SET {name} = {value}", source, name, value);
-    trials.push(Trial::statement(&update, format!("{subject} does not fit")));
+    trials.push(Trial::update(table, column, &value, format!("{subject} does not fit")));
     let cast = Sql::from(if column.has_equality() { "" } else { "::text" });
     let pending =
         sql!("{name}{cast} IS DISTINCT FROM {value}::{full}{cast}", name, cast, value, full = column.full_type());
@@ -65,16 +64,7 @@ pub async fn settle(tx: &Tx, rule: &mut Rule, notes: &mut Notes<'_>) -> Result<O
 /// Plans the value over a row that lacks the `changed` columns, and those that may be generated from them.
 async fn why_it_varies(tx: &Tx, table: &Table, value: &Sql, changed: &[&String]) -> Result<Option<&'static str>> {
     let others = table.columns.iter().filter(|column| !column.generated && !changed.contains(&&column.name));
-    let blank = |column: &Column| sql!("NULL::{full} AS {name}", full = column.full_type(), name = column.sql());
-    // The planner merges a WITH query into its reader, unless it is volatile.
-    let statement = sql!(
-        "EXPLAIN (VERBOSE, COSTS OFF) WITH pgsweep_value AS (SELECT {value} FROM (SELECT {others} OFFSET 0) {name}) \
-         SELECT * FROM pgsweep_value",
-        value,
-        others = Sql::list(others.map(blank)),
-        name = Sql::ident(&table.name)
-    );
-    let plan = match tx.attempt(tx.column::<String>(statement, &[])).await? {
+    let plan = match tx.attempt(trial::plan_of_value(tx, table, others.collect(), value)).await? {
         Ok(lines) => lines.join("\n"),
         Err(error) if error.is_rejection() => return Ok(Some("reads a column that is being set")),
         Err(error) => return Err(error),
@@ -98,10 +88,5 @@ pub fn comparand(column: &Column, text: &str, trials: &mut Vec<Trial>) -> Sql {
     let value = sql!("{value}::{base}", value, base = column.base_type());
     let failure = format!("{subject} gives no row or NULL; correct it, or add the row that it looks for");
     trials.push(Trial::test(&sql!("{value} IS NOT NULL", value), subject, failure.clone()));
-    sql!(
-        "(SELECT CASE WHEN pgsweep_value IS NOT NULL THEN pgsweep_value WHEN concat({failure}, pgsweep_value)::bool THEN NULL END \
-         FROM (SELECT {value} AS pgsweep_value OFFSET 0) pgsweep_computed)",
-        failure = Sql::literal(&failure),
-        value
-    )
+    trial::value_or_failure(&value, &failure)
 }

@@ -11,6 +11,7 @@ mod finding;
 mod gitlab;
 mod holds;
 mod homes;
+mod keeping;
 mod key;
 mod key_graph;
 mod large_objects;

@@ -4,8 +4,8 @@ use super::finding::Notes;
 use super::schemas::{column, columns};
 use super::trial::Trial;
 use crate::config::KeepNewest;
+use crate::pg::Sql;
 use crate::pg::catalog::{Column, Index, Member, Table};
-use crate::pg::{Sql, sql};
 
 /// A row goes only if its group has `kept` newer ones.
 #[derive(Debug)]
@@ -37,8 +37,7 @@ impl Ranking {
         let tie_breakers =
             key.filter(|&name| *name != keep.by && !keep.per.contains(name)).filter_map(|name| table.column(name));
         let order = Sql::list(per.iter().chain([&by]).map(|column| column.sql()));
-        let sort = sql!("SELECT FROM {source} ORDER BY {order}", source = Trial::source(table), order);
-        trials.push(Trial::statement(&sort, "`keep_newest` needs columns that can be sorted".into()));
+        trials.push(Trial::sort(table, &order, "`keep_newest` needs columns that can be sorted".into()));
         warn_of_missing_index(table, keep, notes);
         Some(Self {
             kept: keep.rows,

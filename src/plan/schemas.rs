@@ -9,7 +9,7 @@ use super::finding::Notes;
 use crate::config::{Config, suggestion};
 use crate::error::Result;
 use crate::pg::catalog::{self, Column, ForeignKey, KeyMap, Table};
-use crate::pg::{TableName, Tx, local_zone, pipeline};
+use crate::pg::{TableName, Tx, local_zone, pipeline, trial};
 
 pub struct Schema {
     pub tables: BTreeMap<TableName, Arc<Table>>,
@@ -44,8 +44,7 @@ impl Schema {
         // A name that the database's encoding cannot hold fails the statement, and is not there.
         let mut names = Vec::new();
         for name in wanted {
-            let text = name.to_string();
-            if text.is_ascii() || tx.attempt(tx.execute("SELECT $1", &[&text])).await?.is_ok() {
+            if trial::can_hold(tx, &name.to_string()).await? {
                 names.push(name.clone());
             }
         }

@@ -2,11 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::action::Assignment;
-use super::cascade::Cascade;
-use super::rule::Rule;
 use crate::pg::TableName;
-use crate::pg::catalog::{PlainColumn, Table};
+use crate::pg::catalog::PlainColumn;
 
 /// A chunk has an array for each of `columns`, then for each of `changed`, then for each of `root_key` or `touched`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -60,25 +57,6 @@ pub struct Cause {
 }
 
 impl Shape {
-    /// For rows in `leaf` that `rule` changes. A partition's rows count as its table's, which outlives it.
-    pub fn new(rule: &Rule, table: &Table, leaf: i64, assignments: &[Assignment]) -> Self {
-        let heir = table.member(leaf).filter(|member| !member.own_columns.is_empty());
-        let (name, oid, columns) = match heir {
-            Some(heir) => (heir.full_name(), heir.oid, heir.own_columns.clone()),
-            None => (table.full_name(), table.oid, table.columns.iter().map(|column| column.plain()).collect()),
-        };
-        Self {
-            table: name,
-            oid,
-            lineage: table.lineage.clone(),
-            columns,
-            changed: assignments.iter().map(|assignment| assignment.column.clone()).collect(),
-            rule: Some(rule.name.clone()),
-            source: rule.parents().first().map(|parent| parent.table.lineage.clone()),
-            ..Self::default()
-        }
-    }
-
     pub fn deletes(&self) -> bool {
         self.changed.is_empty()
     }
@@ -87,56 +65,9 @@ impl Shape {
         self.partition.is_some()
     }
 
-    /// For the rule's own rows.
-    pub fn caused_by_link(mut self, rule: &Rule) -> Self {
-        let arrays = self.arrays_of(rule.key.iter().map(|column| &column.name));
-        self.add_link(rule, &arrays);
-        self
-    }
-
-    pub fn caused_by_key(mut self, cascade: &Cascade, edge: usize) -> Self {
-        let parent = cascade.levels.iter().find(|level| level.edges.contains(&edge)).map(|level| &level.table);
-        let edge = &cascade.edges[edge];
-        let arrays = self.arrays_of(&edge.columns);
-        self.causes.extend(parent.map(|parent| Cause {
-            database: None,
-            table: parent.full_name(),
-            oid: parent.oid,
-            references: edge.references.clone(),
-            arrays,
-        }));
-        self
-    }
-
-    /// The row above may never be kept, so under a link they are tied to the link's parent directly.
-    pub fn ahead_of_root(mut self, rule: &Rule) -> Self {
-        self.ahead = true;
-        if rule.link().is_some() {
-            let columns = rule.key.iter().filter_map(|column| rule.table.column(&column.name));
-            self.root_key = columns.map(|column| column.plain()).collect();
-            let first = self.columns.len() + self.changed.len();
-            self.add_link(rule, &Vec::from_iter(first..first + self.root_key.len()));
-        }
-        self
-    }
-
     /// The array that a chunk's `marks` are made from.
     pub fn marked_array(&self) -> Option<usize> {
         let first = *self.causes.first()?.arrays.first()?;
         (self.rule.is_some() && first < self.columns.len()).then_some(first)
-    }
-
-    fn add_link(&mut self, rule: &Rule, arrays: &[usize]) {
-        self.causes.extend(rule.parents().iter().map(|parent| Cause {
-            database: Some(parent.database.clone()),
-            table: parent.table.full_name(),
-            oid: parent.table.oid,
-            references: parent.columns(),
-            arrays: arrays.to_vec(),
-        }));
-    }
-
-    fn arrays_of<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Vec<usize> {
-        names.into_iter().filter_map(|name| self.columns.iter().position(|column| column.name == *name)).collect()
     }
 }

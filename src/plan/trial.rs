@@ -1,12 +1,13 @@
-//! Checks that only the server can make.
+//! What only the server can say of a rule: whether it is sound, and how its rows are best found.
 
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::rule::Rule;
 use crate::error::Result;
-use crate::pg::catalog::{self, Column, Sources, Table};
-use crate::pg::{Fault, Sql, Tx, sql};
+use crate::pg::catalog::{self, Sources, Table};
+pub use crate::pg::trial::Trial;
+use crate::pg::{Sql, Tx, sql, trial};
 
 /// Planner cost at which building a subquery's hash for each batch outweighs probing per row.
 const COSTLY_SUBQUERY: f64 = 3000.0;
@@ -15,106 +16,6 @@ const COSTLY_SUBQUERY: f64 = 3000.0;
 pub struct Draft {
     pub rule: Rule,
     pub trials: Vec<Trial>,
-}
-
-/// A statement that changes nothing, and must neither be rejected nor return false.
-pub struct Trial {
-    query: Sql,
-    /// What a rejection is about.
-    subject: String,
-    if_false: String,
-    /// Where a user's text starts in the query, and its length, in characters.
-    quoted: Option<(usize, usize)>,
-}
-
-impl Trial {
-    pub fn value(column: &Column, text: &str, test: &Sql) -> Self {
-        let subject = format!("{text:?} does not fit column {} ({})", column.name, column.full_type());
-        Self::test(test, subject.clone(), subject)
-    }
-
-    pub fn test(test: &Sql, subject: String, if_false: String) -> Self {
-        Self { query: sql!("SELECT {test}", test), subject, if_false, quoted: None }
-    }
-
-    pub fn statement(statement: &Sql, subject: String) -> Self {
-        Self { query: sql!("EXPLAIN {statement}", statement), subject, if_false: String::new(), quoted: None }
-    }
-
-    pub fn setting(name: &str, value: &str) -> Self {
-        let subject = format!("the setting {name} cannot be made");
-        let set = sql!(
-            "set_config({name}, {value}, true) IS NOT NULL",
-            name = Sql::literal(name),
-            value = Sql::literal(value)
-        );
-        Self::test(&set, subject.clone(), subject)
-    }
-
-    /// The table as a rule's statements name it. A leaf is read under the table's name, which leaves no schema
-    /// to qualify a column with.
-    pub fn source(table: &Table) -> Sql {
-        let alias = (table.members.len() > 1).then(|| sql!(" AS {name}", name = Sql::ident(&table.name)));
-        sql!("ONLY {table}{alias}", table = table.sql(), alias = alias.unwrap_or_default())
-    }
-
-    /// Returns the condition, ready to stand beside others. Text that parses both in parentheses
-    /// and in brackets cannot close either, so it is one expression.
-    pub fn condition(table: &Table, text: &str, trials: &mut Vec<Self>) -> Sql {
-        Self::condition_on(&Self::source(table), text, trials)
-    }
-
-    /// As [`Self::condition`], for anything that can follow `FROM`.
-    pub fn condition_on(table: &Sql, text: &str, trials: &mut Vec<Self>) -> Sql {
-        let before = sql!("SELECT FROM {table} WHERE", table);
-        Self::enclosed(&before, text, &Sql::default(), "`where` must be one boolean expression", trials)
-    }
-
-    /// As [`Self::condition`], for a value of any type. `from` may be empty.
-    pub fn expression(from: &Sql, text: &str, subject: &str, trials: &mut Vec<Self>) -> Sql {
-        Self::enclosed(&sql!("SELECT"), text, from, &format!("{subject} must be one expression"), trials)
-    }
-
-    fn enclosed(before: &Sql, text: &str, after: &Sql, subject: &str, trials: &mut Vec<Self>) -> Sql {
-        let user = Sql::trusted(text);
-        for (open, close) in [("(", ")"), ("ARRAY[", "] IS NULL")] {
-            let before = sql!("EXPLAIN {before} {open}", before, open = Sql::from(open));
-            trials.push(Self {
-                query: sql!("{before}{user}\n{close} {after}", before, user, close = Sql::from(close), after),
-                subject: subject.into(),
-                if_false: String::new(),
-                quoted: Some((before.as_str().chars().count(), text.chars().count())),
-            });
-        }
-        // The line break ends a trailing comment.
-        sql!("({user}\n)", user)
-    }
-
-    /// Syntax is checked before any lock is taken, so a locked table cannot hide a bad text.
-    pub async fn complaint(&self, tx: &Tx) -> Result<Option<String>> {
-        let outcome = match self.query.as_str().starts_with("EXPLAIN") {
-            true => tx.attempt(tx.execute(&self.query, &[])).await?.map(|_| true),
-            false => match tx.rehearse(read_only(tx, &self.query)).await {
-                Err(error) if error.is(Fault::Unavailable) => return Err(error),
-                outcome => outcome,
-            },
-        };
-        Ok(match outcome {
-            Ok(holds) => (!holds).then(|| self.if_false.clone()),
-            Err(error) if error.is_rejection() || error.is(Fault::ReadOnly) => {
-                let position = self.quoted.zip(error.position()).map(|((start, length), position)| {
-                    format!(" (at character {})", (position as usize).saturating_sub(start).clamp(1, length + 1))
-                });
-                Some(format!("{}: {error}{}", self.subject, position.unwrap_or_default()))
-            }
-            Err(_) => None,
-        })
-    }
-}
-
-async fn read_only(tx: &Tx, test: &Sql) -> Result<bool> {
-    tx.queue("SET LOCAL transaction_read_only = on");
-    tx.value(test, &[]).await
 }
 
 pub async fn has_queries(tx: &Tx, rule: &Rule) -> Result<bool> {
@@ -193,9 +94,7 @@ impl Planner<'_> {
     }
 
     async fn plan(&self, condition: Sql) -> Result<Value> {
-        let statement =
-            sql!("EXPLAIN (FORMAT JSON) SELECT ctid FROM {table} WHERE {condition}", table = self.table, condition);
-        self.tx.value(statement, &[]).await.map(|plans: Value| plans[0]["Plan"].clone())
+        trial::plan_of_search(self.tx, &self.table, &condition).await
     }
 }
 

@@ -17,10 +17,10 @@ pub fn present(parent: &Parent, portion: &Portion) -> Sql {
     )
 }
 
-/// How many of the keys the parent has, for an indexed key of one column. Hiding their number from the
-/// planner keeps it from reading the whole parent for each batch.
+/// How many of the keys the parent has, for an indexed key of one column, in a table that one statement can read.
+/// Hiding their number from the planner keeps it from reading the whole parent for each batch.
 pub fn count_present(parent: &Parent) -> Option<Sql> {
-    let ([key], true) = (parent.key.as_slice(), parent.indexed) else { return None };
+    let ([key], true) = (parent.key.as_slice(), parent.indexed && !parent.table.is_wide()) else { return None };
     Some(sql!(
         "SELECT count(DISTINCT {column}) FROM {table} WHERE {column} {equals} ANY ((SELECT $1::{element}[])::{element}[])",
         table = parent.table.sql(),

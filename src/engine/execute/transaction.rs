@@ -124,7 +124,7 @@ impl Claimed<'_> {
             reset.map_err(|_| Error::rejected(SKIPS_TRIGGERS))?;
         }
         for (name, value) in &self.rule.options.settings {
-            tx.savepoint(tx.execute("SELECT set_config($1, $2, true)", &[name, value])).await?;
+            tx.savepoint(tx.set(name, value)).await?;
         }
         Ok(())
     }

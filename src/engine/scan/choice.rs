@@ -1,7 +1,8 @@
 //! Chooses how a pass finds its rows.
 
+use super::access::Access;
 use super::staging::Staging;
-use super::{FIRST_STRIDE, MOST_BY_INDEX, by_index, groups, most_by_index, partitions};
+use super::{MOST_BY_INDEX, by_index, groups, most_by_index, partitions};
 use crate::engine::job::verdict::is_dense;
 use crate::engine::job::{Fact, PagesBecause, Pass, Scan};
 use crate::error::Result;
@@ -18,12 +19,14 @@ const FIRST_KEYS: usize = 2000;
 
 impl Staging<'_> {
     pub(super) async fn choose(&mut self, pass: &Pass, keys: &Keys) -> Result<Scan> {
-        if let Some(ranking) = &self.rule.ranking {
-            return Ok(Scan::ByGroups(groups::first_cursor(ranking, self.short_turn().is_some())));
-        }
-        if pass.table_pages <= FIRST_STRIDE {
-            return Ok(Scan::OneStatement);
-        }
+        let has_index = match Access::of(self.rule, Some(pass.table_pages)) {
+            Access::Groups(ranking) => {
+                return Ok(Scan::ByGroups(groups::first_cursor(ranking, self.short_turn().is_some())));
+            }
+            Access::Whole => return Ok(Scan::OneStatement),
+            Access::Index => true,
+            Access::Pages => false,
+        };
         if self.may_be_last(pass) {
             return Ok(self.last_scan());
         }
@@ -32,7 +35,7 @@ impl Staging<'_> {
             true => pools::candidates(self.tx, self.rule, self.job).await?,
             false => (Vec::new(), 0),
         };
-        if self.rule.indexed && !(is_first && self.are_everywhere(keys, their_keys, pass.table_pages).await?) {
+        if has_index && !(is_first && self.are_everywhere(keys, their_keys, pass.table_pages).await?) {
             let has_many_keys = is_first && keys.count() > FIRST_KEYS;
             return Ok(if has_many_keys {
                 Scan::ByKeys(KeyCursor { done: 0, stride: FIRST_KEYS })

@@ -3,6 +3,7 @@
 //! A job's crawl stages what it finds, with [`Staging`]. Previews, counts and orphan searches only read,
 //! with [`Rows`] and [`Walk`]. All move through a table with the cursor in `pages`.
 
+pub mod access;
 mod choice;
 mod estimate;
 pub mod groups;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::access::Access;
 use super::groups::Groups;
 use super::{Walk, by_index};
 use crate::engine::Pacer;
@@ -28,10 +29,11 @@ pub enum Rows {
 impl Rows {
     /// `outputs` are the columns to list, here and in [`Self::next`].
     pub async fn find(pacer: &Pacer, rule: &Rule, outputs: &[Sql]) -> Result<Self> {
-        if let Some(ranking) = &rule.ranking {
+        let access = Access::of(rule, None);
+        if let Access::Groups(ranking) = access {
             return Ok(Self::Ranked(Box::new(Groups::new(pacer, rule, ranking))));
         }
-        if rule.indexed && !rule.table.is_wide() {
+        if matches!(access, Access::Index) && !rule.table.is_wide() {
             let turn = pacer.own_turn().await;
             let tx = Self::read_only(pacer.database()).await?;
             tx.queue("SET LOCAL statement_timeout = '1s'");

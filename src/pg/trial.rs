@@ -1,0 +1,167 @@
+//! Asks the server about a user's text, before there is a rule. Nothing here changes a row.
+
+use serde_json::Value;
+use tokio_postgres::types::FromSqlOwned;
+
+use super::catalog::{self, Column, Table};
+use super::{Fault, Sql, Tx, sql};
+use crate::error::Result;
+
+const SAMPLED_PAGES: f64 = 100.0;
+
+/// A statement that changes nothing, and must neither be rejected nor return false.
+pub struct Trial {
+    query: Sql,
+    /// What a rejection is about.
+    subject: String,
+    if_false: String,
+    /// Where a user's text starts in the query, and its length, in characters.
+    quoted: Option<(usize, usize)>,
+}
+
+impl Trial {
+    pub fn value(column: &Column, text: &str, test: &Sql) -> Self {
+        let subject = format!("{text:?} does not fit column {} ({})", column.name, column.full_type());
+        Self::test(test, subject.clone(), subject)
+    }
+
+    pub fn test(test: &Sql, subject: String, if_false: String) -> Self {
+        Self { query: sql!("SELECT {test}", test), subject, if_false, quoted: None }
+    }
+
+    pub fn statement(statement: &Sql, subject: String) -> Self {
+        Self { query: sql!("EXPLAIN {statement}", statement), subject, if_false: String::new(), quoted: None }
+    }
+
+    pub fn update(table: &Table, column: &Column, value: &Sql, subject: String) -> Self {
+        let (source, name) = (Self::source(table), column.sql());
+        Self::statement(&sql!("UPDATE {source} SET {name} = {value}", source, name, value), subject)
+    }
+
+    pub fn sort(table: &Table, order: &Sql, subject: String) -> Self {
+        Self::statement(&sql!("SELECT FROM {source} ORDER BY {order}", source = Self::source(table), order), subject)
+    }
+
+    pub fn setting(name: &str, value: &str) -> Self {
+        let subject = format!("the setting {name} cannot be made");
+        let set = sql!(
+            "set_config({name}, {value}, true) IS NOT NULL",
+            name = Sql::literal(name),
+            value = Sql::literal(value)
+        );
+        Self::test(&set, subject.clone(), subject)
+    }
+
+    /// The table as a rule's statements name it. A leaf is read under the table's name, which leaves no schema
+    /// to qualify a column with.
+    pub fn source(table: &Table) -> Sql {
+        let alias = (table.members.len() > 1).then(|| sql!(" AS {name}", name = Sql::ident(&table.name)));
+        sql!("ONLY {table}{alias}", table = table.sql(), alias = alias.unwrap_or_default())
+    }
+
+    /// Returns the condition, ready to stand beside others. Text that parses both in parentheses
+    /// and in brackets cannot close either, so it is one expression.
+    pub fn condition(table: &Table, text: &str, trials: &mut Vec<Self>) -> Sql {
+        Self::condition_on(&Self::source(table), text, trials)
+    }
+
+    /// As [`Self::condition`], for anything that can follow `FROM`.
+    pub fn condition_on(table: &Sql, text: &str, trials: &mut Vec<Self>) -> Sql {
+        let before = sql!("SELECT FROM {table} WHERE", table);
+        Self::enclosed(&before, text, &Sql::default(), "`where` must be one boolean expression", trials)
+    }
+
+    /// As [`Self::condition`], for a value of any type. `from` may be empty.
+    pub fn expression(from: &Sql, text: &str, subject: &str, trials: &mut Vec<Self>) -> Sql {
+        Self::enclosed(&sql!("SELECT"), text, from, &format!("{subject} must be one expression"), trials)
+    }
+
+    fn enclosed(before: &Sql, text: &str, after: &Sql, subject: &str, trials: &mut Vec<Self>) -> Sql {
+        let user = Sql::trusted(text);
+        for (open, close) in [("(", ")"), ("ARRAY[", "] IS NULL")] {
+            let before = sql!("EXPLAIN {before} {open}", before, open = Sql::from(open));
+            trials.push(Self {
+                query: sql!("{before}{user}\n{close} {after}", before, user, close = Sql::from(close), after),
+                subject: subject.into(),
+                if_false: String::new(),
+                quoted: Some((before.as_str().chars().count(), text.chars().count())),
+            });
+        }
+        // The line break ends a trailing comment.
+        sql!("({user}\n)", user)
+    }
+
+    /// Syntax is checked before any lock is taken, so a locked table cannot hide a bad text.
+    pub async fn complaint(&self, tx: &Tx) -> Result<Option<String>> {
+        let outcome = match self.query.as_str().starts_with("EXPLAIN") {
+            true => tx.attempt(tx.execute(&self.query, &[])).await?.map(|_| true),
+            false => match tx.rehearse(read_only(tx, &self.query)).await {
+                Err(error) if error.is(Fault::Unavailable) => return Err(error),
+                outcome => outcome,
+            },
+        };
+        Ok(match outcome {
+            Ok(holds) => (!holds).then(|| self.if_false.clone()),
+            Err(error) if error.is_rejection() || error.is(Fault::ReadOnly) => {
+                let position = self.quoted.zip(error.position()).map(|((start, length), position)| {
+                    format!(" (at character {})", (position as usize).saturating_sub(start).clamp(1, length + 1))
+                });
+                Some(format!("{}: {error}{}", self.subject, position.unwrap_or_default()))
+            }
+            Err(_) => None,
+        })
+    }
+}
+
+async fn read_only(tx: &Tx, test: &Sql) -> Result<bool> {
+    tx.queue("SET LOCAL transaction_read_only = on");
+    tx.value(test, &[]).await
+}
+
+/// Whether the database's encoding can hold the text.
+pub async fn can_hold(tx: &Tx, text: &str) -> Result<bool> {
+    Ok(text.is_ascii() || tx.attempt(tx.execute("SELECT $1", &[&text])).await?.is_ok())
+}
+
+pub async fn plan_of_search(tx: &Tx, table: &Sql, condition: &Sql) -> Result<Value> {
+    let search = sql!("SELECT ctid FROM {table} WHERE {condition}", table, condition);
+    tx.value(search.explained("FORMAT JSON"), &[]).await.map(|plans: Value| plans[0]["Plan"].clone())
+}
+
+/// Over a row that has only these `columns`. A volatile value shows as a scan of `pgsweep_value`.
+pub async fn plan_of_value(tx: &Tx, table: &Table, columns: Vec<&Column>, value: &Sql) -> Result<Vec<String>> {
+    let blank = |column: &Column| sql!("NULL::{full} AS {name}", full = column.full_type(), name = column.sql());
+    // The planner merges a WITH query into its reader, unless it is volatile.
+    let statement = sql!(
+        "EXPLAIN (VERBOSE, COSTS OFF) WITH pgsweep_value AS (SELECT {value} FROM (SELECT {others} OFFSET 0) {name}) \
+         SELECT * FROM pgsweep_value",
+        value,
+        others = Sql::list(columns.into_iter().map(blank)),
+        name = Sql::ident(&table.name)
+    );
+    tx.column(statement, &[]).await
+}
+
+/// An expression that raises `failure` in place of NULL, by a cast that cannot succeed.
+pub fn value_or_failure(value: &Sql, failure: &str) -> Sql {
+    sql!(
+        "(SELECT CASE WHEN pgsweep_value IS NOT NULL THEN pgsweep_value WHEN concat({failure}, pgsweep_value)::bool THEN NULL END \
+         FROM (SELECT {value} AS pgsweep_value OFFSET 0) pgsweep_computed)",
+        failure = Sql::literal(failure),
+        value
+    )
+}
+
+/// Sorted values from the largest leaf. Its first rows are among them, since the sampled pages may all be empty.
+pub async fn sample<T: FromSqlOwned>(tx: &Tx, table: &Table, value: Sql) -> Result<Vec<T>> {
+    let leaves = catalog::leaves(tx, table).await?;
+    let Some(leaf) = leaves.iter().max_by_key(|leaf| leaf.pages) else { return Ok(Vec::new()) };
+    let percent = (100.0 * SAMPLED_PAGES / leaf.pages.max(1) as f64).min(100.0);
+    let statement = sql!(
+        "SELECT value FROM (SELECT {value} FROM ONLY {leaf} TABLESAMPLE SYSTEM ($1) \
+         UNION ALL (SELECT {value} FROM ONLY {leaf} LIMIT 100)) sample (value) WHERE value IS NOT NULL ORDER BY 1",
+        value,
+        leaf = leaf.sql()
+    );
+    tx.column(statement, &[&percent]).await
+}
