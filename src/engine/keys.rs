@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use crate::error::Result;
 use crate::pg::keys::{quote, unquote};
-use crate::pg::{Fault, Keys, Sql, Tx, sql, with_keys};
+use crate::pg::{Fault, Keys, Sql, Tx, with_keys};
 use crate::plan::{Fit, KeyColumn};
 use crate::sql::probe;
 
@@ -70,11 +70,9 @@ pub async fn storable<'a>(tx: &Tx, keys: &'a Keys) -> Result<Cow<'a, Keys>> {
     if keys.0.iter().all(|column| column.is_ascii()) {
         return Ok(Cow::Borrowed(keys));
     }
-    let test =
-        sql!("SELECT {all}", all = Sql::list((1..=keys.width()).map(|number| sql!("length(${number}::text)", number))));
     let rows = keys.rows();
     let rows = rows.iter().map(|row| row.iter().map(|&cell| cell.to_owned()).collect()).enumerate().collect();
-    let kept = accepted(tx, &test, keys.width(), rows).await?;
+    let kept = accepted(tx, &probe::storable(keys.width()), keys.width(), rows).await?;
     Ok(Cow::Owned(Keys::from_rows(keys.width(), kept.iter().map(|entry| &entry.1))))
 }
 

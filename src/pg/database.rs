@@ -1,61 +1,53 @@
 //! A named database: its capped pool, and whether it can be reached.
 
 use std::collections::BTreeMap;
-use std::future::Future;
-use std::panic::Location;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use deadpool::managed::{Manager, Metrics, Pool, PoolError, QueueMode, RecycleError, RecycleResult, Timeouts};
+use deadpool::managed::{Manager, Metrics, Pool, QueueMode, RecycleError, RecycleResult};
 use parking_lot::Mutex;
 
 use super::connect::{Connection, connect};
-use super::failpoint::Boundary;
-use super::settings::{self, Defaults};
-use super::{Bounds, ConnInfo, Fault, Sql, Tx, sql};
+use super::settings::Defaults;
+use super::{ConnInfo, Fault};
 use crate::error::{Error, Result};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 /// A pooled connection that idled this long may have been cut, and is tried before use.
 const TRUSTED_IDLE: Duration = Duration::from_secs(15);
-const PROMPT: Duration = Duration::from_secs(2);
-/// How long a change to the role's or the database's settings may go unnoticed.
-const TRUSTED_DEFAULTS: Duration = Duration::from_secs(1);
 /// A server is far if no reply has ever come sooner.
 const FAR: Duration = Duration::from_millis(15);
 pub const FROZEN: &str = "`default_transaction_read_only` is on, and pgsweep changes nothing until it is off";
 pub(super) const SILENT: &str = "the server stopped answering";
-/// How long DDL keeps trying for its lock.
-const LOCK_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
-pub struct Database(Arc<Shared>);
+pub struct Database(pub(super) Arc<Shared>);
 
-struct Shared {
+pub(super) struct Shared {
     name: String,
     /// `None` leaves each session in its own, as psql does.
-    timezone: Option<String>,
-    pool: Pool<Connector>,
-    outage: Mutex<Option<Outage>>,
+    pub(super) timezone: Option<String>,
+    pub(super) pool: Pool<Connector>,
+    pub(super) outage: Mutex<Option<Outage>>,
     /// With the time when they were read.
-    defaults: Mutex<Option<(Instant, Defaults)>>,
+    pub(super) defaults: Mutex<Option<(Instant, Defaults)>>,
     quickest_reply: Mutex<Duration>,
 }
 
-struct Outage {
-    cause: Error,
-    backoff: Duration,
-    retry_at: Instant,
+pub(super) struct Outage {
+    pub(super) cause: Error,
+    pub(super) backoff: Duration,
+    pub(super) retry_at: Instant,
 }
 
 pub struct Connector {
-    info: ConnInfo,
+    pub(super) info: ConnInfo,
     identity: Mutex<Option<String>>,
     /// Connections from before this moment have outdated settings.
-    settings_changed_at: Mutex<Instant>,
+    pub(super) settings_changed_at: Mutex<Instant>,
     /// How long the newest connection took to open.
-    connect_time: Mutex<Duration>,
+    pub(super) connect_time: Mutex<Duration>,
 }
 
 impl Manager for Connector {
@@ -120,69 +112,6 @@ impl Database {
         self.0.outage.lock().is_some()
     }
 
-    pub async fn begin(&self) -> Result<Tx> {
-        self.begin_with(Bounds::USUAL).await
-    }
-
-    pub async fn begin_with(&self, bounds: Bounds) -> Result<Tx> {
-        self.begin_on(self.session(bounds.statement).await?, bounds).await
-    }
-
-    /// For a worker of another database, which has its own work to get back to. A server that does
-    /// not answer at once counts as down, until it is heard from again.
-    pub async fn begin_promptly(&self, bounds: Bounds) -> Result<Tx> {
-        // Some logins are always slow.
-        let to_connect = PROMPT + *self.0.pool.manager().connect_time.lock() * 2;
-        let timeouts = Timeouts { create: Some(to_connect), ..Timeouts::new() };
-        let session = self.session_within(timeouts, bounds.statement).await?;
-        let connection = session.connection();
-        let begin = async {
-            let tx = self.begin_on(session, bounds).await?;
-            tx.flush().await.map(|()| tx)
-        };
-        tokio::time::timeout(PROMPT, begin).await.unwrap_or_else(|_| {
-            connection.inspect(|connection| connection.close());
-            Err(self.unreachable(Error::failed(SILENT)))
-        })
-    }
-
-    async fn begin_on(&self, mut session: Tx, bounds: Bounds) -> Result<Tx> {
-        let known = self.0.defaults.lock().clone();
-        let defaults = match &known {
-            Some((read_at, defaults)) if read_at.elapsed() < TRUSTED_DEFAULTS => defaults.clone(),
-            _ => self.read_defaults(&session).await?,
-        };
-        if known.is_some_and(|(_, known)| known != defaults) {
-            *self.0.pool.manager().settings_changed_at.lock() = Instant::now();
-            drop(session);
-            session = self.session(bounds.statement).await?;
-        }
-        session.begin(settings::prologue(bounds, defaults.read_only), bounds.durable);
-        if session.connection().is_some_and(|connection| connection.has_transaction_timeout.is_some()) {
-            session.queue("SET LOCAL transaction_timeout = 0");
-        }
-        if let Some(zone) = &self.0.timezone {
-            session.queue(sql!("SET LOCAL TimeZone = {zone}", zone = Sql::literal(zone)));
-        }
-        if let Some(name) = self.0.pool.manager().info.get("application_name").filter(|name| !name.contains("pgsweep"))
-        {
-            // An address that is copied from the application has its name, and the time share must tell the two apart.
-            session
-                .queue(sql!("SET LOCAL application_name = {name}", name = Sql::literal(&format!("pgsweep: {name}"))));
-        }
-        if let Some(schemas) = self.0.pool.manager().info.search_path() {
-            // Not `set_config`: a SELECT would take the snapshot before the tables are locked.
-            session.queue(sql!("SET LOCAL search_path = {schemas}", schemas = Sql::trusted(schemas)));
-        }
-        Ok(session)
-    }
-
-    async fn read_defaults(&self, session: &Tx) -> Result<Defaults> {
-        let defaults = Defaults::read(session).await?;
-        *self.0.defaults.lock() = Some((Instant::now(), defaults.clone()));
-        Ok(defaults)
-    }
-
     pub(super) fn note_reply(&self, took: Duration) {
         let mut quickest = self.0.quickest_reply.lock();
         *quickest = took.min(*quickest);
@@ -196,86 +125,6 @@ impl Database {
     /// Whether a worker spends its time waiting for the network.
     pub fn is_far(&self) -> bool {
         self.round_trip() >= FAR
-    }
-
-    /// A connection outside any transaction, where only the client bounds the time.
-    pub async fn session(&self, statement: Duration) -> Result<Tx> {
-        self.session_within(Timeouts::new(), statement).await
-    }
-
-    async fn session_within(&self, timeouts: Timeouts, statement: Duration) -> Result<Tx> {
-        if let Some(outage) = self.0.outage.lock().as_mut() {
-            if Instant::now() < outage.retry_at {
-                return Err(outage.cause.clone());
-            }
-            // One caller tries again, and the others keep failing fast.
-            outage.retry_at = Instant::now() + outage.backoff;
-        }
-        // Boxed, or every caller's future would have room for a whole TLS handshake.
-        match Box::pin(self.0.pool.timeout_get(&timeouts)).await {
-            Ok(client) => {
-                *self.0.outage.lock() = None;
-                Ok(Tx::new(self.clone(), client, statement))
-            }
-            Err(PoolError::Backend(error)) => Err(self.unreachable(error)),
-            Err(PoolError::Timeout(_)) => Err(self.unreachable(Error::failed(SILENT))),
-            Err(other) => Err(self.unreachable(Error::failed(other))),
-        }
-    }
-
-    /// Runs `work` and commits, again and again while it loses to other transactions' locks.
-    /// The pauses let whatever queued behind the short wait go through.
-    #[track_caller]
-    pub fn retrying<T, F>(&self, work: impl Fn(Arc<Tx>) -> F) -> impl Future<Output = Result<T>>
-    where
-        F: Future<Output = Result<T>>,
-    {
-        self.retrying_with(Bounds::USUAL, work)
-    }
-
-    #[track_caller]
-    pub fn retrying_with<T, F>(&self, bounds: Bounds, work: impl Fn(Arc<Tx>) -> F) -> impl Future<Output = Result<T>>
-    where
-        F: Future<Output = Result<T>>,
-    {
-        self.retrying_at(Some(Location::caller()), bounds, work)
-    }
-
-    /// As [`Self::retrying`], for work that has nothing to commit.
-    pub async fn reading<T, F>(&self, work: impl Fn(Arc<Tx>) -> F) -> Result<T>
-    where
-        F: Future<Output = Result<T>>,
-    {
-        self.retrying_at(None, Bounds::USUAL, work).await
-    }
-
-    async fn retrying_at<T, F>(
-        &self,
-        commit: Option<Boundary>,
-        bounds: Bounds,
-        work: impl Fn(Arc<Tx>) -> F,
-    ) -> Result<T>
-    where
-        F: Future<Output = Result<T>>,
-    {
-        let started = Instant::now();
-        loop {
-            let tx = Arc::new(self.begin_with(bounds).await?);
-            let result = work(Arc::clone(&tx)).await;
-            let tx = Arc::into_inner(tx).ok_or_else(|| Error::failed("the transaction outlived its work"))?;
-            match result {
-                Ok(value) if let Some(boundary) = commit => return tx.commit_at(boundary).await.map(|()| value),
-                Ok(value) => return Ok(value),
-                Err(error) if !error.is(Fault::Locked) => return Err(error),
-                Err(error) if started.elapsed() > LOCK_PATIENCE => {
-                    return Err(
-                        error.context("another transaction has held a lock for a minute; try again when it ends")
-                    );
-                }
-                Err(_) => tx.rollback(),
-            }
-            tokio::time::sleep(Duration::from_millis(fastrand::u64(200..600))).await;
-        }
     }
 
     /// Names this database in an error that does not yet.
@@ -297,7 +146,7 @@ impl Database {
         Error::database(Fault::ReadOnly, format!("database {} is read-only: {FROZEN}", self.name()), None)
     }
 
-    fn unreachable(&self, error: Error) -> Error {
+    pub(super) fn unreachable(&self, error: Error) -> Error {
         let cause = self.lost(error);
         let mut outage = self.0.outage.lock();
         let backoff = outage.as_ref().map_or(FIRST_BACKOFF, |outage| (outage.backoff * 2).min(LONGEST_BACKOFF));

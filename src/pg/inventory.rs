@@ -30,3 +30,8 @@ pub async fn sizes<'a>(
          WHERE (nspname, relname) IN (SELECT * FROM unnest($1::name[], $2::name[])) ORDER BY 1";
     tx.all(statement, &[&schemas, &names]).await
 }
+
+/// Every table of the application, with its columns and which of them a real key is on.
+pub async fn tables<T: serde::de::DeserializeOwned>(tx: &Tx) -> Result<Vec<T>> {
+    tx.documents(include_str!("inventory.sql"), &[]).await
+}

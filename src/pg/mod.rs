@@ -1,5 +1,6 @@
 //! Connections, SQL text, the catalog and error classes. Knows no rule.
 
+mod begin;
 pub mod busy;
 pub mod catalog;
 mod connect;
@@ -21,6 +22,7 @@ mod transaction;
 pub mod trial;
 mod value;
 
+pub use begin::local_zone;
 pub use conninfo::ConnInfo;
 #[expect(unused_imports, reason = "holds and requests are about to store it")]
 pub use context::SqlContext;
@@ -31,8 +33,8 @@ pub use fragment::{Fragment, Sql};
 pub use keys::Keys;
 pub use name::{TableName, parse_column, stem_before};
 #[cfg(feature = "cli")]
-pub use settings::local_zone;
+pub use settings::Bounds;
 pub use transaction::finish_rollbacks;
-pub use transaction::{Bounds, Tx, before_exit, pipeline};
+pub use transaction::{Tx, before_exit, pipeline};
 pub(crate) use value::record;
 pub use value::{Address, FromRow, Literal, Param, Row, with_keys};

@@ -1,9 +1,29 @@
 //! The settings of a transaction: those that pgsweep pins, and those of the user's that it follows.
 
+use std::time::Duration;
+
 use tokio_postgres::SimpleQueryMessage;
 
-use super::{Bounds, Sql, Tx, record, sql};
-use crate::error::Result;
+use super::{Sql, record, sql};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Bounds {
+    pub statement: Duration,
+    pub lock: Duration,
+    /// REPEATABLE READ: every statement sees the same rows, and a changed row is an error.
+    pub one_snapshot: bool,
+    /// Whether the commit waits for the disk.
+    pub durable: bool,
+}
+
+impl Bounds {
+    pub const USUAL: Self = Self {
+        statement: Duration::from_secs(10),
+        lock: Duration::from_millis(200),
+        one_snapshot: false,
+        durable: true,
+    };
+}
 
 /// What a role or a database may have set otherwise, and that would change a result or ruin a plan.
 const PINNED: [(&str, &str); 17] = [
@@ -80,17 +100,4 @@ record! {
         all: String,
         pub read_only: bool,
     }
-}
-
-impl Defaults {
-    pub async fn read(session: &Tx) -> Result<Self> {
-        session.one(include_str!("defaults.sql"), &[]).await
-    }
-}
-
-/// The time zone that is in force in `tx`, unless it is UTC by any name.
-pub async fn local_zone(tx: &Tx) -> Result<Option<String>> {
-    let statement = "SELECT CASE WHEN bool_or(extract(timezone FROM season) <> 0) THEN current_setting('TimeZone') END \
-                     FROM unnest('{2025-01-01,2025-07-01}'::timestamptz[]) season";
-    tx.value(statement, &[]).await
 }

@@ -51,25 +51,6 @@ pub async fn before_exit<T>(statement: impl Future<Output = T>) -> T {
     statement.await
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Bounds {
-    pub statement: Duration,
-    pub lock: Duration,
-    /// REPEATABLE READ: every statement sees the same rows, and a changed row is an error.
-    pub one_snapshot: bool,
-    /// Whether the commit waits for the disk.
-    pub durable: bool,
-}
-
-impl Bounds {
-    pub const USUAL: Self = Self {
-        statement: Duration::from_secs(10),
-        lock: Duration::from_millis(200),
-        one_snapshot: false,
-        durable: true,
-    };
-}
-
 enum OnSuccess {
     Keep,
     Undo,

@@ -103,6 +103,10 @@ pub fn spread(rule: &Rule, limit: i64, with_pages: bool) -> Sql {
     )
 }
 
+pub fn count_all(rows: &Sql) -> Sql {
+    sql!("SELECT count(*) FROM ({rows}) counted", rows)
+}
+
 pub fn count_slice(rule: &Rule, leaf: &Leaf, range: &Range<i64>) -> Sql {
     sql!("SELECT count(*) {rows}", rows = on_pages(rule, leaf, range, 1))
 }

@@ -46,6 +46,11 @@ pub fn readable(key: &[KeyColumn]) -> Sql {
     sql!("SELECT FROM {keys} LIMIT 0", keys = key_table(key, 1, false))
 }
 
+/// Fails if the database's encoding cannot hold some key.
+pub fn storable(width: usize) -> Sql {
+    sql!("SELECT {all}", all = Sql::list((1..=width).map(|number| sql!("length(${number}::text)", number))))
+}
+
 /// Whether the parent's name and its key's names still lead where they did. These functions see the
 /// catalog as it is at this moment, whatever the snapshot.
 pub fn is_same_parent(parent: &Parent) -> Sql {

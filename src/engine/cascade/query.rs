@@ -1,35 +1,19 @@
 //! One statement of a walk: which rows refer to these, along this edge?
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use crate::engine::keys;
+pub use crate::engine::scan::{Listing, Row};
 use crate::error::Result;
 use crate::pg::catalog::{Kind, Portion, portions};
-use crate::pg::{Address, Keys, Param, Sql, Tx, with_keys};
+use crate::pg::{Address, Keys, Sql, Tx, with_keys};
 use crate::plan::Cascade;
 use crate::sql::cascade::{self as statements, Scope};
-
-#[derive(Clone, Debug)]
-pub struct Row {
-    pub leaf: i64,
-    pub address: Address,
-    /// The columns that were listed, as array cells. Its level's carried columns come first.
-    pub cells: Arc<[Box<str>]>,
-}
 
 pub fn by_leaf<'a>(rows: impl Iterator<Item = &'a Row>) -> BTreeMap<i64, Vec<Address>> {
     let mut leaves = BTreeMap::<i64, Vec<Address>>::new();
     rows.for_each(|row| leaves.entry(row.leaf).or_default().push(row.address));
     leaves
-}
-
-/// What the statements of [`crate::sql::cascade`] return.
-#[derive(Default)]
-pub struct Listing {
-    pub rows: Vec<Row>,
-    /// For each row, the index of its parent among those that were asked about.
-    pub parents: Vec<usize>,
 }
 
 #[derive(Clone)]
@@ -43,24 +27,6 @@ pub struct Answer {
     pub count: i64,
     /// Empty if they were only counted.
     pub listing: Listing,
-}
-
-impl Listing {
-    pub async fn read(tx: &Tx, statement: Sql, params: &[&dyn Param]) -> Result<Self> {
-        let (parents, leaves, addresses, cells): (Vec<i64>, Vec<i64>, Vec<Address>, _) =
-            tx.one(statement, params).await?;
-        let cells = Keys(cells);
-        let cells = cells.rows();
-        let row = |(index, (leaf, address))| Row {
-            leaf,
-            address,
-            cells: cells.get(index).iter().map(|&cell| cell.into()).collect(),
-        };
-        Ok(Self {
-            rows: leaves.into_iter().zip(addresses).enumerate().map(row).collect(),
-            parents: parents.into_iter().map(|position| (position - 1) as usize).collect(),
-        })
-    }
 }
 
 impl ChildQuery {
@@ -83,18 +49,7 @@ impl ChildQuery {
 
     /// Lists the children's `outputs`, or with none only counts them, which an index alone can do.
     pub async fn ask(&self, tx: &Tx, cascade: &Cascade, scope: &Scope<'_>, outputs: Option<&[Sql]>) -> Result<Answer> {
-        Self::ask_by_keys(tx, cascade, self.edge, &self.keys(cascade), scope, outputs).await
-    }
-
-    async fn ask_by_keys(
-        tx: &Tx,
-        cascade: &Cascade,
-        edge: usize,
-        keys: &Keys,
-        scope: &Scope<'_>,
-        outputs: Option<&[Sql]>,
-    ) -> Result<Answer> {
-        let edge = &cascade.edges[edge];
+        let (edge, keys) = (&cascade.edges[self.edge], &self.keys(cascade));
         let fitting = match edge.declared {
             Some(_) => None,
             // With no real key, the two sides may differ in type.

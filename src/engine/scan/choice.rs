@@ -1,7 +1,7 @@
 //! Chooses how a pass finds its rows.
 
 use super::access::Access;
-use super::staging::Staging;
+use super::staging::{KEYS_PER_RUN, Staging};
 use super::{MOST_BY_INDEX, by_index, groups, most_by_index, partitions};
 use crate::engine::job::verdict::is_dense;
 use crate::engine::job::{Fact, PagesBecause, Pass, Scan};
@@ -12,9 +12,7 @@ use crate::sql::crawl;
 use crate::store::progress::{Clearance, KeyCursor};
 use crate::store::{batches, pools};
 
-/// Runs of neighbouring keys, because their children may share pages.
 const SAMPLED_RUNS: usize = 10;
-pub const KEYS_PER_RUN: usize = 50;
 const FIRST_KEYS: usize = 2000;
 
 impl Staging<'_> {

@@ -1,7 +1,7 @@
 //! About how many rows there are, from a sample of pages. Statistics may be stale or missing, and know
 //! little of an arbitrary condition.
 
-use super::Rows;
+use super::begin_read_only;
 use crate::error::Result;
 use crate::pg::{Database, catalog};
 use crate::plan::Rule;
@@ -11,7 +11,7 @@ const SAMPLED_PAGES: i64 = 1000;
 
 /// Of a rule with no key. It is exact for a table of no more pages than are sampled.
 pub async fn rule_rows(database: &Database, rule: &Rule) -> Result<i64> {
-    let tx = Rows::read_only(database).await?;
+    let tx = begin_read_only(database).await?;
     let leaves = catalog::leaves(&tx, &rule.table).await?;
     let pages: i64 = leaves.iter().map(|leaf| leaf.pages).sum();
     let share = (SAMPLED_PAGES as f64 / pages.max(1) as f64).min(1.0);

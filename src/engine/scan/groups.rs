@@ -3,11 +3,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::staging::{Staged, Staging};
 use super::witnesses::{Cutter, Ranked};
-use super::{LONGEST_STATEMENT, Rows};
+use super::{LONGEST_STATEMENT, begin_read_only};
 use crate::engine::Pacer;
-use crate::engine::job::Coverage;
 use crate::error::Result;
 use crate::pg::{Address, Fault, Sql, Tx, sql};
 use crate::plan::{Ranking, Rule};
@@ -42,27 +40,23 @@ pub async fn first_statement(tx: &Tx, rule: &Rule, ranking: &Ranking) -> Result<
     Ok(statements::witnesses_and_doomed(rule, ranking, &share, MOST_RANKED))
 }
 
-impl Staging<'_> {
-    pub(super) async fn by_groups(&self, cursor: &mut GroupCursor, coverage: &mut Coverage) -> Result<Staged> {
-        let (tx, rule) = (self.tx, self.rule);
-        let Some(ranking) = &rule.ranking else { return Ok(Staged::default()) };
-        let share = next_share(tx, rule, ranking, cursor).await?;
-        let (leaves, addresses, positions): (Vec<u32>, Vec<Address>, Vec<i32>) =
-            tx.one(statements::witnesses_and_doomed(rule, ranking, &share, MOST_RANKED), &[]).await?;
-        if addresses.len() as i64 >= MOST_RANKED {
-            *coverage = Coverage::Partial;
-        }
-        let ranked = leaves.into_iter().zip(addresses).zip(positions);
-        let ranked =
-            ranked.map(|((leaf, address), position)| Ranked { leaf: leaf.into(), address, position: position.into() });
-        let mut rows = 0;
-        for batch in Cutter::new(ranked, ranking.kept, rule.batch_size) {
-            rows += batch.addresses.len() as i64;
-            batches::stage_with_witnesses(tx, self.job, batch.leaf, &batch.addresses, &batch.witnesses).await?;
-        }
-        cursor.after = share.through;
-        Ok(Staged { rows, has_more: cursor.after.is_some() })
+/// Stages the next share. Returns its doomed rows, and whether they are all that it has.
+pub async fn stage_share(tx: &Tx, rule: &Rule, job: i64, cursor: &mut GroupCursor) -> Result<(i64, bool)> {
+    let Some(ranking) = &rule.ranking else { return Ok((0, true)) };
+    let share = next_share(tx, rule, ranking, cursor).await?;
+    let (leaves, addresses, positions): (Vec<u32>, Vec<Address>, Vec<i32>) =
+        tx.one(statements::witnesses_and_doomed(rule, ranking, &share, MOST_RANKED), &[]).await?;
+    let is_whole = (addresses.len() as i64) < MOST_RANKED;
+    let ranked = leaves.into_iter().zip(addresses).zip(positions);
+    let ranked =
+        ranked.map(|((leaf, address), position)| Ranked { leaf: leaf.into(), address, position: position.into() });
+    let mut rows = 0;
+    for batch in Cutter::new(ranked, ranking.kept, rule.batch_size) {
+        rows += batch.addresses.len() as i64;
+        batches::stage_with_witnesses(tx, job, batch.leaf, &batch.addresses, &batch.witnesses).await?;
     }
+    cursor.after = share.through;
+    Ok((rows, is_whole))
 }
 
 /// For a reading that changes nothing.
@@ -90,7 +84,7 @@ impl Groups {
         let first_try = Instant::now();
         while let (Some(cursor), Some(ranking)) = (&mut self.cursor, &self.rule.ranking) {
             let read_share = async {
-                let mut tx = Rows::read_only(self.pacer.database()).await?;
+                let mut tx = begin_read_only(self.pacer.database()).await?;
                 tx.allow(LONGEST_STATEMENT);
                 tx.queue(sql!("SET LOCAL statement_timeout = {bound}", bound = LONGEST_STATEMENT.as_millis()));
                 let tx = Arc::new(tx);

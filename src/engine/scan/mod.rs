@@ -7,6 +7,7 @@ pub mod access;
 mod choice;
 mod estimate;
 pub mod groups;
+mod listing;
 pub mod moves;
 pub mod pages;
 pub mod partitions;
@@ -20,12 +21,13 @@ mod witnesses;
 use std::time::Duration;
 
 pub use estimate::{rule_rows, table_rows};
+pub use listing::{Listing, Row};
 pub use rows::Rows;
 pub(super) use staging::Staging;
 pub use walk::{Slice, Walk};
 
 use crate::error::Result;
-use crate::pg::Tx;
+use crate::pg::{Database, Tx};
 use crate::plan::Rule;
 
 /// For a statement that has to see the whole table in one snapshot, and so cannot be cut into slices.
@@ -36,6 +38,8 @@ pub const FIRST_STRIDE: i64 = 2048;
 pub const PREFER_INDEX: &str = "SET LOCAL enable_seqscan = off";
 /// Each statement pays a fixed cost anew, so a rule that has one reads this many times more pages.
 const FIXED_COST_FACTOR: u32 = 8;
+/// A condition may call a function that writes, and a rollback does not undo everything.
+const READ_ONLY: &str = "SET TRANSACTION READ ONLY";
 const MOST_BY_INDEX: i64 = 100_000;
 
 /// Cutting one array into very many batches costs more than crawling again.
@@ -58,4 +62,10 @@ pub async fn testing_many<T>(tx: &Tx, rule: &Rule, work: impl Future<Output = Re
         return work.await;
     }
     tx.between("SET LOCAL enable_nestloop = off", work, "SET LOCAL enable_nestloop TO DEFAULT").await
+}
+
+async fn begin_read_only(database: &Database) -> Result<Tx> {
+    let tx = database.begin().await?;
+    tx.queue(READ_ONLY);
+    Ok(tx)
 }

@@ -4,19 +4,17 @@ use std::sync::Arc;
 
 use super::access::Access;
 use super::groups::Groups;
-use super::{Walk, by_index};
+use super::listing::{Listing, Row};
+use super::{READ_ONLY, Walk, begin_read_only, by_index};
 use crate::engine::Pacer;
-use crate::engine::cascade::{Listing, Row};
 use crate::error::Result;
-use crate::pg::{Database, Sql, Tx, sql};
+use crate::pg::{Sql, Tx, sql};
 use crate::plan::Rule;
 use crate::sql::{cascade, crawl};
 
 const MOST_BY_INDEX: i64 = 20_000;
 /// Every row of a slice passes through memory.
 const MOST_LISTED_PAGES: i64 = 512;
-/// A condition may call a function that writes, and a rollback does not undo everything.
-const READ_ONLY: &str = "SET TRANSACTION READ ONLY";
 
 pub enum Rows {
     /// An index has found them all, in one snapshot.
@@ -35,7 +33,7 @@ impl Rows {
         }
         if matches!(access, Access::Index) && !rule.table.is_wide() {
             let turn = pacer.own_turn().await;
-            let tx = Self::read_only(pacer.database()).await?;
+            let tx = begin_read_only(pacer.database()).await?;
             tx.queue("SET LOCAL statement_timeout = '1s'");
             let listing = Listing::read(&tx, cascade::rows_by_index(rule, MOST_BY_INDEX, outputs), &[]);
             if let Ok(few) = turn.run(tx.attempt(rule.rewrites.around(&tx, by_index(&tx, listing)))).await?
@@ -45,12 +43,6 @@ impl Rows {
             }
         }
         Ok(Self::Many(Box::new(Walk::new(pacer, rule).await?)))
-    }
-
-    pub async fn read_only(database: &Database) -> Result<Tx> {
-        let tx = database.begin().await?;
-        tx.queue(READ_ONLY);
-        Ok(tx)
     }
 
     /// Some more of the rows, or `None` at the end.
@@ -90,9 +82,7 @@ impl Rows {
             slice.tx.queue(READ_ONLY);
             slice.tx.value(crawl::count_slice(&slice.rule, &slice.leaf, &slice.range), &[]).await
         };
-        let count_share = |tx: Arc<Tx>, doomed| async move {
-            tx.value(sql!("SELECT count(*) FROM ({doomed}) doomed", doomed), &[]).await
-        };
+        let count_share = |tx: Arc<Tx>, doomed| async move { tx.value(crawl::count_all(&doomed), &[]).await };
         match self {
             Self::Few(_) => Ok(self.next(&[]).await?.map(|rows| rows.len() as i64)),
             Self::Many(walk) => walk.next(count_slice).await,

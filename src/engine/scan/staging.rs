@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::choice::KEYS_PER_RUN;
-use super::groups::FEWEST_RANKED;
+use super::groups::{self, FEWEST_RANKED};
 use super::pages::Strides;
 use super::ranges::{self, SAMPLED_PAGES};
 use super::{FIRST_STRIDE, FIXED_COST_FACTOR, LONGEST_STATEMENT, MOST_BY_INDEX, PREFER_INDEX, most_by_index, moves};
@@ -21,6 +20,8 @@ use crate::sql::{crawl, written_since};
 use crate::store::progress::{KeyCursor, PageCursor};
 use crate::store::{batches, gaps};
 
+/// The fewest keys in a statement. Neighbouring keys go together, because their children may share pages.
+pub const KEYS_PER_RUN: usize = 50;
 const USUAL_STATEMENT: Duration = Duration::from_secs(3);
 const LONGEST_STRIDE: i64 = 16_384;
 /// Each statement hashes all the keys anew, so a pool's statements read this many times more pages.
@@ -108,7 +109,13 @@ impl Staging<'_> {
                 self.in_one_statement(self.rule, keys, &mut pass.coverage).await.map(last)
             }
             Scan::ByKeys(cursor) => self.by_keys(cursor, keys, &mut pass.coverage).await,
-            Scan::ByGroups(cursor) => self.by_groups(cursor, &mut pass.coverage).await,
+            Scan::ByGroups(cursor) => {
+                let (rows, is_whole) = groups::stage_share(self.tx, self.rule, self.job, cursor).await?;
+                if !is_whole {
+                    pass.coverage = Coverage::Partial;
+                }
+                Ok(Staged { rows, has_more: cursor.after.is_some() })
+            }
             Scan::ByPages(because, cursor) => self.by_pages(*because, on_miss, cursor, keys, leaves).await,
             Scan::MovedSince(_) if pass.table_pages > MOST_PAGES_AT_ONCE => Ok(self.leave_moved_rows()),
             Scan::MovedSince(xid) => {

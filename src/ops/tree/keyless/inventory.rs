@@ -10,8 +10,8 @@ use crate::engine::Engine;
 use crate::engine::survey::{Site, Survey};
 use crate::error::Result;
 use crate::ops::inflect::words;
-use crate::pg::TableName;
 use crate::pg::catalog::{self, Table};
+use crate::pg::{TableName, inventory};
 use crate::plan::Rule;
 use crate::store::rules::Registered;
 
@@ -51,7 +51,7 @@ pub struct Namesake<'a> {
     pub reading: Reading,
 }
 
-/// What `tables.sql` returns.
+/// What [`inventory::tables`] returns.
 #[derive(Deserialize)]
 struct Listed {
     oid: i64,
@@ -66,7 +66,7 @@ impl Inventory {
         let mut listed = Vec::new();
         for site in survey.sites.values() {
             let turn = engine.pacer(&site.database).own_turn().await;
-            let read = site.database.reading(|tx| async move { tx.documents(include_str!("tables.sql"), &[]).await });
+            let read = site.database.reading(|tx| async move { inventory::tables(&tx).await });
             let tables: Vec<Listed> = turn.run(read).await?;
             listed.extend(tables.into_iter().map(|table| (site, table)));
         }
