@@ -2,14 +2,13 @@
 //! however many paths lead to it.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Answer, ChildQuery, Order, Row, RowSet, Walker};
 use crate::engine::Engine;
 use crate::engine::scan;
 use crate::error::Result;
-use crate::pg::catalog::{self, Leaf};
+use crate::pg::catalog::{self};
 use crate::pg::{Databases, Fault, Sql, Tx};
 use crate::plan::{Cascade, Edge};
 use crate::sql::cascade::{Scope, carried};
@@ -68,8 +67,8 @@ struct LevelCounts {
     updated: i64,
 }
 
-/// An answer, and the slice of pages that it covers, if it does not cover the whole table.
-struct Asked(Answer, Option<(Leaf, Range<i64>)>);
+/// An answer, and the cursor past it if it covers only a slice of pages.
+struct Asked(Answer, Option<PageCursor>);
 
 pub struct Step {
     pub query: ChildQuery,
@@ -211,9 +210,11 @@ impl Census {
             return Ok(Some(Asked(answer?, None)));
         };
         let leaves = catalog::leaves(tx, &self.cascade.levels[edge.child].table).await?;
-        let Some((leaf, range)) = cursor.next_slice(&leaves, cursor.stride) else { return Ok(None) };
-        let answer = query.ask(tx, &self.cascade, &Scope::Pages { leaf, range: &range }, outputs).await?;
-        Ok(Some(Asked(answer, Some((leaf.clone(), range)))))
+        let ask = |leaf, range| async move {
+            query.ask(tx, &self.cascade, &Scope::Pages { leaf, range: &range }, outputs).await
+        };
+        let mut moved = cursor.clone();
+        Ok(moved.read(&leaves, cursor.stride, ask).await?.map(|answer| Asked(answer, Some(moved))))
     }
 
     /// `None` if the query has to be asked again, or there was nothing more to it.
@@ -225,11 +226,10 @@ impl Census {
     }
 
     fn record(&mut self, asked: Option<Asked>) -> Option<Step> {
-        let (query, cursor) = self.current.take()?;
-        let Asked(answer, slice) = asked?;
-        if let (Some(mut cursor), Some((leaf, range))) = (cursor, slice) {
-            cursor.move_past(&leaf, &range);
-            self.current = Some((ChildQuery { parents: query.parents.clone(), ..query }, Some(cursor)));
+        let (query, _) = self.current.take()?;
+        let Asked(answer, cursor) = asked?;
+        if cursor.is_some() {
+            self.current = Some((query.clone(), cursor));
         } else if answer.count >= self.limit(&query) && self.needs[query.edge] != Need::RoughCount {
             self.current = Some((query, None));
             self.narrow();
@@ -247,16 +247,13 @@ impl Census {
     fn narrow(&mut self) -> bool {
         // Asking about fewer parents would only read the whole table more often.
         let reads_all = |edge: &Edge| edge.keyless && !edge.indexed;
-        match self.current.take() {
-            Some((query, None)) if query.parents.len() > 1 && !reads_all(&self.cascade.edges[query.edge]) => {
-                self.walker.split(&query);
+        match &mut self.current {
+            Some((_, Some(cursor))) => return cursor.shrink(),
+            Some((query, _)) if query.parents.len() > 1 && !reads_all(&self.cascade.edges[query.edge]) => {
+                self.walker.split(query);
+                self.current = None;
             }
-            Some((query, None)) => {
-                self.current = Some((query, Some(PageCursor { stride: PAGES_AT_ONCE, ..PageCursor::default() })));
-            }
-            Some((query, Some(cursor))) => {
-                return self.current.insert((query, Some(cursor))).1.as_mut().is_some_and(PageCursor::shrink);
-            }
+            Some((_, cursor)) => *cursor = Some(PageCursor { stride: PAGES_AT_ONCE, ..PageCursor::default() }),
             None => return false,
         }
         true

@@ -1,8 +1,9 @@
-//! Moves a cursor through a table's pages, in slices that each take about the same time. Pure.
+//! Reads a table's pages in slices, for the crawl, for walks and for counting cascades.
 
 use std::ops::Range;
 use std::time::Duration;
 
+use crate::error::Result;
 use crate::pg::catalog::Leaf;
 use crate::store::progress::PageCursor;
 
@@ -33,8 +34,25 @@ impl PageCursor {
         Self { stride: strides.first, files, ..Self::default() }
     }
 
+    /// What `read` makes of the next slice, or `None` at the end. The cursor moves only if it succeeds.
+    pub async fn read<'a, T, F: Future<Output = Result<T>>>(
+        &mut self,
+        leaves: &'a [Leaf],
+        most_pages: i64,
+        read: impl FnOnce(&'a Leaf, Range<i64>) -> F,
+    ) -> Result<Option<T>> {
+        let Some((leaf, pages)) = self.next_slice(leaves, most_pages) else { return Ok(None) };
+        let value = read(leaf, pages.clone()).await?;
+        self.move_past(leaf, &pages);
+        Ok(Some(value))
+    }
+
+    pub fn has_more(&self, leaves: &[Leaf]) -> bool {
+        self.next_slice(leaves, 1).is_some()
+    }
+
     /// Up to `pages` of the next leaf that has any left.
-    pub fn next_slice<'a>(&self, leaves: &'a [Leaf], pages: i64) -> Option<(&'a Leaf, Range<i64>)> {
+    fn next_slice<'a>(&self, leaves: &'a [Leaf], pages: i64) -> Option<(&'a Leaf, Range<i64>)> {
         let behind = leaves.partition_point(|leaf| leaf.oid < self.leaf);
         leaves[behind..].iter().find_map(|leaf| {
             let start = if leaf.oid == self.leaf { self.page } else { 0 };

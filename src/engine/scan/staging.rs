@@ -191,10 +191,11 @@ impl Staging<'_> {
         let mut leaves_left = self.rule.table.leaves_at_once();
         let mut rows = 0;
         let mut dense_slice = None;
-        while let Some((leaf, pages)) = cursor.next_slice(leaves, pages_left) {
-            let found = self.stage_slice(leaf, &pages, keys.as_deref()).await?;
-            let length = pages.end - pages.start;
-            cursor.move_past(leaf, &pages);
+        let keys = keys.as_deref();
+        let stage = |leaf, pages: Range<i64>| async move {
+            self.stage_slice(leaf, &pages, keys).await.map(|found| (leaf, pages.end - pages.start, found))
+        };
+        while let Some((leaf, length, found)) = cursor.read(leaves, pages_left, stage).await? {
             rows += found;
             pages_left -= length;
             leaves_left -= 1;
@@ -213,7 +214,7 @@ impl Staging<'_> {
             None if may_use_ranges && cursor.stride == SAMPLED_PAGES => cursor.stride = strides.first,
             None => cursor.adapt(started.elapsed(), strides),
         }
-        let has_more = cursor.next_slice(leaves, 1).is_some();
+        let has_more = cursor.has_more(leaves);
         if !has_more {
             moves::end_span(self.tx, &mut cursor).await?;
         }

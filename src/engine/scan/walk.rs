@@ -28,6 +28,18 @@ pub struct Slice {
     pub range: Range<i64>,
 }
 
+impl Slice {
+    /// A tree's roots are never tested again, so a slice must not have misread a table of the condition's.
+    async fn verified<T, F: Future<Output = Result<T>>>(self, read: impl Fn(Self) -> F) -> Result<T> {
+        let (tx, rule) = (Arc::clone(&self.tx), Arc::clone(&self.rule));
+        let value = read(self).await?;
+        if rule.has_queries {
+            rule.rewrites.verify(&tx).await?;
+        }
+        Ok(value)
+    }
+}
+
 #[derive(Clone)]
 pub struct Walk {
     pacer: Pacer,
@@ -80,25 +92,30 @@ impl Walk {
     /// What `read` makes of the next slice, or `None` at the end. A slice that is too slow is cut down.
     pub async fn next<T, F: Future<Output = Result<T>>>(&mut self, read: impl Fn(Slice) -> F) -> Result<Option<T>> {
         let first_try = Instant::now();
-        while let Some((leaf, range)) = self.cursor.next_slice(&self.leaves, self.cursor.stride) {
-            let slice = |tx| Slice { tx, rule: Arc::clone(&self.rule), leaf: leaf.clone(), range: range.clone() };
+        while self.cursor.has_more(&self.leaves) {
             // A rest within a snapshot would hold back vacuum and DDL, which does more harm than the reading.
             let turn = if self.snapshot.is_some() { self.pacer.turn_on_credit() } else { self.pacer.own_turn().await };
             let started = Instant::now();
-            let result = match &self.snapshot {
-                Some(tx) => turn.run(tx.rehearse(self.verified(tx, read(slice(Arc::clone(tx)))))).await,
+            let tx = match &self.snapshot {
+                Some(tx) => Arc::clone(tx),
                 None => {
                     let tx = Arc::new(self.pacer.database().begin_with(ONE_SNAPSHOT).await?);
-                    self.rule.rewrites.watch(&tx).await?;
-                    turn.run(self.verified(&tx, read(slice(Arc::clone(&tx))))).await
+                    self.rule.rewrites.watch(&tx).await.map(|()| tx)?
                 }
+            };
+            let (rule, stride) = (Arc::clone(&self.rule), self.cursor.stride);
+            let slice = self.cursor.read(&self.leaves, stride, |leaf, range| {
+                Slice { tx, rule, leaf: leaf.clone(), range }.verified(&read)
+            });
+            let result = match &self.snapshot {
+                Some(tx) => turn.run(tx.rehearse(slice)).await,
+                None => turn.run(slice).await,
             };
             match result {
                 Ok(value) => {
-                    self.cursor.move_past(leaf, &range);
                     let turn = self.pacer.short_turn().filter(|_| !self.rule.has_fixed_cost);
                     self.cursor.adapt(started.elapsed(), self.strides.within(turn));
-                    return Ok(Some(value));
+                    return Ok(value);
                 }
                 Err(error) if error.is(Fault::TooSlow) && self.cursor.shrink() => {}
                 Err(error) if error.is(Fault::Locked) && first_try.elapsed() < LOCK_PATIENCE => {
@@ -113,15 +130,6 @@ impl Walk {
             }
         }
         self.require_not_rewritten().await.map(|()| None)
-    }
-
-    /// A tree's roots are never tested again, so a slice must not have misread a table of the condition's.
-    async fn verified<T>(&self, tx: &Tx, read: impl Future<Output = Result<T>>) -> Result<T> {
-        let value = read.await?;
-        if self.rule.has_queries {
-            self.rule.rewrites.verify(tx).await?;
-        }
-        Ok(value)
     }
 
     /// In a new snapshot for all slices.
