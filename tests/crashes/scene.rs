@@ -1,0 +1,117 @@
+//! Aborts a command at each of its commits, and lets it recover. A traced run lists the commits.
+
+use std::os::unix::process::ExitStatusExt;
+
+use fastrand::Rng;
+use nix::sys::signal::Signal;
+
+use crate::support::*;
+
+const RESET: &str = "DROP SCHEMA IF EXISTS pgsweep, public CASCADE; CREATE SCHEMA public;";
+const SESSIONS: &str = "pg_stat_activity WHERE datname = current_database() AND application_name LIKE 'pgsweep%'";
+
+pub const DRAIN: &str = "run --until-idle";
+
+pub struct Scene {
+    pub main: Db,
+    pub ci: Db,
+    pub cli: Cli,
+    /// How many second and later visits to a commit are drawn, beside the first visit to each.
+    pub later_visits: usize,
+    /// Of a run that does not crash.
+    pub exit_code: i32,
+}
+
+impl Scene {
+    pub fn new(config: &str) -> Self {
+        let (main, ci) = (Db::new(""), Db::new(""));
+        let later_visits = setting("PGSWEEP_LATER_CRASHES", 2) as usize;
+        Self { cli: Cli::across(&[("main", &main), ("ci", &ci)], config), main, ci, later_visits, exit_code: 0 }
+    }
+
+    pub fn reset(&self, main: &str, ci: &str) {
+        self.main.run(&format!("{RESET} {main}"));
+        self.ci.run(&format!("{RESET} {ci}"));
+    }
+
+    pub fn install(&self, main: &str, ci: &str) {
+        self.reset(main, ci);
+        self.cli.ok("install");
+    }
+
+    /// Crashes `command` just before a commit, and its second run just after it. A third run has to finish.
+    pub fn crash_everywhere(&self, command: &str, prepare: impl Fn(), verify: impl Fn()) {
+        self.for_each_commit(command, &prepare, &verify, |commit| {
+            prepare();
+            let has_crashed = self.crash(command, "before", commit);
+            if has_crashed && self.crash(command, "after", commit) {
+                self.run_again(command);
+            }
+            verify();
+            self.cli.assert_idle();
+            has_crashed
+        });
+    }
+
+    /// `trial` returns whether it reached the commit.
+    pub fn for_each_commit(&self, command: &str, prepare: impl Fn(), verify: impl Fn(), trial: impl Fn(&str) -> bool) {
+        prepare();
+        let (mut commits, mut later): (Vec<_>, Vec<_>) =
+            self.trace(command).into_iter().partition(|commit| commit.ends_with("#1"));
+        verify();
+        let firsts = commits.len();
+        Rng::with_seed(seed()).shuffle(&mut later);
+        commits.extend(later.into_iter().take(self.later_visits));
+        let missed: Vec<_> = commits.iter().filter(|commit| !trial(commit)).collect();
+        // The workers race, so no two runs make quite the same commits.
+        let missed_firsts = missed.iter().filter(|commit| commit.ends_with("#1")).count();
+        assert!(missed_firsts * 4 < firsts, "of {commits:?}, these were not reached again: {missed:?}");
+    }
+
+    fn trace(&self, command: &str) -> Vec<String> {
+        self.cli.write("trace", "");
+        let mut traced = self.cli.command(command.split(' '));
+        Process::start(traced.env("PGSWEEP_FAIL_TRACE", "trace")).finish().exits(self.exit_code);
+        let trace = std::fs::read_to_string(self.cli.path("trace")).unwrap();
+        trace.lines().filter_map(|point| point.strip_prefix("after ")).map(str::to_owned).collect()
+    }
+
+    /// False if the command finished without reaching that point.
+    pub fn crash(&self, command: &str, side: &str, commit: &str) -> bool {
+        println!("crashing {side} {commit}");
+        let mut doomed = self.cli.command(command.split(' '));
+        let output = doomed.env("PGSWEEP_FAIL_AT", format!("{side} {commit}")).output().unwrap();
+        if output.status.signal() != Some(Signal::SIGABRT as i32) {
+            assert_eq!(output.status.code(), Some(self.exit_code), "{output:?}");
+            return false;
+        }
+        self.main.wait_until_empty(SESSIONS);
+        self.ci.wait_until_empty(SESSIONS);
+        true
+    }
+
+    /// The crashed command may have done all its work.
+    pub fn run_again(&self, command: &str) {
+        let output = self.cli.run(command);
+        let code = if output.text().contains("nothing to restore") { 3 } else { self.exit_code };
+        output.exits(code);
+    }
+
+    /// What `history` adds up to for this kind of run, as in `children:8 parents:2`. Each run must be done.
+    #[track_caller]
+    pub fn counted(&self, kind: &str, change: &str) -> String {
+        let history = self.cli.ok("history --json").json();
+        let mut sums = std::collections::BTreeMap::new();
+        for run in history["runs"].as_array().unwrap().iter().filter(|run| run["kind"] == kind) {
+            assert_eq!(run["outcome"], "done", "{history:#}");
+            for table in run["tables"].as_array().unwrap() {
+                *sums.entry(table["table"].as_str().unwrap()).or_insert(0) += table[change].as_i64().unwrap();
+            }
+        }
+        sums.iter().map(|(table, rows)| format!("{table}:{rows}")).collect::<Vec<_>>().join(" ")
+    }
+}
+
+pub fn seed() -> u64 {
+    setting("PGSWEEP_FIRST_SEED", 0)
+}
