@@ -5,7 +5,6 @@ pub mod busy;
 pub mod catalog;
 mod connect;
 mod conninfo;
-#[expect(dead_code, reason = "holds and requests are about to store it")]
 mod context;
 mod database;
 pub mod failpoint;
@@ -24,7 +23,6 @@ mod value;
 
 pub use begin::local_zone;
 pub use conninfo::ConnInfo;
-#[expect(unused_imports, reason = "holds and requests are about to store it")]
 pub use context::SqlContext;
 pub use database::{Database, Databases, FROZEN};
 pub use fault::Fault;

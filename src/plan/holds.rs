@@ -14,8 +14,8 @@ use super::rule::Rule;
 use super::trial::Trial;
 use crate::config::Config;
 use crate::error::Result;
-use crate::pg::catalog::{ForeignKey, Table};
-use crate::pg::{Databases, TableName, Tx, sql};
+use crate::pg::catalog::{self, ForeignKey, Sources, Table};
+use crate::pg::{Databases, SqlContext, TableName, Tx, sql};
 
 /// A hold as `install` stored it.
 #[derive(Clone, Debug, Deserialize)]
@@ -25,7 +25,11 @@ pub struct StoredHold {
     pub condition: String,
     /// The name that its table had, and the one that it has now if that is another.
     pub tables: Vec<TableName>,
+    /// Schema version 2 stored none.
+    pub context: Option<SqlContext>,
 }
+
+const NO_CONTEXT: &str = "it was stored without its time zone and search path";
 
 /// By database.
 pub async fn plan(
@@ -44,7 +48,10 @@ pub async fn plan(
         for hold in holds {
             here.installed.push(hold.id);
             for table in hold.tables.iter().filter_map(|name| schema.tables.get(name)) {
-                let protection = evaluate(&tx, &hold.name, table, &hold.condition).await?;
+                let mut protection = evaluate(&tx, &hold.name, table, &hold.condition, hold.context.as_ref()).await?;
+                if hold.context.is_none() {
+                    protection = protection.with_fault(NO_CONTEXT.into());
+                }
                 here.in_force.push(Arc::new(Protection { is_installed: true, ..protection }));
             }
         }
@@ -54,11 +61,20 @@ pub async fn plan(
         let mut notes = Notes { rule: None, place: Some(hold.place.to_string()), findings };
         for home in schemas.homes(&hold.table, &mut notes).unwrap_or_default() {
             let Some((_, table)) = home.found else { continue };
-            let protection =
-                evaluate(&connections.get(home.database)?.begin().await?, &hold.name, table, &hold.condition).await?;
             let here = &mut all.entry(home.database.to_owned()).or_default().in_force;
-            let is_installed =
-                here.iter().any(|it| it.name == hold.name && it.table.oid == table.oid && it.text == hold.condition);
+            let installed = here.iter().find(|it| {
+                let is_in_zone = config.sql_timezone().is_none_or(|zone| it.context.is_in(zone));
+                it.name == hold.name && it.table.oid == table.oid && it.text == hold.condition && is_in_zone
+            });
+            let protection = match installed {
+                Some(installed) => Arc::clone(installed),
+                None => {
+                    let tx = connections.get(home.database)?.begin().await?;
+                    let protection = evaluate(&tx, &hold.name, table, &hold.condition, None).await?;
+                    Arc::new(Protection { named_zone: config.sql_timezone().map(str::to_owned), ..protection })
+                }
+            };
+            let is_installed = protection.is_installed;
             match &protection.fault {
                 // An error would stop the workers, and with them the rules on other tables.
                 Some(fault) if is_installed => {
@@ -67,40 +83,80 @@ pub async fn plan(
                 Some(fault) => drop(notes.error::<()>(fault)),
                 None => {}
             }
-            here.extend((!is_installed).then(|| Arc::new(protection)));
+            here.extend((!is_installed).then_some(protection));
         }
     }
     Ok(all)
 }
 
-async fn evaluate(tx: &Tx, name: &str, table: &Arc<Table>, text: &str) -> Result<Protection> {
-    let (mut trials, mut findings) = (Vec::new(), Vec::new());
-    let condition = Trial::condition(table, text, &mut trials);
-    change::check_access(table, &["SELECT"], false, &mut Notes { rule: None, place: None, findings: &mut findings });
-    let mut fault = findings.first().map(Finding::to_string);
-    for trial in &trials {
-        if fault.is_none() {
-            fault = trial.complaint(tx).await?;
-        }
-    }
-    let condition = if fault.is_some() { sql!("true") } else { condition };
-    Ok(Protection {
+/// With no `stored` context, the hold gets the transaction's.
+async fn evaluate(
+    tx: &Tx,
+    name: &str,
+    table: &Arc<Table>,
+    text: &str,
+    stored: Option<&SqlContext>,
+) -> Result<Protection> {
+    let mut trials = Vec::new();
+    let mut hold = Protection {
         name: name.to_owned(),
         table: Arc::clone(table),
         text: text.to_owned(),
-        condition,
-        fault,
+        condition: Trial::condition(table, text, &mut trials),
+        context: SqlContext::read(tx).await?,
+        named_zone: None,
+        sources: catalog::sources(tx, text).await?,
+        fault: None,
         is_installed: false,
-    })
+    };
+    if let Some(stored) = stored {
+        if let Some(fault) = context_fault(tx, stored, text).await? {
+            return Ok(hold.with_fault(fault));
+        }
+        hold.context = stored.clone();
+    }
+    let mut findings = Vec::new();
+    change::check_access(table, &["SELECT"], false, &mut Notes { rule: None, place: None, findings: &mut findings });
+    if let Some(finding) = findings.first() {
+        return Ok(hold.with_fault(finding.to_string()));
+    }
+    for trial in &trials {
+        if let Some(fault) = hold.context.apply(tx, trial.complaint(tx)).await? {
+            return Ok(hold.with_fault(fault));
+        }
+    }
+    Ok(hold)
 }
 
-/// Gives the rule the holds on the tables that it changes. Comes once it has its cascade.
+/// Why `text` would not mean here what it meant where it was installed.
+async fn context_fault(tx: &Tx, context: &SqlContext, text: &str) -> Result<Option<String>> {
+    if let Some(schema) = context.closed_schema(tx, text).await? {
+        return Ok(Some(format!("this role lacks USAGE on the schema {schema}")));
+    }
+    match tx.rehearse(tx.run(context.set())).await {
+        Err(error) if error.is_rejection() => Ok(Some(error.to_string())),
+        set => set.map(|()| None),
+    }
+}
+
+impl Protection {
+    fn with_fault(self, fault: String) -> Self {
+        Self { condition: sql!("true"), fault: Some(fault), ..self }
+    }
+}
+
+/// Gives the rule the holds that are on the tables that it changes, or may read them. Comes once it has its cascade.
 pub fn apply(rule: &mut Rule, all: &Protections, keys: &[ForeignKey], notes: &mut Notes<'_>) -> Option<()> {
     let below = rule.cascade.iter().flat_map(|cascade| &cascade.levels).filter(|level| level.changed);
     let changed: Vec<&Table> = below.map(|level| &*level.table).chain([&*rule.table]).collect();
-    let concerns = |hold: &&Arc<Protection>| changed.iter().any(|table| hold.table.overlaps(table));
+    let unseen = unseen_keys(rule, keys);
+    let writes_elsewhere = rule.has_triggers() || rule.archives() || !unseen.is_empty();
+    let concerns = |hold: &&Arc<Protection>| {
+        changed.iter().any(|table| hold.table.overlaps(table) || hold.reads(table))
+            || (writes_elsewhere && hold.sources != Sources::OwnRow)
+    };
     let in_force = all.in_force.iter().filter(concerns).cloned().collect();
-    for key in unseen_keys(rule, keys) {
+    for key in unseen {
         let Some(hold) =
             all.in_force.iter().find(|hold| key.child_leaves.iter().any(|&leaf| hold.table.has_member(leaf)))
         else {
@@ -109,7 +165,7 @@ pub fn apply(rule: &mut Rule, all: &Protections, keys: &[ForeignKey], notes: &mu
         let fix = rule.blind_cascade.as_deref().unwrap_or("leave the columns that it refers to alone");
         return notes.error(format!("{}, and the real key {} could change them unseen; {fix}", hold.cause(), key.name));
     }
-    rule.holds = Protections { in_force, installed: all.installed.clone() };
+    rule.holds = Protections { in_force, installed: all.installed.clone(), at_stake: Arc::default() };
     Some(())
 }
 

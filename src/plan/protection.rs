@@ -1,9 +1,12 @@
 //! Legal holds, as the statements need them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::pg::Sql;
-use crate::pg::catalog::Table;
+use parking_lot::Mutex;
+
+use crate::pg::catalog::{Sources, Table};
+use crate::pg::{Sql, SqlContext};
 
 /// One hold on one table.
 #[derive(Debug)]
@@ -14,6 +17,12 @@ pub struct Protection {
     pub text: String,
     /// True of a protected row. It is true of all if there is a `fault`.
     pub condition: Sql,
+    /// Every statement that has the condition runs under this.
+    pub context: SqlContext,
+    /// The `timezone` of the config that it comes from.
+    pub named_zone: Option<String>,
+    /// A change to these tables may lift it.
+    pub sources: Sources,
     /// Why the text cannot be evaluated.
     pub fault: Option<String>,
     /// Otherwise only the config has it.
@@ -26,6 +35,8 @@ pub struct Protections {
     pub in_force: Vec<Arc<Protection>>,
     /// A batch that finds other ids has an outdated plan.
     pub installed: Vec<i64>,
+    /// The names of those whose sources a batch of the rule has been seen to change. Clones share it.
+    pub at_stake: Arc<Mutex<BTreeSet<String>>>,
 }
 
 impl Protections {
@@ -34,12 +45,27 @@ impl Protections {
         self.in_force.iter().filter(|hold| hold.table.overlaps(table))
     }
 
+    /// Those whose conditions may read other rows in `table` than the one that they are about.
+    pub fn reading<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = &'a Arc<Protection>> {
+        self.in_force.iter().filter(|hold| hold.reads(table))
+    }
+
+    /// Whether one may object to a change of `table`.
     pub fn covers(&self, table: &Table) -> bool {
-        self.on(table).next().is_some()
+        self.on(table).chain(self.reading(table)).next().is_some()
     }
 }
 
 impl Protection {
+    pub fn reads(&self, table: &Table) -> bool {
+        table.members.iter().any(|member| self.sources.include(member.oid))
+    }
+
+    /// Why the rows that it reads stay, in words.
+    pub fn dependence(&self) -> String {
+        format!("rows of {} would no longer be under the legal hold {}", self.table.label(), self.name)
+    }
+
     /// Why its rows stay, in words.
     pub fn cause(&self) -> String {
         let everything = self.fault.as_ref().map(|_| ", which cannot be evaluated and so holds them all");

@@ -17,8 +17,8 @@ use super::mapping::Restore;
 use super::protection::Protections;
 use super::ranking::Ranking;
 use crate::config::{self, ColumnValue, Guard, Options, Safeguards};
+use crate::pg::Sql;
 use crate::pg::catalog::{Column, Rewrites, Table, Trigger};
-use crate::pg::{Sql, sql};
 
 /// One rule in one database. A sharded table has one per shard, all with the same name.
 #[derive(Clone, Debug)]
@@ -230,10 +230,15 @@ impl Rule {
         !self.large_objects.is_empty() || !self.holds.in_force.is_empty()
     }
 
-    /// The rule without those of its own rows that a hold on its whole table protects.
-    pub fn without_protected(&self) -> Self {
-        let own = self.holds.in_force.iter().filter(|hold| hold.table.oid == self.table.oid);
-        own.fold(self.clone(), |rule, hold| rule.narrowed(sql!("{held} IS NOT TRUE", held = hold.condition)))
+    /// Whether its change may run the application's triggers or rules.
+    pub fn has_triggers(&self) -> bool {
+        let own = self.table.user_triggers().next().is_some() || self.table.members.iter().any(|it| it.has_rules);
+        own || self.blind_cascade.is_some() || self.cascade.as_deref().is_some_and(Cascade::has_triggers)
+    }
+
+    pub fn archives(&self) -> bool {
+        let mut edges = self.cascade.iter().flat_map(|cascade| &cascade.edges);
+        self.change.archive.is_some() || edges.any(|edge| edge.archive.is_some())
     }
 
     /// Whether one `DELETE` can take its rows on some pages unseen: nothing has to count or list them first,

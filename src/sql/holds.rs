@@ -12,6 +12,38 @@ pub fn at_addresses(hold: &Protection, leaf: i64) -> Sql {
     sql!("SELECT ctid FROM {table} WHERE {within}{at} AND COALESCE({held}, false)", table, within, at, held)
 }
 
+/// Whether one of the rows at the addresses `$1` of `leaf` is not among them.
+pub fn any_unprotected(hold: &Protection, leaf: i64) -> Sql {
+    let (table, within) = aliased_target(&hold.table, leaf);
+    let (at, held) = (Sql::from(AT_ADDRESSES), &hold.condition);
+    sql!("SELECT EXISTS (SELECT FROM {table} WHERE {within}{at} AND {held} IS NOT TRUE)", table, within, at, held)
+}
+
+/// Each leaf that has some, with their addresses.
+pub fn addresses(hold: &Protection, limit: i64) -> Sql {
+    sql!("SELECT tableoid::int8, array_agg(ctid) FROM ({all} LIMIT {limit}) held GROUP BY 1", all = places(hold), limit)
+}
+
+/// Whether one would lose its protection if `source` lacked the rows in the leaves `$1` at the addresses `$2`.
+/// A `WITH` query takes the place of the table, under its name.
+pub fn lifted_without(hold: &Protection, source: &Table) -> Sql {
+    let name = Sql::ident(&source.name);
+    sql!(
+        "SELECT to_regclass({literal}) IS NOT DISTINCT FROM {oid}::oid AND EXISTS ({all} EXCEPT (\n  \
+           WITH {name} AS (SELECT * FROM {source} WHERE (tableoid::int8, ctid) NOT IN (SELECT * FROM unnest($1, $2)))\n  \
+           {all}))",
+        literal = Sql::literal(name.as_str()),
+        oid = source.oid,
+        all = places(hold),
+        name,
+        source = source.sql()
+    )
+}
+
+fn places(hold: &Protection) -> Sql {
+    sql!("SELECT tableoid, ctid FROM {table} WHERE {held}", table = hold.table.sql(), held = hold.condition)
+}
+
 /// All of them, as something that can follow `FROM` and take an alias.
 pub fn rows(hold: &Protection) -> Sql {
     sql!("(SELECT * FROM {table} WHERE {held})", table = hold.table.sql(), held = hold.condition)

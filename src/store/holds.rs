@@ -1,28 +1,40 @@
 //! The legal holds that `install` has stored.
 
 use crate::error::Result;
-use crate::pg::catalog::Table;
-use crate::pg::{Sql, Tx, sql};
-use crate::plan::StoredHold;
+use crate::pg::{Fault, Sql, SqlContext, Tx, sql};
+use crate::plan::{Protection, StoredHold};
 
 pub async fn all(tx: &Tx) -> Result<Vec<StoredHold>> {
-    let statement = "SELECT jsonb_build_object('id', id, 'name', name, 'condition', condition, 'tables', ARRAY( \
+    let statement = "SELECT jsonb_build_object('id', id, 'name', name, 'condition', condition, \
+           'context', to_jsonb(holds) -> 'context', 'tables', ARRAY( \
            SELECT target_name UNION SELECT jsonb_build_object('schema', nspname, 'name', relname) \
            FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = target)) \
          FROM pgsweep.holds ORDER BY id";
     tx.documents(statement, &[]).await
 }
 
-/// A hold of that name stays as it is, so that no script changes one unasked.
-pub fn place(name: &str, table: &Table, condition: &str) -> Sql {
+/// A hold of that name stays as it is, so that no script changes one unasked. It only gets a context if it has none.
+pub fn place(hold: &Protection, context: &SqlContext) -> Sql {
     sql!(
-        "INSERT INTO pgsweep.holds (name, target, target_name, condition)\n  \
-         VALUES ({name}, {target}, {target_name}, {condition}) ON CONFLICT (name) DO NOTHING;",
-        name = Sql::literal(name),
-        target = Sql::literal(table.sql().as_str()),
-        target_name = Sql::literal(&serde_json::json!(table.full_name()).to_string()),
-        condition = Sql::literal(condition)
+        "INSERT INTO pgsweep.holds (name, target, target_name, condition, context)\n  \
+         VALUES ({name}, {target}, {target_name}, {condition}, {context})\n  \
+         ON CONFLICT (name) DO UPDATE SET context = excluded.context WHERE holds.context IS NULL;",
+        name = Sql::literal(&hold.name),
+        target = Sql::literal(hold.table.sql().as_str()),
+        target_name = Sql::literal(&serde_json::json!(hold.table.full_name()).to_string()),
+        condition = Sql::literal(&hold.text),
+        context = Sql::literal(&serde_json::json!(context).to_string())
     )
+}
+
+/// Batches that change what a hold reads go one at a time. Otherwise each of two could delete one of the last two rows
+/// that it depends on, and still see the other. Returns `false` if another has the turn.
+pub async fn take_turn(tx: &Tx) -> Result<bool> {
+    // Only `LOCK` takes no snapshot. Workers may not lock `holds`, and in this mode it stops no reader or writer.
+    match tx.run("LOCK TABLE pgsweep.retired_links IN SHARE UPDATE EXCLUSIVE MODE").await {
+        Err(error) if error.is(Fault::Locked) => Ok(false),
+        locked => locked.map(|()| true),
+    }
 }
 
 /// The work that waited tries again at once.

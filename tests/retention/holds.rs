@@ -187,3 +187,102 @@ fn mistakes_are_named() {
         Cli::new(&db, &format!("protect:\n  case_118: {hold}\n")).run("install").exits(2).says(&[words]);
     }
 }
+
+/// Messages 1 and 2 are protected, through two rows of `cases` and one. No message depends on case 4.
+const CASES: &str = "CREATE TABLE messages (id int PRIMARY KEY, account int, flagged bool DEFAULT false);
+    INSERT INTO messages SELECT n, n FROM generate_series(1, 3) n;
+    CREATE TABLE courts (id int PRIMARY KEY); INSERT INTO courts SELECT generate_series(1, 4);
+    CREATE TABLE cases (id int PRIMARY KEY, account int); INSERT INTO cases VALUES (1, 1), (2, 1), (3, 2), (4, 9);
+    CREATE VIEW open_cases AS TABLE cases;
+    CREATE FUNCTION is_sued(int) RETURNS bool LANGUAGE plpgsql AS
+      'BEGIN RETURN $1 IN (SELECT account FROM open_cases); END';";
+const SUED: &str = "account IN (SELECT account FROM cases)";
+const CASCADE: &str = "ALTER TABLE cases ADD FOREIGN KEY (id) REFERENCES courts ON DELETE CASCADE";
+
+fn hold_on_messages(condition: &str) -> String {
+    format!("protect:\n  case_118: {{table: messages, where: \"{condition}\"}}\n")
+}
+
+#[test]
+fn no_change_lifts_a_hold() {
+    let trigger = "CREATE FUNCTION close() RETURNS trigger LANGUAGE plpgsql AS
+          'BEGIN DELETE FROM cases WHERE id = OLD.id; RETURN NULL; END';
+        CREATE TRIGGER close AFTER DELETE ON courts FOR EACH ROW EXECUTE FUNCTION close()";
+    for (setup, condition, purge) in [
+        ("", SUED, "table: cases, batch_size: 1"),
+        ("", "is_sued(account)", "table: cases, set: {account: null}"),
+        (CASCADE, SUED, "table: courts"),
+        (trigger, "is_sued(account)", "table: courts"),
+    ] {
+        let db = Db::new(&format!("{CASES} {setup}"));
+        let cli = protected(&db, &hold_on_messages(condition), &config(&format!("{purge}, where: 'true'")));
+        cli.ok("purge it").says(&["protected", "case_118"]);
+        assert_eq!(db.text("SELECT account FROM cases WHERE account > 0 ORDER BY 1"), "1 2", "{purge}");
+    }
+}
+
+#[test]
+fn a_hold_is_not_lifted_through_its_own_table() {
+    let db = Db::new(&format!("{CASES} INSERT INTO messages VALUES (4, 1, true)"));
+    let hold = hold_on_messages("NOT flagged AND account IN (SELECT account FROM messages WHERE flagged)");
+    protected(&db, &hold, &config("table: messages, where: 'true'")).ok("purge it");
+    assert_eq!(db.ids("messages"), "1 4");
+}
+
+#[test]
+fn a_partition_that_a_hold_reads_is_not_dropped() {
+    let db = Db::new(&format!(
+        "{CASES} CREATE TABLE notices (account int, at date NOT NULL) PARTITION BY RANGE (at);
+         CREATE TABLE old PARTITION OF notices FOR VALUES FROM ('2001-01-01') TO ('2002-01-01');
+         INSERT INTO notices VALUES (1, '2001-05-01'), (9, '2001-05-01')"
+    ));
+    let purge = config("table: notices, older_than: {column: at, age: 1d}, drop_partitions: true");
+    protected(&db, &hold_on_messages("account IN (SELECT account FROM notices)"), &purge).ok("purge it");
+    assert_eq!(db.text("SELECT account FROM notices"), "1");
+}
+
+#[test]
+fn a_tree_that_would_lift_a_hold_is_refused_whole() {
+    let db = Db::new(&format!("{CASES} {CASCADE}"));
+    let cli = protected(&db, &hold_on_messages(SUED), "");
+    cli.run("delete courts --where id>2 --yes").exits(3).says(&["no longer be under the legal hold case_118"]);
+    assert_eq!(db.count("courts"), 4);
+    cli.ok("delete courts --where id=4 --yes");
+    assert_eq!(db.ids("cases"), "1 2 3");
+}
+
+#[test]
+fn a_hold_keeps_its_time_zone_and_search_path() {
+    let db = Db::new(
+        "CREATE TABLE messages (id int PRIMARY KEY, at timestamptz);
+         INSERT INTO messages VALUES (1, '2024-02-29 12:00Z'), (2, '2024-02-29 18:00Z'), (3, '2024-01-01Z');
+         CREATE TABLE cases AS SELECT 3 AS id;
+         CREATE SCHEMA other; CREATE TABLE other.cases (id int)",
+    );
+    let hold = hold_on_messages("at >= '2024-03-01' OR id IN (TABLE cases)");
+    let cli = protected(&db, &hold, "timezone: Asia/Tokyo");
+    db.run(&format!("ALTER DATABASE {} SET search_path = other, public", db.name()));
+    cli.configure(&format!("{hold}timezone: America/Lima"));
+    cli.run("install").exits(2).says(&["--lift case_118"]);
+    cli.configure(&hold);
+    cli.ok("install");
+    cli.configure("");
+    assert_eq!(cli.status()["holds"][0]["rows"], 2);
+    cli.ok("purge --table messages --where true");
+    assert_eq!(db.ids("messages"), "2 3");
+}
+
+#[test]
+fn a_hold_with_no_context_holds_its_table_until_install() {
+    let db = Db::new(CASES);
+    let cli = protected(&db, &hold_on_messages(SUED), "");
+    db.run("UPDATE pgsweep.holds SET context = NULL");
+    db.run(&format!("ALTER DATABASE {} SET timezone = 'Asia/Tokyo'", db.name()));
+    cli.ok("purge --table messages --where true");
+    assert_eq!(db.count("messages"), 3);
+    cli.assert_unhealthy(&["case_118", "pgsweep install"]);
+    cli.ok("install");
+    assert_eq!(db.text("SELECT context ->> 'timezone' FROM pgsweep.holds"), "UTC");
+    cli.ok("purge --table messages --where true");
+    assert_eq!(db.ids("messages"), "1 2");
+}

@@ -21,15 +21,7 @@ pub async fn count(engine: &Engine, database: &Database, rule: &Rule, due: &Due)
     let has_all = matches!(Job::read(&row).state, State::Deleting(_));
     match row.approval() {
         Approval::Rows(approved) if has_all || batches.len() >= MANY_BATCHES => {
-            count::staged(
-                engine,
-                &rule.as_of(row.newest).without_ranking().without_protected(),
-                due.id,
-                &batches,
-                has_all,
-                approved,
-            )
-            .await
+            count::staged(engine, &rule.as_of(row.newest).without_ranking(), due.id, &batches, has_all, approved).await
         }
         _ => Ok(None),
     }

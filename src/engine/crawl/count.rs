@@ -9,7 +9,7 @@ use crate::engine::{Engine, scan};
 use crate::error::Result;
 use crate::pg::catalog::{self, Leaf};
 use crate::pg::keys::unquote;
-use crate::pg::{Database, Keys, Sql, Tx, sql, with_keys};
+use crate::pg::{Address, Database, Keys, Sql, Tx, sql, with_keys};
 use crate::plan::Rule;
 use crate::sql::cascade::rows_at_addresses;
 use crate::store::batches::{self, Uncounted};
@@ -119,12 +119,20 @@ impl Counter<'_> {
                     let statement = rows_at_addresses(self.rule, &leaf, outputs);
                     let keys = keys.literals();
                     let params = with_keys(&[&addresses], &keys);
-                    scan::testing_many(&tx, self.rule, Listing::read(&tx, statement, &params)).await
+                    let listing = scan::testing_many(&tx, self.rule, Listing::read(&tx, statement, &params)).await?;
+                    self.without_protected(&tx, leaf.oid, &addresses, listing).await
                 }
                 None => Ok(Listing::default()),
             }
         };
         self.database.reading(list).await
+    }
+
+    async fn without_protected(&self, tx: &Tx, leaf: i64, among: &[Address], mut listing: Listing) -> Result<Listing> {
+        let found = scan::holds::protected_at(tx, &self.rule.holds, &self.rule.table, leaf, among).await?;
+        let protected: foldhash::HashSet<Address> = found.into_iter().flat_map(|(_, addresses)| addresses).collect();
+        listing.rows.retain(|row| !protected.contains(&row.address));
+        Ok(listing)
     }
 
     async fn sample(&self) -> Result<Vec<String>> {

@@ -7,16 +7,17 @@
 //! Any other table that it reads may have been rewritten since the snapshot. Then it is rolled back, and tried again.
 
 use std::collections::BTreeSet;
-use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use parking_lot::Mutex;
 
 use super::locking;
-use crate::error::Result;
-use crate::pg::catalog::{self, Table};
-use crate::pg::{Bounds, Sql, Tx};
-use crate::plan::{Cascade, Parent, Rule};
+use crate::error::{Error, Result};
+use crate::pg::catalog::{self, Sources, Table};
+use crate::pg::{Bounds, Fault, Sql, Tx};
+use crate::plan::{Cascade, Parent, Protection, Rule};
 
 #[derive(Default)]
 pub struct Footprint {
@@ -24,9 +25,19 @@ pub struct Footprint {
     relations: Mutex<BTreeSet<(usize, i64)>>,
     /// When the transaction first locked a user's row.
     pub first_lock: OnceLock<Instant>,
+    /// Each change is checked for whether it lifts one of these.
+    pub holds_at_stake: Vec<Arc<Protection>>,
+    /// That check has just refused one.
+    pub has_undone_change: AtomicBool,
 }
 
 impl Footprint {
+    pub fn new(rule: &Rule) -> Self {
+        let names = rule.holds.at_stake.lock();
+        let holds_at_stake = rule.holds.in_force.iter().filter(|hold| names.contains(&hold.name)).cloned().collect();
+        Self { holds_at_stake, ..Self::default() }
+    }
+
     pub async fn lock(tx: &Tx, rule: &Rule) -> Result<()> {
         let below = rule.cascade.iter().flat_map(|cascade| &cascade.levels).skip(1).map(|level| level.table.sql());
         let lock = catalog::lock_definitions([rule.table.sql()].into_iter().chain(below));
@@ -44,6 +55,23 @@ impl Footprint {
 
     pub async fn verify_reads(tx: &Tx, rule: &Rule) -> Result<()> {
         if reads_unlocked_tables(rule) { rule.rewrites.verify(tx).await } else { Ok(()) }
+    }
+
+    /// That check is costly, so it is made only once a batch has turned out to write to what a hold reads. That batch
+    /// fails with [`Fault::Conflict`].
+    pub async fn verify_writes(&self, tx: &Tx, rule: &Rule) -> Result<()> {
+        let is_checked = |hold: &Arc<Protection>| self.holds_at_stake.iter().any(|it| Arc::ptr_eq(it, hold));
+        let unchecked = rule.holds.in_force.iter().filter(|hold| hold.sources != Sources::OwnRow && !is_checked(hold));
+        let mut unchecked: Vec<_> = unchecked.collect();
+        if !unchecked.is_empty() {
+            let written = Sources::written(tx).await?;
+            unchecked.retain(|hold| written.iter().any(|&relation| hold.sources.include(relation)));
+        }
+        if unchecked.is_empty() {
+            return Ok(());
+        }
+        rule.holds.at_stake.lock().extend(unchecked.iter().map(|hold| hold.name.clone()));
+        Err(Error::database(Fault::Conflict, "it changed a table that a legal hold reads", None))
     }
 
     pub fn add(&self, level: usize, relation: i64) {
@@ -87,12 +115,5 @@ fn may_lock(parent: &Parent) -> bool {
 
 /// To ask what it has read takes a look at all the server's locks, which a plain batch is spared.
 fn reads_unlocked_tables(rule: &Rule) -> bool {
-    let has_triggers =
-        rule.table.user_triggers().next().is_some() || rule.table.members.iter().any(|member| member.has_rules);
-    let has_triggers_below = rule.blind_cascade.is_some() || rule.cascade.as_deref().is_some_and(Cascade::has_triggers);
-    rule.has_queries
-        || !rule.holds.in_force.is_empty()
-        || has_triggers
-        || has_triggers_below
-        || !local_parents(rule).all(may_lock)
+    rule.has_queries || rule.has_triggers() || !rule.holds.in_force.is_empty() || !local_parents(rule).all(may_lock)
 }

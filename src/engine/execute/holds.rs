@@ -1,4 +1,7 @@
 //! Legal holds. No change is made that would touch a protected row, and no row goes whose delete would reach one.
+//! Nor is a change kept that leaves a protected row unprotected.
+
+use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashSet;
 
@@ -6,11 +9,11 @@ use super::Executor;
 use super::attempt::Doomed;
 use super::change::Touched;
 use crate::engine::cascade::{Roots, Row, RowGraph, by_leaf};
+use crate::engine::scan::{self, holds::ProtectedRows};
 use crate::error::{Error, Result};
 use crate::pg::catalog::Table;
 use crate::pg::{Address, Fault};
 use crate::plan::Cascade;
-use crate::sql::holds;
 use crate::sql::kept::{Returning, checks};
 
 impl Executor<'_> {
@@ -23,19 +26,50 @@ impl Executor<'_> {
         Ok(())
     }
 
+    /// Undoes the change if it has lifted a hold from some row.
+    pub(super) async fn lifting_no_hold<T>(&self, change: impl Future<Output = Result<T>>) -> Result<T> {
+        if self.footprint.holds_at_stake.is_empty() {
+            return change.await;
+        }
+        let compared = async {
+            let mut before = Vec::new();
+            for hold in &self.footprint.holds_at_stake {
+                before.push(ProtectedRows::list(self.tx, hold).await?);
+            }
+            let value = change.await?;
+            for rows in before {
+                rows.require_still_protected(self.tx).await?;
+            }
+            Ok(value)
+        };
+        self.tx.savepoint(compared).await.inspect_err(|_| self.footprint.has_undone_change.store(true, Relaxed))
+    }
+
     /// For listed rows of `table`, in any of its leaves.
     pub(super) async fn require_none_protected(&self, table: &Table, rows: &[Row]) -> Result<()> {
         let leaves = by_leaf(rows.iter().filter(|_| self.rule.holds.covers(table)));
         let touched =
             |(&leaf, addresses)| Touched { table, leaf, addresses: Vec::as_slice(addresses), is_deleted: true };
-        self.require_unprotected(&leaves.iter().map(touched).collect::<Vec<_>>()).await
+        self.require_unprotected(&leaves.iter().map(touched).collect::<Vec<_>>()).await?;
+        let sets_values = |cascade: &Cascade| {
+            cascade
+                .edges
+                .iter()
+                .any(|edge| !edge.blocks() && !edge.deletes() && cascade.levels[edge.child].table.overlaps(table))
+        };
+        if self.rule.cascade.as_deref().is_some_and(sets_values) {
+            return Ok(());
+        }
+        let dependence = scan::holds::depending_on(self.tx, &self.rule.holds, table, rows).await?;
+        dependence.map_or(Ok(()), |cause| Err(refusal(cause)))
     }
 
     /// A restore inserts as it likes, but it sets no value back in a protected row.
     pub(super) async fn require_unprotected_return(&self, rows: &[Returning<'_>]) -> Result<()> {
         for Returning { mapping, positions } in rows.iter().filter(|rows| !rows.mapping.shape.deletes()) {
             for hold in self.rule.holds.on(&mapping.table) {
-                let held: Vec<i64> = self.tx.value(checks::protected(mapping, hold), &positions.params()).await?;
+                let statement = checks::protected(mapping, hold);
+                let held: Vec<i64> = hold.context.apply(self.tx, self.tx.value(statement, &positions.params())).await?;
                 if !held.is_empty() {
                     return Err(refusal(hold.cause()));
                 }
@@ -46,6 +80,10 @@ impl Executor<'_> {
 
     /// After a refusal: some of the rule's rows that it was about.
     pub(super) async fn rows_behind_refusal(&self, doomed: Doomed<'_>) -> Result<HashSet<Address>> {
+        if self.footprint.has_undone_change.swap(false, Relaxed) {
+            // Its rows may be in the undo store already, which only the caller's rollback takes back.
+            return Ok(HashSet::default());
+        }
         let own = self.protected_at(&self.rule.table, self.leaf.oid, doomed.addresses).await?;
         let (Some(cascade), true) = (&self.rule.cascade, own.is_empty()) else {
             return Ok(own.into_iter().flat_map(|(_, addresses)| addresses).collect());
@@ -80,20 +118,7 @@ impl Executor<'_> {
         leaf: i64,
         addresses: &[Address],
     ) -> Result<Vec<(String, Vec<Address>)>> {
-        let mut found = Vec::new();
-        // A leaf that the plan lacks is a new partition, which the statement finds through its table.
-        let is_known = table.has_member(leaf);
-        for hold in self.rule.holds.on(table).filter(|hold| !is_known || hold.table.has_member(leaf)) {
-            match self.tx.savepoint(self.tx.column(holds::at_addresses(hold, leaf), &[&addresses])).await {
-                Ok(held) => found.push((hold.cause(), held)),
-                Err(error) if error.is_rejection() => {
-                    found.push((format!("{}, which cannot be evaluated: {error}", hold.cause()), addresses.to_vec()));
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        found.retain(|(_, held)| !held.is_empty());
-        Ok(found)
+        scan::holds::protected_at(self.tx, &self.rule.holds, table, leaf, addresses).await
     }
 }
 

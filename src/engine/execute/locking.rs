@@ -62,9 +62,14 @@ impl Executor<'_> {
         set_timeouts(self.statement_bound, wait)
     }
 
-    /// Runs a statement that changes rows. Unless it waits for none, it has to end before anyone who waits
-    /// for this transaction's first lock looks for a deadlock.
+    /// Runs a statement that changes rows, for good or as a rehearsal.
     pub(super) async fn changing<T>(&self, statement: impl Future<Output = Result<T>>) -> Result<T> {
+        self.lifting_no_hold(Box::pin(self.taking_locks(statement))).await
+    }
+
+    /// Unless the statement waits for no row, it has to end before anyone who waits for this transaction's first lock
+    /// looks for a deadlock.
+    async fn taking_locks<T>(&self, statement: impl Future<Output = Result<T>>) -> Result<T> {
         self.note_locks();
         let safe_time = (self.tx.deadlock_timeout() * 3 / 4).saturating_sub(self.has_held_locks_for());
         let timeouts = match self.locking {
@@ -78,7 +83,7 @@ impl Executor<'_> {
     /// Fails if one of the rows has changed since it was listed.
     pub(super) async fn lock_listed(&self, parts: &[Part<'_>]) -> Result<()> {
         for part in parts {
-            let locked = self.changing(self.tx.execute(lock_part(part), &[&part.addresses])).await?;
+            let locked = self.taking_locks(self.tx.execute(lock_part(part), &[&part.addresses])).await?;
             if locked < part.addresses.len() as i64 {
                 return Err(Error::database(
                     Fault::Conflict,

@@ -9,8 +9,8 @@ use crate::error::{Error, Result};
 use crate::pg::{Bounds, Database, Tx, catalog, pipeline};
 use crate::plan::Rule;
 use crate::store::batches::{self, Batch, BatchState, Ready};
-use crate::store::rules;
 use crate::store::tally::Tally;
+use crate::store::{holds, rules};
 
 const SKIPS_TRIGGERS: &str = "pgsweep's sessions have session_replication_role = replica, under which no real key or \
                               trigger would act; set it to origin for pgsweep's role";
@@ -24,8 +24,14 @@ pub async fn run(
     row_limit: i64,
 ) -> Result<Option<Tally>> {
     let tx = begin(engine, database, rule, ready.state).await?;
+    // A partition is dropped whole only if it has no row that a hold reads.
+    let is_drop = ready.state == BatchState::Dropping;
+    let footprint = &if is_drop { Footprint::default() } else { Footprint::new(rule) };
+    if !footprint.holds_at_stake.is_empty() && !holds::take_turn(&tx).await? {
+        return Ok(None);
+    }
     // A concurrent detach would wait for this lock, so a drop takes its own later.
-    let locked = if ready.state == BatchState::Dropping { Ok(()) } else { Footprint::lock(&tx, rule).await };
+    let locked = if is_drop { Ok(()) } else { Footprint::lock(&tx, rule).await };
     if let Some(error) = locked.as_ref().err().filter(|error| error.ends_transaction()) {
         return Err(error.clone());
     }
@@ -35,7 +41,7 @@ pub async fn run(
         return Err(catalog::outdated(&rule.name));
     }
     let rule = &*rule.as_of(batch.as_of);
-    let claimed = Claimed { engine, tx: &tx, rule, footprint: &Footprint::default(), row_limit };
+    let claimed = Claimed { engine, tx: &tx, rule, footprint, row_limit };
     // The batch keeps its count of missed rows, which a chase works down. The rest is this transaction's alone.
     let earlier = std::mem::take(&mut batch.tally.0);
     batch.tally.0.missed = earlier.missed;
@@ -46,7 +52,8 @@ pub async fn run(
     let next = claimed.conclude(&mut batch, worked).await?;
     let done = batch.tally.0.clone();
     batch.tally.0.add(Tally { missed: 0, ..earlier });
-    let verified = pipeline(claimed.footprint.verify(&tx, rule), Footprint::verify_reads(&tx, rule));
+    let writes = async { if is_drop { Ok(()) } else { footprint.verify_writes(&tx, rule).await } };
+    let verified = pipeline(footprint.verify(&tx, rule), pipeline(Footprint::verify_reads(&tx, rule), writes));
     pipeline(verified, batches::save(&tx, &batch, next)).await.inspect_err(|_| engine.prechecks.forget(rule))?;
     if batch.is_guarded && rule.cascade.is_some() {
         engine.spend(rule, batch.job, done.changed + done.cascaded).await?;

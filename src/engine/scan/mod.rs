@@ -7,6 +7,7 @@ pub mod access;
 mod choice;
 mod estimate;
 pub mod groups;
+pub mod holds;
 mod listing;
 pub mod moves;
 pub mod pages;

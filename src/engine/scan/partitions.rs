@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::error::Result;
-use crate::pg::{Sql, TableName, Tx, record, sql};
+use crate::pg::{Sql, SqlContext, TableName, Tx, record, sql};
 use crate::plan::{Age, Rule};
 use crate::sql::holds;
 
@@ -60,27 +60,44 @@ pub async fn expired_in_full(tx: &Tx, rule: &Rule, as_of: Timestamp) -> Result<E
     Ok(checked)
 }
 
-/// Each kind of row that stays although its partition has expired: what to call it, and a query for it.
-pub fn exceptions(rule: &Rule, partition: &Partition) -> Vec<(String, Sql)> {
+/// A kind of row that keeps an expired partition from being dropped whole.
+pub struct Exception<'a> {
+    /// In words.
+    rows: String,
+    query: Sql,
+    context: Option<&'a SqlContext>,
+}
+
+pub fn exceptions<'a>(rule: &'a Rule, partition: &Partition) -> Vec<Exception<'a>> {
     let name = partition.name().sql();
+    let held = rule.holds.on(&rule.table).map(|hold| Exception {
+        rows: format!("rows under the legal hold {}", hold.name),
+        query: holds::in_partition(hold, &rule.table, partition.oid, &name),
+        context: Some(&hold.context),
+    });
+    let read = rule.holds.reading(&rule.table).map(|hold| Exception {
+        rows: format!("rows that the legal hold {} reads", hold.name),
+        query: sql!("SELECT FROM {name}", name),
+        context: None,
+    });
     let undated = rule.age().filter(|_| partition.may_have_undated).map(|age| {
         let rows =
             if age.holds_uuids() { "uuids that are not of version 7" } else { "times that stand for \"not yet\"" };
-        (rows.to_owned(), sql!("SELECT FROM {name} WHERE {undated}", name, undated = age.undated()))
+        let query = sql!("SELECT FROM {name} WHERE {undated}", name, undated = age.undated());
+        Exception { rows: rows.to_owned(), query, context: None }
     });
-    let held = rule.holds.on(&rule.table).map(|hold| {
-        (
-            format!("rows under the legal hold {}", hold.name),
-            holds::in_partition(hold, &rule.table, partition.oid, &name),
-        )
-    });
-    held.chain(undated).collect()
+    held.chain(read).chain(undated).collect()
 }
 
 /// Says what the partition holds that forbids its drop. To be unable to find out forbids it too.
 pub async fn row_that_stays(tx: &Tx, rule: &Rule, partition: &Partition) -> Result<Option<String>> {
-    for (rows, query) in exceptions(rule, partition) {
-        match tx.attempt(tx.value(sql!("SELECT EXISTS ({query})", query), &[])).await? {
+    for Exception { rows, query, context } in exceptions(rule, partition) {
+        let exists = tx.value(sql!("SELECT EXISTS ({query})", query), &[]);
+        let found = match context {
+            Some(context) => tx.attempt(context.apply(tx, exists)).await?,
+            None => tx.attempt(exists).await?,
+        };
+        match found {
             Ok(false) => {}
             Ok(true) => return Ok(Some(format!("has {rows}"))),
             Err(error) => return Ok(Some(format!("may have {rows} ({error})"))),

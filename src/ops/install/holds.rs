@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::changes::{ChangeKind, RuleChange};
 use crate::engine::survey::{Site, Survey};
 use crate::error::{Error, Result};
-use crate::pg::Sql;
+use crate::pg::{Sql, SqlContext};
 use crate::plan::{Protection, StoredHold};
 use crate::store::{controls, holds};
 
@@ -17,7 +17,9 @@ fn wanted<'a>(survey: &'a Survey, site: &Site) -> impl Iterator<Item = &'a Prote
 }
 
 fn is_same(old: &StoredHold, new: &Protection) -> bool {
-    old.name == new.name && old.condition == new.text && old.tables.contains(&new.table.full_name())
+    // A config that names no zone leaves the hold in its own.
+    let is_in_zone = old.context.as_ref().zip(new.named_zone.as_ref()).is_none_or(|(old, zone)| old.is_in(zone));
+    old.name == new.name && old.condition == new.text && old.tables.contains(&new.table.full_name()) && is_in_zone
 }
 
 /// The stored holds that the config lacks, or has in another form.
@@ -34,7 +36,12 @@ pub fn changes(survey: &Survey) -> Vec<RuleChange> {
             forms.entry(&old.name).or_default().0 = Some(words(tables.join(" and "), &old.condition));
         }
         for new in wanted(survey, site).filter(|new| !site.holds.iter().any(|old| is_same(old, new))) {
-            forms.entry(&new.name).or_default().1 = Some(words(new.table.label(), &new.text));
+            let (old, new_words) = forms.entry(&new.name).or_default();
+            let mut form = words(new.table.label(), &new.text);
+            if old.as_ref() == Some(&form) {
+                form += &format!(", in the time zone {}", new.context.timezone);
+            }
+            *new_words = Some(form);
         }
     }
     let describe = |(name, (old, new)): (&str, (Option<String>, Option<String>))| {
@@ -70,7 +77,15 @@ pub fn require_named(survey: &Survey, named: &[String]) -> Result<()> {
 /// For one transaction, so that a hold which is changed never lapses.
 pub fn statements(survey: &Survey, site: &Site) -> Vec<Sql> {
     let lifted = leaving(survey, site).map(|old| holds::lift(&old.name));
-    lifted.chain(wanted(survey, site).map(|new| holds::place(&new.name, &new.table, &new.text))).collect()
+    lifted.chain(wanted(survey, site).map(|new| holds::place(new, &context(site, new)))).collect()
+}
+
+/// A hold of schema version 2 keeps its meaning, which was in UTC unless the config named a zone.
+fn context(site: &Site, new: &Protection) -> SqlContext {
+    match new.named_zone.is_none() && site.holds.iter().any(|old| old.context.is_none() && is_same(old, new)) {
+        true => SqlContext { timezone: "UTC".into(), ..new.context.clone() },
+        false => new.context.clone(),
+    }
 }
 
 /// Returns once no batch is under way that began before the holds were placed.

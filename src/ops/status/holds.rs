@@ -20,8 +20,12 @@ pub async fn describe(survey: &Survey, site: &Site, status: &mut Status) {
         let counted = count(site, hold).await;
         let raised = counted.as_ref().err().filter(|error| error.is_rejection()).map(ToString::to_string);
         if let Some(fault) = hold.fault.clone().or(raised) {
+            let fix = match site.holds.iter().any(|stored| stored.name == hold.name && stored.context.is_none()) {
+                true => "Run `pgsweep install`".to_owned(),
+                false => format!("Correct it, and run `pgsweep install --lift {}`", hold.name),
+            };
             let message = format!(
-                "the hold {} cannot be evaluated, so it holds all of {}: {fault}. Correct it, and run `pgsweep install --lift {0}`",
+                "the hold {} cannot be evaluated, so it holds all of {}: {fault}. {fix}",
                 hold.name,
                 hold.table.label()
             );
@@ -52,5 +56,5 @@ async fn count(site: &Site, hold: &Protection) -> Result<i64> {
     let bounds = Bounds { statement: failpoint::limit("HOLD_COUNT", LONGEST_COUNT), ..Bounds::USUAL };
     let tx = site.database.begin_with(bounds).await?;
     tx.queue("SET TRANSACTION READ ONLY");
-    tx.value(holds::count(hold, MOST_COUNTED), &[]).await
+    hold.context.apply(&tx, tx.value(holds::count(hold, MOST_COUNTED), &[])).await
 }

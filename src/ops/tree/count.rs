@@ -61,7 +61,7 @@ impl TreeCount {
         while let Some(rows) = roots.next(database, rule, &outputs).await? {
             count.roots += rows.len() as i64;
             count.census.add_roots(&rows);
-            count.protected.test(engine, &tree.reach.levels[0], &rows).await?;
+            count.protected.test(engine, &tree.reach.levels[0], &rows, true).await?;
             count.descend(engine, Order::OnlyFull).await?;
         }
         count.descend(engine, Order::TopFirst).await.map(|()| count)
@@ -103,7 +103,9 @@ impl TreeCount {
             let reach = &self.census.cascade;
             let edge = &reach.edges[step.query.edge];
             if !edge.blocks() {
-                self.protected.test(engine, &reach.levels[edge.child], &step.answer.listing.rows).await?;
+                self.protected
+                    .test(engine, &reach.levels[edge.child], &step.answer.listing.rows, edge.deletes())
+                    .await?;
             }
         }
         Ok(())

@@ -1,12 +1,12 @@
 //! The rows of a tree that legal holds protect. The executor would refuse them too, but only after others have gone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::engine::Engine;
 use crate::engine::cascade::{Census, Need, Row, RowSet, by_leaf};
+use crate::engine::scan::holds;
 use crate::error::Result;
 use crate::plan::{Level, Protections};
-use crate::sql::holds;
 use crate::text::plural;
 
 pub struct Protected {
@@ -14,6 +14,8 @@ pub struct Protected {
     holds: BTreeMap<String, Protections>,
     /// By database, and by the words that name the hold.
     found: BTreeMap<(String, String), RowSet>,
+    /// In words: the holds that depend on some of its rows.
+    lifted: BTreeSet<String>,
 }
 
 impl Protected {
@@ -25,36 +27,41 @@ impl Protected {
                 *need = Need::Rows;
             }
         }
-        Self { holds: holds.clone(), found: BTreeMap::new() }
+        Self { holds: holds.clone(), found: BTreeMap::new(), lifted: BTreeSet::new() }
     }
 
-    /// `rows` would be deleted or updated.
-    pub async fn test(&mut self, engine: &Engine, level: &Level, rows: &[Row]) -> Result<()> {
-        let Some(holds) = self.holds.get(&level.database) else { return Ok(()) };
+    /// `rows` would be deleted, or else updated.
+    pub async fn test(&mut self, engine: &Engine, level: &Level, rows: &[Row], are_deleted: bool) -> Result<()> {
+        let Some(holds) = self.holds.get(&level.database).filter(|holds| holds.covers(&level.table)) else {
+            return Ok(());
+        };
         let database = engine.databases.get(&level.database)?;
-        for hold in holds.on(&level.table) {
-            for (&leaf, addresses) in by_leaf(rows.iter()).iter().filter(|(leaf, _)| hold.table.has_member(**leaf)) {
-                let reading = database
-                    .reading(|tx| async move { tx.column(holds::at_addresses(hold, leaf), &[addresses]).await });
-                let held = match engine.pacer(database).own_turn().await.run(reading).await {
-                    // A condition that raises an error protects all that it is asked about.
-                    Err(error) if error.is_rejection() => addresses.clone(),
-                    held => held?,
-                };
+        for (&leaf, addresses) in &by_leaf(rows.iter()) {
+            let reading = database
+                .reading(|tx| async move { holds::protected_at(&tx, holds, &level.table, leaf, addresses).await });
+            for (cause, held) in engine.pacer(database).own_turn().await.run(reading).await? {
+                let found = self.found.entry((level.database.clone(), cause)).or_default();
                 for address in held {
-                    self.found.entry((level.database.clone(), hold.cause())).or_default().insert_at(leaf, address);
+                    found.insert_at(leaf, address);
                 }
             }
+        }
+        if are_deleted {
+            let reading =
+                database.reading(|tx| async move { holds::depending_on(&tx, holds, &level.table, rows).await });
+            let dependence = engine.pacer(database).own_turn().await.run(reading).await?;
+            self.lifted
+                .extend(dependence.map(|cause| {
+                    format!("{cause} without the rows of {} that this would delete", level.table.label())
+                }));
         }
         Ok(())
     }
 
     pub fn refusals(&self) -> impl Iterator<Item = String> {
-        self.found.iter().map(|((_, cause), rows)| {
-            format!(
-                "{cause}, and this would change {}; it can run once that is lifted",
-                plural(rows.count_outside(&[]), "such row")
-            )
-        })
+        let changed = self.found.iter().map(|((_, cause), rows)| {
+            format!("{cause}, and this would change {}", plural(rows.count_outside(&[]), "such row"))
+        });
+        changed.chain(self.lifted.iter().cloned()).map(|cause| format!("{cause}; it can run once that is lifted"))
     }
 }

@@ -4,7 +4,7 @@ use super::selection::{self, Rows, Selection};
 use super::store::{Layout, Store};
 use crate::error::Result;
 use crate::pg::catalog::{self, Column, Constraints};
-use crate::pg::{Keys, Sql};
+use crate::pg::{Keys, Sql, SqlContext};
 use crate::plan::Mapping;
 use crate::sql::kept::Positions;
 use crate::sql::kept::checks::{self, Check};
@@ -45,7 +45,8 @@ impl<'a> Inspection<'a> {
         if !mapping.shape.deletes() {
             inspection.rows = inspection.unchanged().await?;
             for hold in layout.holds.on(&mapping.table) {
-                let (held, untold) = inspection.find_by_halving(&checks::protected(mapping, hold)).await?;
+                let (held, untold) =
+                    inspection.find_by_halving(&checks::protected(mapping, hold), Some(&hold.context)).await?;
                 inspection.found.extend(Obstructed::new(hold.cause(), layout, held | untold));
             }
         }
@@ -60,12 +61,12 @@ impl<'a> Inspection<'a> {
     /// The others will be left alone, so nothing can be in their way.
     async fn unchanged(&self) -> Result<Rows> {
         let statement = checks::unchanged(self.mapping);
-        Ok(self.find_by_halving(&statement).await?.0)
+        Ok(self.find_by_halving(&statement, None).await?.0)
     }
 
     async fn check_fit(&mut self, array: usize, column: &Column) -> Result<()> {
         let Some(statement) = checks::misfits(self.mapping, array, column) else { return Ok(()) };
-        let (altered, unreadable) = self.find_by_halving(&statement).await?;
+        let (altered, unreadable) = self.find_by_halving(&statement, None).await?;
         let rows = altered | unreadable;
         self.rows -= &rows;
         let cause = format!("their value no longer fits column {} ({})", column.name, column.full_type());
@@ -74,16 +75,16 @@ impl<'a> Inspection<'a> {
     }
 
     /// The rows that the statement returns, and those on which it fails.
-    async fn find_by_halving(&self, statement: &Sql) -> Result<(Rows, Rows)> {
+    async fn find_by_halving(&self, statement: &Sql, context: Option<&SqlContext>) -> Result<(Rows, Rows)> {
         let (mut found, mut failed) = (Rows::new(), Rows::new());
         let mut untried = selection::shares(&self.rows);
         while let Some(rows) = untried.pop() {
-            match self.layout.find(statement, &selection::all_at_once(&rows)).await {
+            match self.layout.find_under(context, statement, &selection::all_at_once(&rows)).await {
                 Ok(more) => found |= more,
                 Err(error) if !error.is_rejection() => return Err(error),
                 Err(_) if rows.len() == 1 || failed.len() >= MOST_UNREADABLE => {
                     // A statement that fails with no rows at all is at fault itself.
-                    self.layout.find(statement, &Positions::default()).await?;
+                    self.layout.find_under(context, statement, &Positions::default()).await?;
                     failed |= rows;
                 }
                 Err(_) => {

@@ -9,7 +9,7 @@ use crate::engine::Engine;
 use crate::engine::survey::{Site, Survey};
 use crate::error::{Error, Result};
 use crate::pg::catalog::{self, ForeignKey, KeyMap, Table};
-use crate::pg::{Address, Bounds, Database, Sql, Tx, pipeline};
+use crate::pg::{Address, Bounds, Database, Sql, SqlContext, Tx, pipeline};
 use crate::plan::{Mapping, Protections, Rule, Shape};
 use crate::sql::kept::Positions;
 use crate::store::kept::{self, Filter};
@@ -161,7 +161,15 @@ impl Layout {
 
     /// The rows that a statement returns as one array.
     pub async fn find(&self, statement: &Sql, among: &Positions) -> Result<Rows> {
-        Ok(selection::from_numbers(self.begin().await?.value(statement, &among.params()).await?))
+        self.find_under(None, statement, among).await
+    }
+
+    pub async fn find_under(&self, context: Option<&SqlContext>, statement: &Sql, among: &Positions) -> Result<Rows> {
+        let tx = self.begin().await?;
+        if let Some(context) = context {
+            tx.queue(context.set());
+        }
+        Ok(selection::from_numbers(tx.value(statement, &among.params()).await?))
     }
 
     /// Its chunks that meet the filter, in shares for one statement each. Chunks that are wholly `known` are left out.

@@ -1,0 +1,89 @@
+//! Tests legal holds, for the executor and for whatever foretells it.
+
+use crate::engine::cascade::Row;
+use crate::error::{Error, Result};
+use crate::pg::catalog::Table;
+use crate::pg::{Address, Fault, Tx};
+use crate::plan::{Protection, Protections};
+use crate::sql::holds;
+
+/// Their addresses pass through memory.
+const MOST_COMPARED: i64 = 2_000_000;
+
+/// For each hold that protects some of the rows: why, and which. One that raises an error protects them all.
+pub async fn protected_at(
+    tx: &Tx,
+    holds: &Protections,
+    table: &Table,
+    leaf: i64,
+    addresses: &[Address],
+) -> Result<Vec<(String, Vec<Address>)>> {
+    let mut found = Vec::new();
+    // A leaf that the plan lacks is a new partition, which the statement finds through its table.
+    let is_known = table.has_member(leaf);
+    for hold in holds.on(table).filter(|hold| !is_known || hold.table.has_member(leaf)) {
+        match tx.savepoint(hold.context.apply(tx, tx.column(holds::at_addresses(hold, leaf), &[&addresses]))).await {
+            Ok(held) => found.push((hold.cause(), held)),
+            Err(error) if error.is_rejection() => {
+                found.push((format!("{}, which cannot be evaluated: {error}", hold.cause()), addresses.to_vec()));
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    found.retain(|(_, held)| !held.is_empty());
+    Ok(found)
+}
+
+/// Why these rows cannot be deleted, if a hold is known to depend on them. It changes nothing, and so sees only
+/// what the condition itself reads by the table's bare name.
+pub async fn depending_on(tx: &Tx, holds: &Protections, table: &Table, rows: &[Row]) -> Result<Option<String>> {
+    let (leaves, addresses): (Vec<i64>, Vec<Address>) = rows.iter().map(|row| (row.leaf, row.address)).unzip();
+    for hold in holds.reading(table).filter(|_| !rows.is_empty()) {
+        let statement = holds::lifted_without(hold, table);
+        if let Ok(true) = tx.attempt(hold.context.apply(tx, tx.value(statement, &[&leaves, &addresses]))).await? {
+            return Ok(Some(hold.dependence()));
+        }
+    }
+    Ok(None)
+}
+
+/// All that a hold protects at one moment.
+pub struct ProtectedRows<'a> {
+    hold: &'a Protection,
+    by_leaf: Vec<(i64, Vec<Address>)>,
+}
+
+impl<'a> ProtectedRows<'a> {
+    pub async fn list(tx: &Tx, hold: &'a Protection) -> Result<Self> {
+        if let Some(fault) = &hold.fault {
+            return Err(cannot_tell(hold, fault));
+        }
+        let list = tx.all::<(i64, Vec<Address>)>(holds::addresses(hold, MOST_COMPARED + 1), &[]);
+        let by_leaf = ask(tx, hold, list).await?;
+        if by_leaf.iter().map(|(_, addresses)| addresses.len() as i64).sum::<i64>() > MOST_COMPARED {
+            return Err(cannot_tell(hold, format!("it protects more than {MOST_COMPARED} rows")));
+        }
+        Ok(Self { hold, by_leaf })
+    }
+
+    pub async fn require_still_protected(&self, tx: &Tx) -> Result<()> {
+        for (leaf, addresses) in &self.by_leaf {
+            if ask(tx, self.hold, tx.value(holds::any_unprotected(self.hold, *leaf), &[addresses])).await? {
+                return Err(Error::database(Fault::Protected, self.hold.dependence(), None));
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn ask<T>(tx: &Tx, hold: &Protection, question: impl Future<Output = Result<T>>) -> Result<T> {
+    hold.context.apply(tx, question).await.map_err(|error| match error.is_rejection() {
+        true => cannot_tell(hold, error),
+        false => error,
+    })
+}
+
+fn cannot_tell(hold: &Protection, why: impl std::fmt::Display) -> Error {
+    let message = format!("the legal hold {} reads rows that this changes, and may depend on them: {why}", hold.name);
+    Error::database(Fault::Protected, message, None)
+}
