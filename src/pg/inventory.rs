@@ -1,7 +1,8 @@
 //! What commands that look over a whole schema ask of it.
 
-use super::Tx;
 use super::catalog::ForeignKey;
+use super::name::OWNS_NAME;
+use super::{Sql, Tx, sql};
 use crate::error::Result;
 
 /// The tables of `public` that their bare names find.
@@ -33,5 +34,5 @@ pub async fn sizes<'a>(
 
 /// Every table of the application, with its columns and which of them a real key is on.
 pub async fn tables<T: serde::de::DeserializeOwned>(tx: &Tx) -> Result<Vec<T>> {
-    tx.documents(include_str!("inventory.sql"), &[]).await
+    tx.documents(sql!(include_str!("inventory.sql"), owns_name = Sql::from(OWNS_NAME)), &[]).await
 }

@@ -32,6 +32,6 @@ WITH RECURSIVE family AS (
   GROUP BY top
 )
 SELECT jsonb_build_object('oid', c.oid::int8, 'name', jsonb_build_object('schema', nspname, 'name', relname),
-  'pages', pages, 'columns', coalesce(columns, '[]'), 'keyed', coalesce(keyed, '[]'))
+  'owns_name', {owns_name}, 'pages', pages, 'columns', coalesce(columns, '[]'), 'keyed', coalesce(keyed, '[]'))
 FROM whole LEFT JOIN own_columns USING (top) JOIN pg_class c ON c.oid = top JOIN pg_namespace n ON n.oid = relnamespace
 ORDER BY nspname, relname

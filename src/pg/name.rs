@@ -6,6 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Sql;
 
+/// True if the name of the relation `c` means it alone, when it has no schema. Reports leave `public` out, so a table
+/// there counts like the one that the search path finds. With neither of those, it must be the only one of its name.
+pub const OWNS_NAME: &str = "NOT EXISTS (SELECT FROM pg_class rival \
+    WHERE rival.relname = c.relname AND rival.oid <> c.oid AND rival.relkind IN ('r', 'p', 'f', 'm') \
+      AND rival.relpersistence <> 't' \
+      AND (pg_table_is_visible(rival.oid) OR rival.relnamespace IS NOT DISTINCT FROM to_regnamespace('public')) \
+          >= (pg_table_is_visible(c.oid) OR c.relnamespace IS NOT DISTINCT FROM to_regnamespace('public')))";
+
 /// `name` or `schema.name`, spelled as in the catalog.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {

@@ -64,7 +64,7 @@ fn check_names(options: &Options, cascade: &Cascade, schema: &Schema, notes: &mu
                     key.parent_name.short()
                 ),
                 None => format!(
-                    "there is no foreign key {name} below {}; name one as child.column{}",
+                    "there is no foreign key {name} below {}; name one as child.column or schema.child.column{}",
                     cascade.levels[0].table.label(),
                     suggestion(name, met.iter().map(|key| key.label()))
                 ),

@@ -52,7 +52,7 @@ fn check_names(
             let real_edges = reach.edges.iter().filter(|edge| edge.declared.is_some());
             let hint = suggestion(choice, real_edges.map(|edge| reach.label(edge)));
             return notes.error(format!(
-                "there is no foreign key {choice}; name one as child.column, or give a column with no key to --also{hint}"
+                "there is no foreign key {choice}; name one as child.column or schema.child.column, or give a column with no key to --also{hint}"
             ));
         };
         notes.require(!key.period, || {

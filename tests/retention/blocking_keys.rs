@@ -96,3 +96,30 @@ fn wrong_choices_are_refused() {
     ];
     assert_refused(&db, OLD, &cases);
 }
+
+const NAMESAKES: &str = "CREATE TABLE people (id int PRIMARY KEY); INSERT INTO people VALUES (1), (2);
+    CREATE TABLE invoices (person int REFERENCES people, person_id int); INSERT INTO invoices VALUES (1), (2);
+    CREATE SCHEMA legal; CREATE TABLE legal.invoices (person int REFERENCES people, person_id int);
+    INSERT INTO legal.invoices VALUES (1, 2);";
+
+#[test]
+fn a_name_with_no_schema_means_one_table() {
+    const LEGAL: &str = "SELECT person, person_id FROM legal.invoices";
+    for choice in ["follow", "nullify"] {
+        let db = Db::new(NAMESAKES);
+        purge(&db, &format!("table: people, where: 'true', {choice}: [invoices.person], skip_referenced: true"));
+        assert_eq!([db.ids("people"), db.text(LEGAL)], ["1", "1:2"], "{choice}");
+    }
+    let db = Db::new(NAMESAKES);
+    let cli = Cli::new(&db, "");
+    cli.run("delete people --where id=1 --yes --follow invoices.person").exits(3).says(&["legal.invoices"]);
+    cli.run("delete people --where id=1 --yes --follow invoices_person_fkey").exits(2);
+    cli.run("delete people --where id=2 --yes --follow invoices.person --also invoices.person_id");
+    assert_eq!([db.ids("people"), db.text(LEGAL)], ["1", "1:2"]);
+
+    // Now the name could mean either.
+    db.run(&format!("ALTER DATABASE {} SET search_path = legal, public", db.name()));
+    for flag in ["--follow invoices.person", "--also invoices.person_id", "--ignore invoices.person_id"] {
+        cli.run(&format!("delete people --where id=1 --yes {flag}")).exits(2).says(&["schema.child.column"]);
+    }
+}

@@ -205,7 +205,7 @@ fn require_column(inventory: &Inventory, flag: &str, name: &str) -> Result<()> {
         )
     } else {
         let hint = suggestion(name, inventory.columns().map(|(table, column)| table.label(&column.name)));
-        format!("there is no column {name}; give {flag} one as child.column{hint}")
+        format!("there is no column {name}; give {flag} one as child.column or schema.child.column{hint}")
     }))
 }
 

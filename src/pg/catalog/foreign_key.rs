@@ -6,7 +6,8 @@ use serde::Deserialize;
 
 use super::Table;
 use crate::error::Result;
-use crate::pg::{TableName, Tx, pipeline};
+use crate::pg::name::OWNS_NAME;
+use crate::pg::{Sql, TableName, Tx, pipeline, sql};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize)]
 pub enum KeyAction {
@@ -34,7 +35,11 @@ pub struct ForeignKey {
     pub parent_leaves: Vec<i64>,
     pub child_leaves: Vec<i64>,
     /// The partitioned table's name, if the key is declared on one of its partitions.
-    child_root: Option<String>,
+    child_root: Option<TableName>,
+    /// The names of those two, where they mean them with no schema.
+    bare_names: Vec<String>,
+    /// No other key in the database has its name.
+    has_unique_name: bool,
     pub references: Vec<String>,
     pub on_delete: KeyAction,
     pub on_update: KeyAction,
@@ -69,22 +74,21 @@ impl KeyAction {
 impl ForeignKey {
     /// `child.column`, as a config or a flag names it.
     pub fn label(&self) -> String {
-        format!("{}.{}", self.child_name.short(), self.columns.join(","))
+        let is_short = self.bare_names.contains(&self.child_name.name);
+        let table = if is_short { self.child_name.short() } else { self.child_name.clone() };
+        format!("{table}.{}", self.columns.join(","))
     }
 
     /// By `child.column`, with the partitioned table's name for a key on a partition too, or by its own name.
     pub fn is_named(&self, text: &str) -> bool {
-        let tables = [
-            Some(self.child_name.to_string()),
-            Some(self.child_name.short().to_string()),
-            Some(self.child_name.name.clone()),
-            self.child_root.clone(),
-        ];
+        let qualified = [&self.child_name].into_iter().chain(&self.child_root).map(TableName::to_string);
+        let bare = self.bare_names.iter().map(|name| TableName { schema: None, name: name.clone() }.to_string());
+        let mut tables = qualified.chain(bare).chain(self.bare_names.clone());
         let names_columns =
             |columns: &str| columns == self.columns.join(",") || self.columns.iter().any(|column| column == columns);
-        text == self.name
-            || tables.iter().flatten().any(|table| {
-                text.strip_prefix(table).and_then(|rest| rest.strip_prefix('.')).is_some_and(names_columns)
+        (text == self.name && self.has_unique_name)
+            || tables.any(|table| {
+                text.strip_prefix(&table).and_then(|rest| rest.strip_prefix('.')).is_some_and(names_columns)
             })
     }
 
@@ -145,5 +149,5 @@ pub async fn foreign_keys_numbered(tx: &Tx, oids: &[i64]) -> Result<Vec<ForeignK
     if oids.is_empty() {
         return Ok(Vec::new());
     }
-    tx.documents(include_str!("foreign_keys.sql"), &[&oids]).await
+    tx.documents(sql!(include_str!("foreign_keys.sql"), owns_name = Sql::from(OWNS_NAME)), &[&oids]).await
 }

@@ -10,7 +10,13 @@ SELECT jsonb_build_object(
   'child_leaves', ARRAY(WITH RECURSIVE family AS (
     SELECT c.oid UNION SELECT unnest(ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = family.oid))
     FROM family WHERE c.relkind = 'p') SELECT oid::int8 FROM family),
-  'child_root', (SELECT relname FROM pg_class WHERE c.relispartition AND oid = pg_partition_root(c.oid)),
+  'child_root', (
+    SELECT jsonb_build_object('schema', nspname, 'name', root.relname)
+    FROM pg_class root JOIN pg_namespace n ON n.oid = root.relnamespace WHERE c.relispartition AND root.oid = pg_partition_root(c.oid)),
+  'bare_names', ARRAY(
+    SELECT relname FROM pg_class c WHERE c.oid = ANY (ARRAY[k.conrelid, pg_partition_root(k.conrelid)::oid]) AND {owns_name}),
+  'has_unique_name', NOT EXISTS (
+    SELECT FROM pg_constraint WHERE conname = k.conname AND oid <> k.oid AND contype = 'f' AND conparentid = 0),
   'columns', ARRAY(
     SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (k.conkey)
     ORDER BY array_position(k.conkey, attnum)),

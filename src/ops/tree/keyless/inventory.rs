@@ -27,6 +27,8 @@ pub struct AppTable {
     pub database: String,
     pub oid: i64,
     pub name: TableName,
+    /// Its name means it with no schema.
+    owns_name: bool,
     pub words: TableWords,
     /// By its statistics.
     pub pages: i64,
@@ -56,6 +58,7 @@ pub struct Namesake<'a> {
 struct Listed {
     oid: i64,
     name: TableName,
+    owns_name: bool,
     pages: i64,
     columns: Vec<FreeColumn>,
     keyed: Vec<String>,
@@ -142,7 +145,7 @@ pub async fn describe<'a>(
 impl AppTable {
     /// `names` are the spellings of all tables.
     fn new(survey: &Survey, site: &Site, listed: Listed, names: &BTreeSet<String>) -> Self {
-        let Listed { oid, name, pages, mut columns, keyed } = listed;
+        let Listed { oid, name, owns_name, pages, mut columns, keyed } = listed;
         for column in &mut columns {
             let parents = links_on(survey, site, oid, &column.name).flat_map(Rule::parents);
             column.linked_to = parents.map(|parent| (parent.database.clone(), parent.table.oid)).collect();
@@ -156,6 +159,7 @@ impl AppTable {
             oid,
             words: TableWords::new(&name.name, |name| names.contains(name)),
             name,
+            owns_name,
             pages,
             columns,
             covered: covered.into_iter().map(|column| column.name).collect(),
@@ -169,8 +173,9 @@ impl AppTable {
 
     /// With or without its schema, and with or without the quotes that SQL would need.
     pub fn is_named(&self, column: &str, text: &str) -> bool {
-        let labels = [format!("{}.{column}", self.name), self.label(column)];
-        labels.iter().any(|label| label == text || *label == text.replace('"', ""))
+        let bare = self.owns_name.then(|| TableName { schema: None, ..self.name.clone() });
+        let mut labels = [&self.name].into_iter().chain(&bare).map(|table| format!("{table}.{column}"));
+        labels.any(|label| label == text || label == text.replace('"', ""))
     }
 
     fn nearness(&self, other: &Self) -> [bool; 3] {
