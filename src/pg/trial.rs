@@ -129,17 +129,17 @@ pub async fn plan_of_search(tx: &Tx, table: &Sql, condition: &Sql) -> Result<Val
 }
 
 /// Over a row that has only these `columns`. A volatile value shows as a scan of `pgsweep_value`.
-pub async fn plan_of_value(tx: &Tx, table: &Table, columns: Vec<&Column>, value: &Sql) -> Result<Vec<String>> {
+pub async fn plan_of_value(tx: &Tx, table: &Table, columns: Vec<&Column>, value: &Sql) -> Result<serde_json::Value> {
     let blank = |column: &Column| sql!("NULL::{full} AS {name}", full = column.full_type(), name = column.sql());
     // The planner merges a WITH query into its reader, unless it is volatile.
     let statement = sql!(
-        "EXPLAIN (VERBOSE, COSTS OFF) WITH pgsweep_value AS (SELECT {value} FROM (SELECT {others} OFFSET 0) {name}) \
+        "EXPLAIN (VERBOSE, COSTS OFF, FORMAT JSON) WITH pgsweep_value AS (SELECT {value} FROM (SELECT {others} OFFSET 0) {name}) \
          SELECT * FROM pgsweep_value",
         value,
         others = Sql::list(columns.into_iter().map(blank)),
         name = Sql::ident(&table.name)
     );
-    tx.column(statement, &[]).await
+    tx.value(statement, &[]).await.map(|plans: serde_json::Value| plans[0]["Plan"].clone())
 }
 
 /// An expression that raises `failure` in place of NULL, by a cast that cannot succeed.
@@ -164,4 +164,24 @@ pub async fn sample<T: FromSqlOwned>(tx: &Tx, table: &Table, value: Sql) -> Resu
         leaf = leaf.sql()
     );
     tx.column(statement, &[&percent]).await
+}
+
+/// Whether `sql` names a function that names `table`, or that builds its statements as it runs. Other functions and
+/// views may stand between them.
+pub async fn calls_reader_of(tx: &Tx, sql: &str, table: &Table) -> Result<bool> {
+    let statement = r#"WITH RECURSIVE named AS MATERIALIZED (
+          SELECT oid, true AS is_function, regexp_split_to_array(lower(proname COLLATE "default"), '\W+') AS name FROM pg_proc
+          WHERE oid >= 16384 AND prolang NOT IN (SELECT oid FROM pg_language WHERE lanname IN ('c', 'internal'))
+          UNION ALL SELECT oid, false, regexp_split_to_array(lower(relname COLLATE "default"), '\W+') FROM pg_class
+          WHERE oid >= 16384 AND relkind = 'v'
+        ), reached (is_body, words) AS (
+          SELECT false, regexp_split_to_array(lower($1), '\W+')
+          UNION SELECT true, regexp_split_to_array(lower(CASE WHEN NOT is_function THEN pg_get_viewdef(named.oid)
+            ELSE (SELECT coalesce(pg_get_function_sqlbody(oid), prosrc) FROM pg_proc WHERE oid = named.oid) END COLLATE "default"), '\W+')
+          FROM reached JOIN named ON name <@ words AND (is_body OR is_function))
+        SELECT EXISTS (SELECT FROM reached, unnest($2 || 'execute'::text) name
+                       WHERE is_body AND regexp_split_to_array(lower(name), '\W+') <@ words)"#;
+    let members = table.members.iter().map(|member| member.name.as_str());
+    let names: Vec<&str> = members.chain([table.lineage.as_str()]).collect();
+    tx.value(statement, &[&sql, &names]).await
 }

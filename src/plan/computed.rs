@@ -1,5 +1,7 @@
 //! `sql` values: what `set` writes, and what a link's condition compares with.
 
+use serde_json::Value;
+
 use super::action::Assignment;
 use super::finding::Notes;
 use super::rule::Rule;
@@ -63,21 +65,56 @@ pub async fn settle(tx: &Tx, rule: &mut Rule, notes: &mut Notes<'_>) -> Result<O
 
 /// Plans the value over a row that lacks the `changed` columns, and those that may be generated from them.
 async fn why_it_varies(tx: &Tx, table: &Table, value: &Sql, changed: &[&String]) -> Result<Option<&'static str>> {
-    let others = table.columns.iter().filter(|column| !column.generated && !changed.contains(&&column.name));
-    let plan = match tx.attempt(trial::plan_of_value(tx, table, others.collect(), value)).await? {
-        Ok(lines) => lines.join("\n"),
+    let (moving, others): (Vec<&Column>, Vec<&Column>) =
+        table.columns.iter().partition(|column| column.generated || changed.contains(&&column.name));
+    let plan = match tx.attempt(trial::plan_of_value(tx, table, others, value)).await? {
+        Ok(plan) => plan,
         Err(error) if error.is_rejection() => return Ok(Some("reads a column that is being set")),
         Err(error) => return Err(error),
     };
-    Ok(if plan.contains("CTE Scan on pgsweep_value") {
+    let nodes = nodes(&plan);
+    let text = nodes.iter().flat_map(|node| expressions(node, table)).collect::<Vec<_>>().join("\n");
+    let mut aliases = nodes.iter().filter(|node| scans(node, table)).filter_map(|node| node["Alias"].as_str());
+    let is_reread = |alias: &str| moving.iter().any(|column| mentions(&text, alias, &column.name));
+    Ok(if nodes.iter().any(|node| node["CTE Name"] == "pgsweep_value") {
         Some("is volatile")
-    } else if CLOCKS.iter().any(|clock| plan.contains(clock)) {
+    } else if CLOCKS.iter().any(|clock| text.contains(clock)) {
         Some("depends on the time")
-    } else if [".*", "ROW("].iter().any(|whole_row| plan.contains(whole_row)) {
+    } else if [".*", "ROW("].iter().any(|whole_row| text.contains(whole_row)) {
         Some("reads the whole row")
+    } else if aliases.any(is_reread) {
+        Some("has a subquery that reads a column that is being set")
+    } else if trial::calls_reader_of(tx, &text, table).await? {
+        Some("calls a function that may read a column that is being set")
     } else {
         None
     })
+}
+
+fn nodes(plan: &Value) -> Vec<&Value> {
+    [plan].into_iter().chain(plan["Plans"].as_array().into_iter().flatten().flat_map(nodes)).collect()
+}
+
+fn scans(node: &Value, table: &Table) -> bool {
+    table.members.iter().any(|member| node["Schema"] == member.schema && node["Relation Name"] == member.name)
+}
+
+/// Every text of the node, apart from the output of a scan that hands up whole rows. The node above says what it uses.
+fn expressions<'a>(node: &'a Value, table: &Table) -> Vec<&'a str> {
+    let is_input = matches!(node["Parent Relationship"].as_str(), Some("Outer" | "Inner"));
+    let is_plain = |output: &Value| output.as_str().is_some_and(|output| !output.contains('('));
+    let is_whole = |outputs: &Vec<Value>| outputs.len() == table.columns.len() && outputs.iter().all(is_plain);
+    let hands_up_rows = is_input && scans(node, table) && node["Output"].as_array().is_some_and(is_whole);
+    let fields = node.as_object().into_iter().flatten().filter(|(name, _)| !(hands_up_rows && *name == "Output"));
+    let values = fields.flat_map(|(_, value)| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+    values.filter_map(Value::as_str).collect()
+}
+
+fn mentions(text: &str, alias: &str, column: &str) -> bool {
+    let (text, name) = (text.replace('"', ""), format!("{alias}.{column}").replace('"', ""));
+    let is_in_word = |character: char| character.is_alphanumeric() || character == '_';
+    text.match_indices(&name)
+        .any(|(at, _)| !text[..at].ends_with(is_in_word) && !text[at + name.len()..].starts_with(is_in_word))
 }
 
 /// For a link's condition. No row or NULL fails the statement, by a cast that cannot succeed: to match

@@ -46,13 +46,34 @@ fn values_that_cannot_work_are_refused() {
         ("set: {email: {sql: gen_random_uuid()}}", "is volatile"),
         ("set: {seen: {sql: now()}}", "depends on the time"),
         ("set: {email: {sql: md5(people::text)}}", "reads the whole row"),
+        ("set: {email: {sql: (SELECT md5(x.email) FROM people x WHERE x.id = people.id)}}", "has a subquery"),
+        ("set: {email: {sql: (SELECT max(email) || 'x' FROM everyone)}}", "has a subquery"),
+        ("set: {email: {sql: (SELECT count(*) FROM people x WHERE x.email > 'a')}}", "has a subquery"),
+        ("set: {email: {sql: hashed(id)}}", "calls a function"),
         ("set: {done: {sql: id}}", "does not fit"),
         ("set: {email: {sql: emial}}", "emial"),
         ("set: {email: {sql: '1) WHERE (true'}}", "one expression"),
         ("set: {email: {sql: ''}}", "`sql` is empty"),
         ("set: {email: {sqll: id}}", "{sql: EXPRESSION}"),
     ];
-    assert_refused(&Db::new(PEOPLE), TWO, &cases);
+    assert_refused(&Db::new(&format!("{PEOPLE} {READERS}")), TWO, &cases);
+}
+
+const READERS: &str = "CREATE VIEW everyone AS TABLE people;
+    CREATE FUNCTION email_of(int) RETURNS text LANGUAGE sql STABLE RETURN (SELECT email FROM everyone WHERE id = $1);
+    CREATE FUNCTION hashed(int) RETURNS text LANGUAGE plpgsql STABLE AS 'BEGIN RETURN md5(email_of($1)); END';
+    CREATE FUNCTION alias(int) RETURNS text LANGUAGE plpgsql STABLE AS 'BEGIN RETURN $1 * 2; END';";
+
+#[test]
+fn a_value_that_reads_other_columns_needs_no_mark_and_one_that_reads_its_own_is_applied_once() {
+    let db = Db::new(&format!("{PEOPLE} {READERS}"));
+    let value = "(SELECT alias(max(x.id + y.id)) FROM people x, people y WHERE x.seen IS NULL)";
+    purge(&db, &format!("{TWO}, set: {{email: {{sql: '{value}'}}}}"));
+    assert_eq!(db.text(EMAILS), "12 12 c");
+
+    let db = Db::new(&format!("{PEOPLE} {READERS}"));
+    purge(&db, &format!("{TWO}, set: {{email: {{sql: hashed(id)}}, done: true}}")).ok("purge it");
+    assert_eq!(db.ids("people WHERE email IN (md5('a'), md5('b'))"), "1 2");
 }
 
 const COMMENTS: &str = "CREATE TABLE projects (id int PRIMARY KEY); INSERT INTO projects VALUES (1), (2);
