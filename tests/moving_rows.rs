@@ -136,3 +136,29 @@ fn an_orphan_that_moves_is_fixed() {
     assert_eq!(family.child.ids("items"), "1 3");
     family.assert_idle();
 }
+
+#[test]
+fn a_purge_finds_a_row_that_a_link_moves() {
+    let setup = Db::new(&format!("{GATE} {IS_DOOMED} {PARENTS} CREATE TABLE items (id int, parent_id int DEFAULT 3)"));
+    spread(&setup);
+    let link = "loose_foreign_keys: {items: [{table: parents, column: parent_id, on_delete: async_nullify, \
+                conditions: [{column: id, value: 2}]}]}\n";
+    // So that the test's own sessions are no reason to look again.
+    setup.run(&format!("ALTER DATABASE {} SET application_name = pgsweep", setup.name()));
+    setup.run("SET application_name = pgsweep");
+    let db = setup.session();
+    let cli = Cli::new(&db, &format!("{link}purges: {{it: {{table: items, where: is_doomed(id), every: 1d}}}}"));
+    cli.ok("install");
+    let linker = Cli::new(&db, link);
+    let _linking = linker.spawn("run");
+    let gate = Gate::close(&db);
+    let purger = Cli::new(&db, "purges: {it: {table: items, where: is_doomed(id), every: 1d}}");
+    let purge = purger.spawn("run --until-idle");
+    gate.wait_for_statement();
+    db.run("DELETE FROM parents WHERE id = 3");
+    db.wait_until_empty("items WHERE id = 2 AND parent_id = 3");
+    assert!(page_of_second_row(&db) < 10, "the row did not move to the front");
+    gate.open();
+    purge.finish().exits(0);
+    assert_eq!(db.ids("items"), "1 3");
+}

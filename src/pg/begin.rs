@@ -63,12 +63,6 @@ impl Database {
         if let Some(zone) = &self.0.timezone {
             session.queue(sql!("SET LOCAL TimeZone = {zone}", zone = Sql::literal(zone)));
         }
-        if let Some(name) = self.0.pool.manager().info.get("application_name").filter(|name| !name.contains("pgsweep"))
-        {
-            // An address that is copied from the application has its name, and the time share must tell the two apart.
-            session
-                .queue(sql!("SET LOCAL application_name = {name}", name = Sql::literal(&format!("pgsweep: {name}"))));
-        }
         if let Some(schemas) = self.0.pool.manager().info.search_path() {
             // Not `set_config`: a SELECT would take the snapshot before the tables are locked.
             session.queue(sql!("SET LOCAL search_path = {schemas}", schemas = Sql::trusted(schemas)));

@@ -117,6 +117,14 @@ async fn connect_host(info: &ConnInfo, host: &Host, options: &str) -> Result<Con
     Ok(connection)
 }
 
+/// An address that is copied from the application has its name, which must not be taken for ours.
+fn application_name(info: &ConnInfo) -> String {
+    match info.get("application_name").unwrap_or("pgsweep") {
+        name if name.starts_with("pgsweep") => name.to_owned(),
+        name => format!("pgsweep: {name}"),
+    }
+}
+
 async fn open(info: &ConnInfo, host: &Host, mode: SslMode, options: &str) -> Result<Connection> {
     let mut config = tokio_postgres::Config::new();
     config
@@ -125,7 +133,7 @@ async fn open(info: &ConnInfo, host: &Host, mode: SslMode, options: &str) -> Res
         .user(&info.user)
         .dbname(&info.dbname)
         .ssl_mode(mode)
-        .application_name(info.get("application_name").unwrap_or("pgsweep"))
+        .application_name(application_name(info))
         .keepalives(info.get("keepalives") != Some("0"))
         .keepalives_idle(info.seconds("keepalives_idle").unwrap_or(Duration::from_secs(10)))
         .keepalives_interval(info.seconds("keepalives_interval").unwrap_or(Duration::from_secs(3)))

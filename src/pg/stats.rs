@@ -4,8 +4,13 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{Database, Tx, record};
+use super::{Database, Sql, Tx, record, sql};
 use crate::error::Result;
+
+/// True of a row of `pg_stat_activity` that is a session of some pgsweep process.
+pub fn is_own_session() -> Sql {
+    sql!("starts_with(application_name, 'pgsweep')")
+}
 
 record! {
     pub struct Server {

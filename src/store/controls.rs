@@ -1,7 +1,9 @@
 //! What all processes share in one database: pauses, and the budget of the rate brakes.
 
+use jiff::Timestamp;
+
 use crate::error::Result;
-use crate::pg::{Tx, record};
+use crate::pg::{Tx, record, sql, stats};
 
 record! {
     /// Seconds until each rate allows another batch.
@@ -64,11 +66,22 @@ pub async fn await_batches(tx: &Tx, rules: &[String]) -> Result<()> {
 /// Ends other pgsweep sessions that hold work and have been halfway through a message for `stuck`.
 /// No timeout of the server's covers that. Returns how many there were.
 pub async fn end_stuck_sessions(tx: &Tx, stuck: std::time::Duration) -> Result<i64> {
-    let statement = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
+    let statement = sql!(
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
          WHERE datname = current_database() AND usename = current_user \
-           AND application_name = current_setting('application_name') AND state = 'active' \
+           AND {is_own} AND state = 'active' \
            AND wait_event IN ('ClientRead', 'ClientWrite') AND query_start < now() - $1 * interval '1 s' \
            AND pid IN (SELECT pid FROM pg_locks JOIN pg_class c ON c.oid = relation \
-                       WHERE relnamespace = 'pgsweep'::regnamespace AND mode = 'RowShareLock')";
+                       WHERE relnamespace = 'pgsweep'::regnamespace AND mode = 'RowShareLock')",
+        is_own = stats::is_own_session()
+    );
     tx.execute(statement, &[&stuck.as_secs_f64()]).await
+}
+
+/// For a job to ask: whether another exists, or has ended since then.
+pub async fn others_worked_since(tx: &Tx, since: Timestamp) -> Result<bool> {
+    let statement = "SELECT EXISTS (SELECT FROM pgsweep.jobs OFFSET 1) \
+         OR EXISTS (SELECT FROM pgsweep.rules WHERE served_at >= $1) \
+         OR EXISTS (SELECT FROM pgsweep.history WHERE finished_at >= $1)";
+    tx.value(statement, &[&since]).await
 }

@@ -3,7 +3,8 @@
 
 use crate::engine::job::verdict::Moved;
 use crate::error::Result;
-use crate::pg::{Tx, record};
+use crate::pg::{Tx, record, sql, stats};
+use crate::store::controls;
 use crate::store::progress::{PageCursor, ReadingSpan};
 
 record! {
@@ -46,15 +47,20 @@ pub async fn during_crawl(tx: &Tx, cursor: &PageCursor) -> Result<Moved> {
     if cursor.has_ranges {
         end_span(tx, &mut cursor).await?;
     }
-    judge(tx, &cursor, |evidence| evidence.may_be_written).await
+    // pgsweep's sessions are always busy, so their counts are late. Its jobs tell what they may have done.
+    let has_own_writes = match &cursor.span {
+        Some(span) => controls::others_worked_since(tx, span.began_at).await?,
+        None => true,
+    };
+    judge(tx, &cursor, |evidence| evidence.may_be_written || has_own_writes).await
 }
 
-async fn judge(tx: &Tx, cursor: &PageCursor, shows_writes: fn(&Evidence) -> bool) -> Result<Moved> {
+async fn judge(tx: &Tx, cursor: &PageCursor, shows_writes: impl Fn(&Evidence) -> bool) -> Result<Moved> {
     let Some(span) = &cursor.span else { return Ok(Moved::Any) };
     let (leaves, filenodes): (Vec<i64>, Vec<i64>) = cursor.files.iter().copied().unzip();
     let evidence: Evidence = tx
         .one(
-            include_str!("moves.sql"),
+            sql!(include_str!("moves.sql"), is_own = stats::is_own_session()),
             &[&leaves, &filenodes, &span.oldest_xid, &span.writes, &span.began_at, &span.ended_at],
         )
         .await?;

@@ -8,6 +8,6 @@ SELECT coalesce(bool_or(pg_relation_filenode(leaf::oid)::int8 <> filenode), fals
     OR NOT current_setting('track_counts')::bool
     OR EXISTS (
       SELECT FROM pg_stat_activity
-      WHERE datname = current_database() AND usesysid IS NOT NULL AND application_name <> 'pgsweep'
+      WHERE datname = current_database() AND usesysid IS NOT NULL AND NOT {is_own}
         AND (state LIKE 'idle%' AND state_change < $5 OR state = 'idle' AND state_change > $6 + interval '1.1 s') IS NOT TRUE) AS may_be_written
 FROM unnest($1, $2) files (leaf, filenode)

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::control::{Observation, Traffic};
 use crate::error::Result;
-use crate::pg::{Database, before_exit, record};
+use crate::pg::{Database, before_exit, record, sql, stats};
 
 /// Between samples: before the first decision, while the application is seen, and while it is not.
 const FIRST_PERIOD: Duration = Duration::from_millis(4);
@@ -94,8 +94,9 @@ impl Sampler {
         // On PostgreSQL 14 the counts take a while, and the first decision should not.
         let counts_commits = counts_commits && self.period != FIRST_PERIOD;
         let session = self.database.session(PATIENCE).await?;
+        let statement = sql!(include_str!("load.sql"), is_own = stats::is_own_session());
         let started = Instant::now();
-        let sample: Sample = session.one(include_str!("load.sql"), &[&counts_commits]).await?;
+        let sample: Sample = session.one(statement, &[&counts_commits]).await?;
         self.quickest = self.quickest.min(started.elapsed());
         if let Some(commits) = sample.commits
             && let Some((at, before)) = self.commits.replace((Instant::now(), commits))
