@@ -13,3 +13,6 @@ CREATE OR REPLACE FUNCTION pgsweep.add_counts(counts jsonb[]) RETURNS jsonb LANG
       GROUP BY key, position) totals
     GROUP BY key) tables
 $add$;
+
+-- The foreign keys that `follow: all` stood for when the rule was installed.
+ALTER TABLE pgsweep.rules ADD IF NOT EXISTS all_keys text[];
