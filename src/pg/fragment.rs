@@ -32,6 +32,12 @@ impl Sql {
         Self(text.into())
     }
 
+    /// This condition, hidden from the planner. `COALESCE` would not do: from PostgreSQL 19 on, it is dropped around
+    /// whatever cannot be NULL.
+    pub fn fenced(&self) -> Self {
+        Self(format!("CASE WHEN {self} THEN true ELSE false END"))
+    }
+
     pub fn ident(name: &str) -> Self {
         Self(format!("\"{}\"", name.replace('"', "\"\"")))
     }

@@ -88,7 +88,7 @@ impl Planner<'_> {
     async fn costs(&self, at: &'static str) -> Result<(f64, f64)> {
         let (at, condition) = (Sql::from(at), &self.condition);
         let cost = |plan: Value| plan["Total Cost"].as_f64().unwrap_or_default();
-        let fenced = self.plan(sql!("{at} AND COALESCE({condition}, false)", at, condition)).await?;
+        let fenced = self.plan(sql!("{at} AND {condition}", at, condition = condition.fenced())).await?;
         let joined = self.plan(sql!("{at} AND {condition}", at, condition)).await?;
         Ok((cost(fenced), cost(joined)))
     }

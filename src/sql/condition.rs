@@ -18,7 +18,7 @@ pub fn searchable(rule: &Rule, first: usize) -> Sql {
     Sql::all(key.into_iter().chain(filters(rule)))
 }
 
-/// For testing rows that were found by address. COALESCE hides it from the planner, which would
+/// For testing rows that were found by address. It is hidden from the planner, which would
 /// otherwise prefer an index to the addresses, and spend time estimating each key.
 pub fn fenced(rule: &Rule, first: usize) -> Sql {
     if rule.joins {
@@ -40,7 +40,7 @@ pub fn fenced(rule: &Rule, first: usize) -> Sql {
             keys = key_table(several, first, false)
         )),
     };
-    sql!("COALESCE({all}, false)", all = Sql::all(key.into_iter().chain(filters(rule))))
+    Sql::all(key.into_iter().chain(filters(rule))).fenced()
 }
 
 /// The rule with `test` of each key column in place of its key parameters.

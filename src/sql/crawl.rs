@@ -115,13 +115,13 @@ pub fn count_slice(rule: &Rule, leaf: &Leaf, range: &Range<i64>) -> Sql {
 pub fn keys_on_pages(rule: &Rule, leaf: &Leaf, range: &Range<i64>) -> Sql {
     sql!(
         "SELECT array_remove({keys}, NULL) FROM (SELECT {arrays} FROM (\n  \
-         SELECT {columns} FROM {leaf} WHERE {pages} AND COALESCE({condition}, false)) slice) found",
+         SELECT {columns} FROM {leaf} WHERE {pages} AND {condition}) slice) found",
         keys = key_literals(rule, &Sql::default()),
         arrays = Sql::list(aggregated_keys(rule)),
         columns = address_and_key(rule),
         leaf = only(rule, leaf),
         pages = pages(range),
-        condition = searchable(&with_any_key(rule), 1)
+        condition = searchable(&with_any_key(rule), 1).fenced()
     )
 }
 

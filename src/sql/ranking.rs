@@ -66,12 +66,12 @@ pub fn outranked_among(rule: &Rule, ranking: &Ranking, leaves: &[i64]) -> Sql {
         let (table, within) = aliased_target(&rule.table, leaf);
         sql!(
             "SELECT {number} AS pgsweep_leaf, ctid AS pgsweep_address, {columns} FROM {table}\n    \
-             WHERE {within}ctid = ANY ((SELECT ${number})::tid[]) AND COALESCE({scope}, false)",
+             WHERE {within}ctid = ANY ((SELECT ${number})::tid[]) AND {scope}",
             number,
             columns = Sql::list(ranking.per.iter().chain(ranking.order()).map(Column::sql)),
             table,
             within,
-            scope = ranked_rows(ranking)
+            scope = ranked_rows(ranking).fenced()
         )
     };
     sql!(

@@ -9,8 +9,9 @@ WITH wanted AS MATERIALIZED (
 ), keeper AS MATERIALIZED (
   SELECT oid FROM pg_proc WHERE proname = 'keep_deleted' AND pronamespace = to_regnamespace('pgsweep')
 ), published AS MATERIALIZED (
-  -- Each table or schema that a publication names, or 0 for all.
-  SELECT pubname, pubdelete, pubupdate, coalesce(named.refobjid, 0) AS what FROM pg_publication p
+  -- Each table or schema that a publication names, or 0 for all. What one for all names are its exceptions.
+  SELECT pubname, pubdelete, pubupdate, CASE WHEN puballtables THEN 0 ELSE named.refobjid END AS what,
+    array_agg(named.refobjid) FILTER (WHERE puballtables) OVER (PARTITION BY p.oid) AS exceptions FROM pg_publication p
   LEFT JOIN (pg_depend entry JOIN pg_depend named USING (classid, objid))
     ON entry.refclassid = 'pg_publication'::regclass AND entry.refobjid = p.oid
   WHERE puballtables OR named.refobjid IS NOT NULL
@@ -19,12 +20,18 @@ SELECT w.position, jsonb_build_object(
   'oid', c.oid::int8, 'schema', n.nspname, 'name', c.relname, 'kind', c.relkind,
   'has_ancestor', EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid),
   'lineage', (SELECT relname FROM pg_class WHERE oid = coalesce(pg_partition_root(c.oid), c.oid)),
-  'lock_table_size', current_setting('max_locks_per_transaction')::int8 * current_setting('max_connections')::int8,
+  -- From PostgreSQL 19 on, the same settings give half the room.
+  'lock_table_size', current_setting('max_locks_per_transaction')::int8 * current_setting('max_connections')::int8
+    / CASE WHEN current_setting('server_version_num')::int >= 190000 THEN 2 ELSE 1 END,
   'columns', ARRAY(
     SELECT jsonb_build_object(
       'name', a.attname, 'number', a.attnum, 'generated', a.attgenerated <> '',
       'not_null', base.not_null OR EXISTS (
         SELECT FROM pg_attribute m WHERE m.attrelid = ANY (f.members) AND m.attname = a.attname AND m.attnotnull),
+      'has_no_null', (base.not_null OR a.attnotnull) AND NOT EXISTS (
+        SELECT FROM pg_constraint k JOIN pg_attribute m ON (m.attrelid, m.attnum) = (conrelid, conkey[1])
+        WHERE conrelid = ANY (f.members) AND contype = 'n' AND NOT convalidated AND m.attname = a.attname),
+      'is_virtual', a.attgenerated = 'v',
       'has_default', a.atthasdef OR a.attidentity <> '',
       'default', (SELECT pg_get_expr(adbin, 0) FROM pg_attrdef WHERE adrelid = c.oid AND adnum = a.attnum AND a.attgenerated = ''),
       'loose_collation', (SELECT oid::regcollation::text FROM pg_collation WHERE oid = a.attcollation AND NOT collisdeterministic),
@@ -91,6 +98,7 @@ SELECT w.position, jsonb_build_object(
         WHERE m.relkind = 'r' AND m.relpersistence = 'p' AND m.relreplident <> 'f'
           AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = m.oid AND indimmediate AND indisvalid
                           AND CASE m.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END)
+          AND (coalesce(pg_partition_root(m.oid), m.oid) = ANY (exceptions)) IS NOT TRUE
           AND what IN (SELECT 0::oid UNION ALL SELECT unnest(ARRAY[oid, relnamespace]) FROM pg_class
                        WHERE oid = ANY (m.oid || ARRAY(SELECT relid::oid FROM pg_partition_ancestors(m.oid))))),
       'filenode', m.relfilenode::int8, 'has_rules', m.relhasrules, 'digest', :digest,
