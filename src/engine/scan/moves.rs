@@ -7,6 +7,9 @@ use crate::pg::{Tx, record, sql, stats};
 use crate::store::controls;
 use crate::store::progress::{PageCursor, ReadingSpan};
 
+pub const UNCHECKED: &str = "the table is too large to read in one snapshot, so a row that was updated during \
+                             this run may be left for the next";
+
 record! {
     struct Evidence {
         rewritten: bool,

@@ -32,8 +32,6 @@ const MOST_UNTESTED_PAGES: i64 = 8;
 const MOST_RAISING_ROWS: i64 = 10_000;
 /// One statement has no hope of reading more within its time.
 const MOST_PAGES_AT_ONCE: i64 = 1_000_000;
-const MOVES_UNCHECKED: &str = "the table is too large to read in one snapshot, so a row that was updated during \
-                               this run may be left for the next";
 
 pub struct Staging<'a> {
     pub engine: &'a Engine,
@@ -117,7 +115,9 @@ impl Staging<'_> {
                 Ok(Staged { rows, has_more: cursor.after.is_some() })
             }
             Scan::ByPages(because, cursor) => self.by_pages(*because, on_miss, cursor, keys, leaves).await,
-            Scan::MovedSince(_) if pass.table_pages > MOST_PAGES_AT_ONCE => Ok(self.leave_moved_rows()),
+            Scan::MovedSince(_) if !self.rule.indexed && pass.table_pages > MOST_PAGES_AT_ONCE => {
+                Ok(self.leave_moved_rows())
+            }
             Scan::MovedSince(xid) => {
                 let rule = self.rule.narrowed(written_since(*xid));
                 self.in_one_statement(&rule, keys, &mut pass.coverage).await.map(last)
@@ -286,7 +286,7 @@ impl Staging<'_> {
     }
 
     fn leave_moved_rows(&mut self) -> Staged {
-        self.history.notes.push(MOVES_UNCHECKED.into());
+        self.history.notes.push(moves::UNCHECKED.into());
         Staged::default()
     }
 
