@@ -24,6 +24,7 @@ mod engine;
 mod error;
 #[cfg(test)]
 mod fuzz;
+mod job;
 mod ops;
 #[cfg(feature = "cli")]
 mod overview;
@@ -41,6 +42,7 @@ mod web;
 pub use config::Config;
 pub use engine::{Brake, Stage};
 pub use error::{Error, ErrorKind};
+pub use job::tally::Writes;
 pub use ops::Script;
 pub use ops::adopt::init::Starter;
 pub use ops::adopt::loosen::Loosening;
@@ -63,5 +65,4 @@ pub use ops::undo::report::{Conflict, KeptRows, RestorePreview, Restored, Restor
 pub use ops::undo::restore::{PendingRestore, Restore};
 pub use plan::{Finding, Severity};
 pub use store::runs::PastRun;
-pub use store::tally::Writes;
 pub use sweeper::Sweeper;

@@ -5,7 +5,6 @@ pub mod cascade;
 mod crawl;
 mod execute;
 pub mod intake;
-mod job;
 pub mod runner;
 pub mod scan;
 pub mod upkeep;
@@ -29,6 +28,7 @@ use served::Served;
 
 use crate::config::{Config, DatabaseConfig};
 use crate::error::Result;
+use crate::job;
 use crate::pg::{Database, Databases};
 use crate::plan::Rule;
 use crate::store::requests::OwnWork;

@@ -20,6 +20,7 @@ use crate::pg::catalog::Portion;
 use crate::pg::{Bounds, Database, Tx, catalog, stats, with_keys};
 use crate::plan::{Parent, Ranking, Rule};
 use crate::sql::{change, crawl, probe};
+use crate::store::jobs;
 
 /// A request to explain.
 #[derive(Clone, Debug, Default)]
@@ -162,9 +163,8 @@ impl Subject<'_> {
         let job: i64 = match self.installed && self.analyze {
             // Staged batches must belong to a job. This one is never committed.
             true => {
-                let statement = "INSERT INTO pgsweep.jobs (rule, run, fingerprint) \
-                                 VALUES ($1, gen_random_uuid(), $2) RETURNING id";
-                tx.value(statement, &[&rule.name, &rule.fingerprint]).await?
+                let new = jobs::New { run: "explain", ..jobs::New::default() };
+                jobs::create(&tx, [rule], &new).await?.pop().unwrap_or_default()
             }
             false => 0,
         };

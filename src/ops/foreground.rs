@@ -10,7 +10,7 @@ use crate::engine::Engine;
 use crate::engine::runner::foreground::{Watcher, Workers, work_and_watch};
 use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
-use crate::pg::{Sql, Tx};
+use crate::pg::Tx;
 use crate::plan::{Finding, Rule};
 use crate::store::runs::{self, PastRun};
 use crate::store::schema;
@@ -103,7 +103,7 @@ pub async fn register(engine: &Engine, survey: &Survey, rule: &Rule) -> Result<(
         database.retrying(end).await?;
     }
     if !survey.is_installed(rule) {
-        script.push([rules::register(rule, true, None), Sql::from(rules::DROP_STALE_WORK)]);
+        script.push([rules::register(rule, true, None), rules::drop_stale_work()]);
     }
     script.run(database).await?;
     database.retrying(|tx| async move { runs::forget_old_requests(&tx, &rule.name).await }).await

@@ -175,7 +175,7 @@ async fn prepare(survey: &Survey, request: &Install) -> Result<Prepared> {
         // One transaction, so that no sweep is finished with only some of its links registered.
         let retired_sources = captures.retired.iter().map(|name| sources::retire(name));
         script.push(fates.statements(site, &here, &leaving).into_iter().chain(retired_sources));
-        script.push([rules::DROP_STALE_WORK, sources::RECONSIDER_BORROWED].map(Sql::from));
+        script.push([rules::drop_stale_work(), Sql::from(sources::RECONSIDER_BORROWED)]);
         scripts.push(script);
         retired.extend(leaving);
     }

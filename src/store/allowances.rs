@@ -5,8 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio_postgres::types::Json;
 
-use super::progress::Count;
+use super::jobs::{self, Approval, JobRow};
 use crate::error::Result;
+use crate::job::progress::Count;
 use crate::pg::{Tx, record};
 
 record! {
@@ -75,27 +76,24 @@ pub async fn settle(tx: &Tx, job: i64, done: Option<(i64, i64)>) -> Result<()> {
 pub async fn awaiting(tx: &Tx) -> Result<Vec<Awaiting>> {
     let statement = "SELECT rule, r.fingerprint, coalesce(min(cause), '') AS cause, array_agg(id ORDER BY id) AS jobs, max(newest) AS newest, \
            extract(epoch FROM now() - min(oldest))::float8 AS oldest_seconds, \
-           jsonb_agg(coalesce(progress -> 'awaiting', '{}') ORDER BY id) AS counts \
+           jsonb_agg(awaiting ORDER BY id) AS counts \
          FROM pgsweep.jobs JOIN pgsweep.rules r ON r.name = rule WHERE hold = 'guard' GROUP BY 1, 2 ORDER BY 1";
     tx.all(statement, &[]).await
 }
 
 /// Approves those of the jobs that still hold just the work that was shown, and returns how many.
 pub async fn approve(tx: &Tx, shown: &Awaiting) -> Result<i64> {
-    // A crawl step has to end first, and only pgsweep ever waits for these rows.
-    tx.queue("SET LOCAL lock_timeout = '5s'");
-    let statement = "UPDATE pgsweep.jobs SET approved = true, due_at = now(), strikes = 0, hold = NULL, cause = NULL, \
-           approved_total = CASE WHEN (progress #> '{awaiting,is_exact}')::bool THEN (progress #> '{awaiting,rows}')::int8 + \
-             (SELECT coalesce(sum(rows::int8), 0) FROM jsonb_path_query(progress, '$.tables.*[0, 1]') rows) END, \
-           state = CASE state WHEN 'blocked' THEN 'crawling' ELSE state END, served_at = clock_timestamp() \
-         WHERE id = ANY ($1) AND fingerprint = $2 AND newest <= $3";
-    tx.execute(statement, &[&shown.jobs, &shown.fingerprint, &shown.newest]).await
+    let condition = "j.id = ANY ($1) AND j.fingerprint = $2 AND newest <= $3";
+    let approve = |row: &mut JobRow| {
+        let counted = &row.job.history.awaiting;
+        row.approve(if counted.is_exact { Approval::Rows(counted.rows) } else { Approval::All });
+    };
+    jobs::change(tx, condition, &[&shown.jobs, &shown.fingerprint, &shown.newest], approve).await
 }
 
 /// For the purge's run, whatever it turns out to hold.
 pub async fn approve_run(tx: &Tx, rule: &str) -> Result<()> {
-    tx.queue("SET LOCAL lock_timeout = '5s'");
-    let statement = "UPDATE pgsweep.jobs SET approved = true, approved_total = NULL, served_at = clock_timestamp(), \
-           cause = CASE WHEN hold <> 'guard' THEN cause END, hold = nullif(hold, 'guard') WHERE rule = $1 AND run = 'purge'";
-    tx.execute(statement, &[&rule]).await.map(drop)
+    jobs::change(tx, "rule = $1 AND run = $2", &[&rule, &jobs::ONLY_RUN], |row| row.approve(Approval::All))
+        .await
+        .map(drop)
 }

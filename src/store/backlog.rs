@@ -81,8 +81,8 @@ record! {
 
 pub async fn run_of(tx: &Tx, rule: &str) -> Result<Option<Running>> {
     let statement = "SELECT newest AS started_at, \
-           coalesce(batches.tables, '[]') || coalesce(progress -> 'tables', '{}') AS tables, \
-           estimated_rows, strikes AS failures, cause, paused <> '{}' AS paused, \
+           coalesce(batches.tables, '[]') || j.tables AS tables, \
+           estimated_rows, failures, cause, paused <> '{}' AS paused, \
            state = 'blocked' AS resting, hold IS NOT DISTINCT FROM 'lock' AS on_lock, hold IS NOT DISTINCT FROM 'protected' AS is_protected, \
            (j.rows_done + coalesce(changed, 0))::int8 AS rows_done, coalesce(staged, 0)::int8 AS staged_rows \
          FROM pgsweep.jobs j JOIN pgsweep.rules r ON r.name = j.rule, LATERAL ( \

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Json;
 
-use super::jobs::identify;
 use super::requests::OwnWork;
+use super::rules::identify;
 use super::schema;
 use super::tally::Tally;
 use crate::error::Result;
@@ -48,9 +48,7 @@ pub struct Ready {
 /// The way from a doomed row down to a branch's rows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Path {
-    #[serde(rename = "top")]
     pub root: Address,
-    #[serde(rename = "turns")]
     pub steps: Vec<PathStep>,
     /// The digest of the cascade under which the root was found able to go.
     #[serde(default)]
@@ -131,7 +129,7 @@ pub async fn ready(tx: &Tx, rules: &[Arc<Rule>], own: &OwnWork) -> Result<Vec<Re
            JOIN pgsweep.rules r ON r.name = j.rule AND r.fingerprint = j.fingerprint \
            WHERE (r.name, r.fingerprint) IN (SELECT * FROM unnest($1, $2)) \
              AND (j.request = ANY ($3) OR NOT EXISTS (SELECT FROM pgsweep.requests WHERE id = j.request || '/' || j.rule)) \
-             AND j.progress #>> '{pass,clearance}' IS DISTINCT FROM 'pending') ready \
+             AND j.pass ->> 'clearance' IS DISTINCT FROM 'pending') ready \
          WHERE turn <= 4 ORDER BY turn, random()";
     tx.documents(statement, &[&names, &fingerprints, &own.requests]).await
 }
@@ -141,14 +139,14 @@ pub async fn ready(tx: &Tx, rules: &[Arc<Rule>], own: &OwnWork) -> Result<Vec<Re
 pub async fn claim(tx: &Tx, ready: &Ready, rule: &Rule) -> Result<Option<Batch>> {
     let statement = "SELECT b.job, b.id, leaf, size, taken, part_size, tally, addresses, keys, path, j.newest AS as_of, keyset, \
            witnesses, witness_leaves, ARRAY(SELECT id FROM pgsweep.holds ORDER BY id) AS holds, \
-           coalesce((progress #> '{pass,manner,chase}')::bool, false) AS may_chase, \
-           coalesce((progress -> 'emptied')::bool, false) OR coalesce((tally -> 'emptied')::bool, false) AS descendants_deleted, \
-           progress #>> '{pass,clearance}' IS NOT DISTINCT FROM 'granted' AS is_guarded, \
+           pass ->> 'on_miss' IS NOT DISTINCT FROM 'chase' AS may_chase, \
+           'descendants_deleted' = ANY (facts) OR coalesce((tally -> 'descendants_deleted')::bool, false) AS descendants_deleted, \
+           pass ->> 'clearance' IS NOT DISTINCT FROM 'granted' AS is_guarded, \
            j.request, pgsweep.run_id(j), oldest, safeguards, \
            set_config('pgsweep.request', coalesce(j.request, ''), true) \
          FROM pgsweep.batches b JOIN pgsweep.jobs j ON j.id = b.job JOIN pgsweep.rules r ON r.name = j.rule \
          WHERE b.job = $1 AND b.state = $2 #>> '{}' AND j.fingerprint = $3 AND r.fingerprint = $3 AND 'delete' <> ALL (r.paused) \
-           AND pgsweep.schema_version() = $4 AND progress #>> '{pass,clearance}' IS DISTINCT FROM 'pending' \
+           AND pgsweep.schema_version() = $4 AND pass ->> 'clearance' IS DISTINCT FROM 'pending' \
            AND b.id NOT IN (SELECT above FROM pgsweep.batches WHERE job = $1 AND state <> 'done' AND above IS NOT NULL) \
          ORDER BY b.id LIMIT 1 FOR UPDATE OF b SKIP LOCKED";
     tx.first(statement, &[&ready.job, &serde_json::json!(ready.state), &rule.fingerprint, &schema::VERSION]).await

@@ -13,32 +13,32 @@ WITH mine AS MATERIALIZED (
 ), staged AS MATERIALIZED (
   SELECT b.job, j.rule, count(*) AS batches FROM pgsweep.batches b JOIN pgsweep.jobs j ON j.id = b.job
   -- Batches that wait for a count hold up no crawl: only the crawl can let them go.
-  WHERE b.state <> 'done' AND j.progress #>> '{pass,clearance}' IS DISTINCT FROM 'pending'
+  WHERE b.state <> 'done' AND j.pass ->> 'clearance' IS DISTINCT FROM 'pending'
     AND j.id NOT IN (TABLE reserved) GROUP BY 1, 2
 ), due AS (
   SELECT j.id, j.rule, j.request, j.keyset, j.state, j.served_at, mine.paused,
-    j.progress #>> '{pass,clearance}' IS NOT DISTINCT FROM 'pending' AS uncounted,
+    j.pass ->> 'clearance' IS NOT DISTINCT FROM 'pending' AS uncounted,
     row_number() OVER (PARTITION BY j.rule ORDER BY j.served_at NULLS FIRST, j.id) AS turn
   FROM pgsweep.jobs j JOIN mine ON mine.name = j.rule AND (j.newest <= mine.ripe OR j.request = ANY ($8))
     AND j.id NOT IN (TABLE reserved)
-  WHERE j.fingerprint <> mine.fingerprint OR CASE j.state
-    WHEN 'crawling' THEN
+  WHERE j.fingerprint <> mine.fingerprint OR CASE
+    WHEN j.state IN ('ready', 'crawling') THEN
       j.leader IS NULL AND j.id NOT IN (SELECT job FROM staged WHERE batches >= $5)
       AND j.rule NOT IN (SELECT rule FROM staged GROUP BY rule HAVING sum(batches) >= 4 * $5)
       AND (j.pass_started_at IS NOT NULL OR (SELECT count(*) FROM staged WHERE rule = j.rule) < mine.most_staging)
       AND (j.table_height = 0 OR NOT EXISTS (
         SELECT FROM pgsweep.jobs below JOIN mine ON mine.name = below.rule AND (below.newest <= mine.ripe OR below.request = ANY ($8))
-        WHERE below.run = j.run AND below.table_height < j.table_height AND below.state IN ('crawling', 'deleting')))
-    WHEN 'deleting' THEN j.id NOT IN (SELECT job FROM staged)
-    WHEN 'settling' THEN j.due_at <= now() AND j.settle_from + $4 * interval '1 s' <= now()
+        WHERE below.run = j.run AND below.table_height < j.table_height AND below.state IN ('ready', 'crawling', 'deleting')))
+    WHEN j.state = 'deleting' THEN j.id NOT IN (SELECT job FROM staged)
+    WHEN j.state = 'settling' THEN j.due_at <= now() AND j.settle_from + $4 * interval '1 s' <= now()
       -- A pool's leader has the count of its rows, and prunes their pages for all.
-      AND (j.progress ->> 'pooled' IS DISTINCT FROM 'true' OR NOT EXISTS (
+      AND ('pooled' <> ALL (j.facts) OR NOT EXISTS (
         SELECT FROM pgsweep.jobs earlier WHERE earlier.rule = j.rule AND earlier.id < j.id AND earlier.rows_done > j.rows_done
-          AND earlier.fingerprint = j.fingerprint AND CASE earlier.state
-            WHEN 'crawling' THEN earlier.progress ->> 'pooled' = 'true'
-            WHEN 'settling' THEN earlier.due_at <= now() AND earlier.settle_from + $4 * interval '1 s' <= now() END))
+          AND earlier.fingerprint = j.fingerprint AND CASE
+            WHEN earlier.state IN ('ready', 'crawling') THEN 'pooled' = ANY (earlier.facts)
+            WHEN earlier.state = 'settling' THEN earlier.due_at <= now() AND earlier.settle_from + $4 * interval '1 s' <= now() END))
     -- The rows that held its own by a real key may just have gone with another rule.
-    WHEN 'blocked' THEN j.due_at <= now() OR (j.hold = 'key' AND j.strikes <= 3 AND EXISTS (
+    WHEN j.state = 'blocked' THEN j.due_at <= now() OR (j.hold = 'key' AND j.failures <= 3 AND EXISTS (
       SELECT FROM pgsweep.rules WHERE changed_at > j.pass_started_at))
   END
 )

@@ -1,9 +1,9 @@
 -- Ends the jobs $1 with the outcome $2. $3 is a purge's cutoff, and $4 how many runs to keep.
 WITH ended AS (
   DELETE FROM pgsweep.jobs j WHERE id = ANY ($1)
-  RETURNING rule, run, request, oldest, newest, asked_by, pgsweep.run_id(j) AS run_id, coalesce(progress -> 'notes', '[]') AS notes,
+  RETURNING rule, run, request, oldest, newest, asked_by, pgsweep.run_id(j) AS run_id, notes,
     rows_done + coalesce((SELECT sum((tally ->> 'changed')::int8) FROM pgsweep.batches WHERE job = j.id), 0) AS rows,
-    pgsweep.add_counts(ARRAY(SELECT tally -> 'tables' FROM pgsweep.batches WHERE job = j.id) || (progress -> 'tables')) AS tables
+    pgsweep.add_counts(ARRAY(SELECT tally -> 'tables' FROM pgsweep.batches WHERE job = j.id) || j.tables) AS tables
 ), thawed AS (
   DELETE FROM pgsweep.keysets WHERE owner IN (SELECT rule FROM ended)
 ), requested AS (

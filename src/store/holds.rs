@@ -40,7 +40,8 @@ pub async fn take_turn(tx: &Tx) -> Result<bool> {
 /// The work that waited tries again at once.
 pub fn lift(name: &str) -> Sql {
     sql!(
-        "DELETE FROM pgsweep.holds WHERE name = {name};\nUPDATE pgsweep.jobs SET due_at = now() WHERE hold = 'protected';",
+        "DELETE FROM pgsweep.holds WHERE name = {name};\n{retry}",
+        retry = Sql::from(super::jobs::RETRY_PROTECTED),
         name = Sql::literal(name)
     )
 }

@@ -1,60 +1,47 @@
-//! Jobs: one rule, run once. Only the crawl stage writes a job's row.
+//! Jobs: one rule, run once. Every statement that writes a job's row is here, and a job's state is only ever
+//! written by [`create`] and [`save`], as `job::transition` has left it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::progress::StoredProgress;
-use super::requests::OwnWork;
+use super::due::Due;
 use super::schema;
 use super::sweeps::Origin;
-use super::tally::{Hold, all_rows};
 use crate::config::Safeguards;
 use crate::error::Result;
-use crate::pg::{Sql, Tx, record, sql};
+use crate::job::Job;
+use crate::job::tally::all_rows;
+use crate::pg::{Param, Sql, Tx, sql};
 use crate::plan::Rule;
 
-/// A crawl waits while its job has this many batches staged.
-const MOST_STAGED: i64 = 100;
-/// Under a time share the stages take turns, and a crawl that ran far ahead would put off the first deletes.
-const MOST_STAGED_IN_TURNS: i64 = 4;
-/// A rule starts no job while so many of its jobs have batches, so that those which wait can merge.
-const MOST_STAGING_JOBS: i64 = 8;
+/// The `run` of every job that has no sweep, so that a rule has one such job at most.
+pub const ONLY_RUN: &str = "purge";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum StoredState {
-    Crawling,
-    /// The crawl is over, and batches remain.
-    Deleting,
-    Settling,
-    Blocked,
-}
+/// The columns that a [`Job`] has.
+const JOB_COLUMNS: &str = "state, pass, rows_done, tables, notes, passes, failures, hold, cause, awaiting, \
+     blocked_keysets, facts, writers, pass_started_at, settle_from";
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobRow {
     pub id: i64,
     pub fingerprint: String,
-    pub state: StoredState,
+    pub keyset: Option<String>,
+    /// The job whose crawl takes this one's keys too.
+    pub leader: Option<i64>,
+    pub oldest: Timestamp,
     pub newest: Timestamp,
     pub due_at: Timestamp,
-    pub pass_started_at: Option<Timestamp>,
-    pub settle_from: Option<Timestamp>,
-    /// How many times in a row it has been blocked.
-    #[serde(rename = "strikes")]
-    pub failures: i64,
-    pub hold: Option<Hold>,
-    pub cause: Option<String>,
-    pub rows_done: i64,
-    pub progress: StoredProgress,
-    /// Itself, or as a part of a request.
+    request: Option<String>,
     approved: bool,
+    /// If a person was shown an exact count: the total of rows up to which their approval holds.
     approved_total: Option<i64>,
+    #[serde(flatten)]
+    pub job: Job,
     /// The rule's, as installed.
     pub safeguards: Safeguards,
-    /// The database's clock when the job was claimed.
+    /// The database's clock when the job was read.
     pub now: Timestamp,
 }
 
@@ -68,179 +55,169 @@ pub enum Approval {
 
 impl JobRow {
     pub fn approval(&self) -> Approval {
-        match (self.approved, self.approved_total) {
+        match (self.approved || self.request.is_some(), self.approved_total) {
             (false, _) => Approval::Rows(0),
-            (true, Some(total)) => Approval::Rows((total - all_rows(&self.progress.tables)).max(0)),
+            (true, Some(total)) => Approval::Rows((total - all_rows(&self.job.history.tables)).max(0)),
             (true, None) => Approval::All,
         }
     }
-}
 
-record! {
-    pub struct Due {
-        pub id: i64,
-        pub rule: String,
-        pub request: Option<String>,
-        /// Set if the step is going to need the job's keys.
-        pub keyset: Option<String>,
-        pub paused: bool,
-        /// Its staged rows have yet to be counted against the guard.
-        pub uncounted: bool,
-        pub served_at: Option<Timestamp>,
+    pub fn approve(&mut self, approval: Approval) {
+        self.approved = true;
+        self.approved_total = match approval {
+            Approval::Rows(rows) => Some(rows + all_rows(&self.job.history.tables)),
+            Approval::All => None,
+        };
+        self.due_at = self.now;
+        self.job.tell(crate::job::Event::Approved);
     }
 }
 
-/// The rules' names and fingerprints, as statements take them.
-pub fn identify(rules: &[Arc<Rule>]) -> (Vec<&str>, Vec<&str>) {
-    rules.iter().map(|rule| (rule.name.as_str(), rule.fingerprint.as_str())).unzip()
+/// What some jobs that are created together have in common.
+#[derive(Default)]
+pub struct New<'a> {
+    /// A rule has one job for each.
+    pub run: &'a str,
+    pub keyset: Option<&'a str>,
+    pub origin: Origin,
+    pub estimated_rows: Option<i64>,
+    pub job: Job,
 }
 
-/// Creates a job per rule over a stored keyset. Repeating it changes nothing.
-pub async fn create_for_sweep(tx: &Tx, rules: &[Arc<Rule>], run: &str, origin: &Origin) -> Result<()> {
-    let (names, fingerprints) = identify(rules);
-    let ranks: Vec<i64> = rules.iter().map(|rule| rule.rank).collect();
-    let statement = "INSERT INTO pgsweep.jobs (rule, fingerprint, table_height, run, keyset, oldest, newest, request, asked_by) \
-         SELECT *, $4, $4, now() - $5 * interval '1 s', now() - $6 * interval '1 s', $7, $8 FROM unnest($1, $2, $3) \
-         ON CONFLICT DO NOTHING";
-    tx.execute(
-        statement,
-        &[
-            &names,
-            &fingerprints,
-            &ranks,
-            &run,
-            &origin.oldest_age,
-            &origin.newest_age,
-            &origin.request,
-            &origin.asked_by,
-        ],
-    )
-    .await
-    .map(drop)
-}
-
-/// A cheap test that is never false while [`due`] would find something.
-pub async fn any_may_be_due(tx: &Tx, settle: Duration) -> Result<bool> {
-    let statement = "SELECT EXISTS (SELECT FROM pgsweep.jobs WHERE fingerprint = '' OR (hold = 'key' AND strikes <= 3) \
-         OR due_at <= now() AND (state <> 'settling' OR settle_from + $1 * interval '1 s' <= now()))";
-    tx.value(statement, &[&settle.as_secs_f64()]).await
-}
-
-/// A few jobs of each rule, those that have waited longest for a turn first.
-pub async fn due(tx: &Tx, rules: &[Arc<Rule>], own: &OwnWork, settle: Duration, in_turns: bool) -> Result<Vec<Due>> {
-    let most_staged = if in_turns { MOST_STAGED_IN_TURNS } else { MOST_STAGED };
-    let (names, fingerprints) = identify(rules);
-    let delays: Vec<f64> = rules.iter().map(|rule| rule.delay().as_secs_f64()).collect();
-    tx.all(
-        include_str!("due_jobs.sql"),
-        &[
-            &names,
-            &fingerprints,
-            &delays,
-            &settle.as_secs_f64(),
-            &most_staged,
-            &MOST_STAGING_JOBS,
-            &own.requests,
-            &own.undelayed(),
-        ],
-    )
-    .await
-}
-
-const AS_DOCUMENT: &str = "SELECT to_jsonb(j) - 'merged_runs' || jsonb_build_object( \
-      'now', clock_timestamp(), 'approved', approved OR j.request IS NOT NULL, 'safeguards', safeguards) \
-    FROM pgsweep.jobs j JOIN pgsweep.rules r ON r.name = j.rule WHERE j.id = $1";
-
-/// Locks the job, unless someone has it or has served it since it was listed.
-pub async fn claim(tx: &Tx, due: &Due, rule: &Rule) -> Result<Option<JobRow>> {
+/// Gives each rule a job, unless it has one for this run. Returns the ids of those that are new.
+pub async fn create<'a>(tx: &Tx, rules: impl IntoIterator<Item = &'a Rule>, new: &New<'_>) -> Result<Vec<i64>> {
+    let (names, fingerprints, ranks): (Vec<&str>, Vec<&str>, Vec<i64>) =
+        rules.into_iter().map(|rule| (rule.name.as_str(), rule.fingerprint.as_str(), rule.rank)).collect();
     let statement = sql!(
-        "{job} AND j.served_at IS NOT DISTINCT FROM $2 AND r.fingerprint = $3 AND 'crawl' <> ALL (r.paused) \
-         AND pgsweep.schema_version() = $4 FOR NO KEY UPDATE OF j SKIP LOCKED",
-        job = Sql::from(AS_DOCUMENT)
+        "INSERT INTO pgsweep.jobs (rule, fingerprint, table_height, run, keyset, oldest, newest, request, asked_by, \
+           estimated_rows, {columns}) \
+         SELECT rules.*, $4, $5, now() - $6 * interval '1 s', now() - $7 * interval '1 s', $8, $9, $10, {columns} \
+         FROM unnest($1, $2, $3) rules, jsonb_populate_record(NULL::pgsweep.jobs, $11) job \
+         ON CONFLICT DO NOTHING RETURNING id",
+        columns = Sql::from(JOB_COLUMNS)
     );
-    Ok(tx.documents(statement, &[&due.id, &due.served_at, &rule.fingerprint, &schema::VERSION]).await?.pop())
+    let New { run, keyset, origin, estimated_rows, job } = new;
+    let Origin { oldest_age, newest_age, request, asked_by } = origin;
+    let job = &serde_json::json!(job);
+    let params: [&dyn Param; 11] =
+        [&names, &fingerprints, &ranks, run, keyset, oldest_age, newest_age, request, asked_by, estimated_rows, job];
+    tx.column(statement, &params).await
 }
 
-/// The names of the rules whose jobs [`claim`] would not refuse.
-pub async fn claimable_rules(tx: &Tx, rules: &[Arc<Rule>]) -> Result<Vec<String>> {
-    let (names, fingerprints) = identify(rules);
-    let statement = "SELECT name FROM pgsweep.rules WHERE (name, fingerprint) IN (SELECT * FROM unnest($1, $2)) \
-                     AND 'crawl' <> ALL (paused) AND pgsweep.schema_version() = $3";
-    tx.column(statement, &[&names, &fingerprints, &schema::VERSION]).await
+/// Creates a job per rule over the stored keyset of that `run`. Repeating it changes nothing.
+pub async fn create_for_sweep(tx: &Tx, rules: &[Arc<Rule>], run: &str, origin: &Origin) -> Result<()> {
+    let new = New { run, keyset: Some(run), origin: origin.clone(), ..New::default() };
+    create(tx, rules.iter().map(AsRef::as_ref), &new).await.map(drop)
+}
+
+/// `clauses` pick among the jobs `j` of the rules `r`, and may lock them.
+pub(super) async fn read(tx: &Tx, clauses: impl Into<Sql>, params: &[&dyn Param]) -> Result<Vec<JobRow>> {
+    let statement = sql!(
+        "SELECT to_jsonb(j) - 'merged_runs' || jsonb_build_object('now', clock_timestamp(), 'safeguards', safeguards) \
+         FROM pgsweep.jobs j JOIN pgsweep.rules r ON r.name = j.rule {clauses}",
+        clauses = clauses.into()
+    );
+    tx.documents(statement, params).await
 }
 
 pub async fn peek(tx: &Tx, job: i64) -> Result<Option<JobRow>> {
-    Ok(tx.documents(AS_DOCUMENT, &[&job]).await?.pop())
+    Ok(read(tx, "WHERE j.id = $1", &[&job]).await?.pop())
 }
 
-/// A job whose batches the caller stages in the same transaction. Returns its id.
-pub async fn create_staged(tx: &Tx, rule: &Rule, request: &str, rows: i64) -> Result<i64> {
-    let statement = "INSERT INTO pgsweep.jobs (rule, run, fingerprint, state, request, estimated_rows, asked_by) \
-                     VALUES ($1, 'purge', $2, 'deleting', $3, $4, $5) RETURNING id";
-    tx.value(statement, &[&rule.name, &rule.fingerprint, &request, &rows, &super::history::who()]).await
+/// Locks the job, unless someone has it or has served it since it was listed.
+pub async fn claim(tx: &Tx, due: &Due, rule: &Rule) -> Result<Option<JobRow>> {
+    let clauses = "WHERE j.id = $1 AND j.served_at IS NOT DISTINCT FROM $2 AND r.fingerprint = $3 \
+         AND 'crawl' <> ALL (r.paused) AND pgsweep.schema_version() = $4 FOR NO KEY UPDATE OF j SKIP LOCKED";
+    Ok(read(tx, clauses, &[&due.id, &due.served_at, &rule.fingerprint, &schema::VERSION]).await?.pop())
 }
 
-/// Locks the jobs that a person or a schedule started as this run of the history.
-pub async fn lock_run(tx: &Tx, run: &str) -> Result<Vec<i64>> {
+/// For jobs that this transaction has locked.
+pub async fn save(tx: &Tx, jobs: &[JobRow]) -> Result<()> {
+    let statement = sql!(
+        "UPDATE pgsweep.jobs j SET served_at = clock_timestamp(), (collected_at, {columns}) = ( \
+           SELECT CASE WHEN j.rows_done < new.rows_done THEN now() ELSE j.collected_at END, {columns} \
+           FROM jsonb_populate_record(NULL::pgsweep.jobs, $2 -> (array_position($1, j.id) - 1)) new) \
+         WHERE id = ANY ($1)",
+        columns = sql!(
+            "fingerprint, keyset, leader, oldest, newest, due_at, approved, approved_total, {job}",
+            job = Sql::from(JOB_COLUMNS)
+        )
+    );
+    let ids: Vec<i64> = jobs.iter().map(|row| row.id).collect();
+    tx.execute(statement, &[&ids, &serde_json::json!(jobs)]).await.map(drop)
+}
+
+/// Locks the jobs that meet `condition`, changes each, and returns how many they are.
+pub(super) async fn change(
+    tx: &Tx,
+    condition: &'static str,
+    params: &[&dyn Param],
+    change: impl FnMut(&mut JobRow),
+) -> Result<i64> {
+    wait_for_steps(tx);
+    let clauses = sql!("WHERE {condition} ORDER BY j.id FOR NO KEY UPDATE OF j", condition = Sql::from(condition));
+    let mut jobs = read(tx, clauses, params).await?;
+    jobs.iter_mut().for_each(change);
+    save(tx, &jobs).await.map(|()| jobs.len() as i64)
+}
+
+/// A crawl step may have to end first, and only pgsweep ever waits for these rows.
+fn wait_for_steps(tx: &Tx) {
     tx.queue("SET LOCAL lock_timeout = '5s'");
-    let statement =
-        "SELECT id FROM pgsweep.jobs j WHERE asked_by IS NOT NULL AND pgsweep.run_id(j) = $1 ORDER BY id FOR UPDATE";
-    let jobs = tx.column(statement, &[&run]).await?;
-    tx.execute("SELECT FROM pgsweep.batches WHERE job = ANY ($1) FOR UPDATE", &[&jobs]).await.map(|_| jobs)
 }
 
-pub async fn save(tx: &Tx, job: &JobRow) -> Result<()> {
-    let statement = "UPDATE pgsweep.jobs SET served_at = clock_timestamp(), fingerprint = $2, state = $3 #>> '{}', \
-         due_at = $4, pass_started_at = $5, settle_from = $6, strikes = $7, hold = $8, cause = $9, rows_done = $10, \
-         progress = $11, collected_at = CASE WHEN rows_done < $10 THEN now() ELSE collected_at END WHERE id = $1";
-    let (state, progress) = (serde_json::json!(job.state), serde_json::json!(job.progress));
-    let hold = job.hold.map(Hold::name);
-    tx.execute(
-        statement,
-        &[
-            &job.id,
-            &job.fingerprint,
-            &state,
-            &job.due_at,
-            &job.pass_started_at,
-            &job.settle_from,
-            &job.failures,
-            &hold,
-            &job.cause,
-            &job.rows_done,
-            &progress,
-        ],
-    )
-    .await
-    .map(drop)
-}
-
-/// Tells jobs that real keys hold back that it may be worth trying again.
-pub async fn note_change(tx: &Tx, rule: &Rule) -> Result<()> {
-    tx.execute("UPDATE pgsweep.rules SET changed_at = now() WHERE name = $1", &[&rule.name]).await.map(drop)
+/// Removes the jobs that were merged into `heir`, which stands for their sweeps from now on.
+pub(super) async fn remove_merged(tx: &Tx, heir: i64, merged: &[i64]) -> Result<()> {
+    let statement = "WITH gone AS (DELETE FROM pgsweep.jobs WHERE id = ANY ($2) RETURNING run || merged_runs AS runs) \
+         UPDATE pgsweep.jobs SET merged_runs = merged_runs || ARRAY(SELECT unnest(runs) FROM gone) WHERE id = $1";
+    tx.execute(statement, &[&heir, &merged]).await.map(drop)
 }
 
 /// Ends the back-off of the rules' blocked jobs, and returns how many there were.
 pub async fn retry(tx: &Tx, rules: &[String]) -> Result<i64> {
-    let statement = "UPDATE pgsweep.jobs SET due_at = now(), strikes = 0 WHERE rule = ANY ($1) AND cause IS NOT NULL";
+    let statement = "UPDATE pgsweep.jobs SET due_at = now(), failures = 0 WHERE rule = ANY ($1) AND cause IS NOT NULL";
     tx.execute(statement, &[&rules]).await
-}
-
-/// Locks the rules' jobs for removal: those with staged batches, those without, or all.
-pub async fn lock_all(tx: &Tx, rules: &[String], staged: Option<bool>) -> Result<Vec<i64>> {
-    // A crawl step has to end first, and only pgsweep ever waits for these rows.
-    tx.queue("SET LOCAL lock_timeout = '5s'");
-    let statement = "SELECT id FROM pgsweep.jobs j WHERE rule = ANY ($1) \
-         AND coalesce($2 = EXISTS (SELECT FROM pgsweep.batches WHERE job = j.id AND state <> 'done'), true) ORDER BY id FOR UPDATE";
-    let jobs = tx.column(statement, &[&rules, &staged]).await?;
-    tx.execute("SELECT FROM pgsweep.batches WHERE job = ANY ($1) FOR UPDATE", &[&jobs]).await.map(|_| jobs)
 }
 
 /// Ends the waits for other transactions, which may be over by now.
 pub async fn end_waits(tx: &Tx) -> Result<()> {
     let statement = "UPDATE pgsweep.jobs SET due_at = now() WHERE id IN (SELECT id FROM pgsweep.jobs \
-         WHERE due_at > now() AND (state = 'settling' OR hold IN ('lock', 'guard', 'protected')) FOR NO KEY UPDATE SKIP LOCKED)";
+           WHERE due_at > now() AND (state = 'settling' OR hold IN ('lock', 'guard', 'protected')) FOR NO KEY UPDATE SKIP LOCKED)";
     tx.execute(statement, &[]).await.map(drop)
+}
+
+/// For the script that lifts a legal hold.
+pub const RETRY_PROTECTED: &str = "UPDATE pgsweep.jobs SET due_at = now() WHERE hold = 'protected';";
+
+/// Makes the jobs that meet `condition` start over at their next step. No batch of theirs is claimed until then.
+pub fn outdate(condition: Sql) -> Sql {
+    sql!("UPDATE pgsweep.jobs j SET fingerprint = '' WHERE {condition};", condition)
+}
+
+/// For a script: jobs start over if their rule has another definition, and no approval passes to that.
+pub const OUTDATE_REDEFINED: &str = "UPDATE pgsweep.jobs j SET fingerprint = '', approved = false FROM pgsweep.rules r\n  \
+     WHERE r.name = j.rule AND j.fingerprint NOT IN ('', r.fingerprint);";
+
+/// Locks the jobs that a person or a schedule started as this run of the history, for removal.
+pub async fn lock_run(tx: &Tx, run: &str) -> Result<Vec<i64>> {
+    lock_with_batches(tx, "asked_by IS NOT NULL AND pgsweep.run_id(j) = $1", &[&run]).await
+}
+
+/// Locks the rules' jobs for removal: those with staged batches, those without, or all.
+pub async fn lock_all(tx: &Tx, rules: &[String], staged: Option<bool>) -> Result<Vec<i64>> {
+    let condition = "rule = ANY ($1) \
+         AND coalesce($2 = EXISTS (SELECT FROM pgsweep.batches WHERE job = j.id AND state <> 'done'), true)";
+    lock_with_batches(tx, condition, &[&rules, &staged]).await
+}
+
+async fn lock_with_batches(tx: &Tx, condition: &'static str, params: &[&dyn Param]) -> Result<Vec<i64>> {
+    wait_for_steps(tx);
+    let statement = sql!(
+        "SELECT id FROM pgsweep.jobs j WHERE {condition} ORDER BY id FOR UPDATE",
+        condition = Sql::from(condition)
+    );
+    let jobs = tx.column(statement, params).await?;
+    tx.execute("SELECT FROM pgsweep.batches WHERE job = ANY ($1) FOR UPDATE", &[&jobs]).await.map(|_| jobs)
 }
 
 /// The sweeps that these jobs belong to.

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::jobs::identify;
-use super::{pools, sweeps};
+use super::rules::identify;
+use super::{jobs, pools, sweeps};
 use crate::error::Result;
-use crate::pg::{Sql, Tx, record, sql};
+use crate::job::Event;
+use crate::pg::{Param, Sql, Tx, record, sql};
 use crate::plan::Rule;
 
 /// Fewer than this many are quick enough one by one.
@@ -15,7 +16,7 @@ const MOST_JOBS: i64 = 5000;
 /// Jobs that have nothing staged, and that only a turn is keeping from their next crawl. Larger ones
 /// are left to share a crawl as a pool, so no key is rewritten without end.
 const WAITING: &str = "FROM pgsweep.jobs j JOIN pgsweep.keysets k ON k.run = j.keyset \
-    WHERE (j.state = 'blocked' OR (j.state = 'crawling' AND j.pass_started_at IS NULL)) \
+    WHERE (j.state = 'blocked' OR (j.state = 'ready' AND j.pass_started_at IS NULL)) \
       AND NOT j.approved AND j.leader IS NULL AND k.owner IS NULL AND k.size < $1";
 
 record! {
@@ -42,6 +43,20 @@ pub async fn find(tx: &Tx, links: &[Arc<Rule>]) -> Result<Vec<Mergeable>> {
 /// Gives the oldest of the jobs the keys and the counts of the others.
 pub async fn merge(tx: &Tx, mergeable: &Mergeable) -> Result<()> {
     let statement = sql!(include_str!("merge.sql"), waiting = Sql::from(WAITING));
-    tx.execute(statement, &[&pools::FEWEST_KEYS, &mergeable.jobs, &sweeps::MOST_KEYS, &sweeps::MOST_BYTES]).await?;
+    let limits: [&dyn Param; 4] = [&pools::FEWEST_KEYS, &mergeable.jobs, &sweeps::MOST_KEYS, &sweeps::MOST_BYTES];
+    let Some((keyset, ids)) = tx.first::<(String, Vec<i64>)>(statement, &limits).await? else { return Ok(()) };
+    let mut others = jobs::read(tx, "WHERE j.id = ANY ($1) ORDER BY j.id", &[&ids]).await?.into_iter();
+    let Some(mut heir) = others.next() else { return Ok(()) };
+    heir.keyset = Some(keyset);
+    let mut merged = Vec::new();
+    for other in others {
+        heir.oldest = heir.oldest.min(other.oldest);
+        heir.newest = heir.newest.max(other.newest);
+        heir.due_at = heir.due_at.min(other.due_at);
+        heir.job.tell(Event::Merged(Box::new(other.job.history)));
+        merged.push(other.id);
+    }
+    jobs::remove_merged(tx, heir.id, &merged).await?;
+    jobs::save(tx, &[heir]).await?;
     sweeps::drop_unused_keysets(tx).await
 }

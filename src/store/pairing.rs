@@ -57,7 +57,8 @@ pub async fn read(tx: &Tx) -> Result<Option<Pairing>> {
 pub async fn record(tx: &Tx, own: &Standing<'_>, all: &[Standing<'_>]) -> Result<()> {
     let adopting = conflict(all).is_some();
     if own.is_copy() {
-        tx.run("UPDATE pgsweep.jobs SET fingerprint = ''; UPDATE pgsweep.batches SET state = 'done'").await?;
+        tx.run(super::jobs::outdate("true".into())).await?;
+        tx.run("UPDATE pgsweep.batches SET state = 'done'").await?;
     }
     let peers: BTreeMap<_, _> = all.iter().map(|peer| (peer.name, peer.identity)).collect();
     let statement = "INSERT INTO pgsweep.pairing AS p (identity, peers) VALUES ($1, $2) \

@@ -2,7 +2,9 @@
 //!
 //! A pool is only a shortcut. Each job still ends on an empty crawl of its own.
 
+use super::jobs::{self, JobRow};
 use crate::error::Result;
+use crate::job::Event;
 use crate::pg::Tx;
 use crate::plan::Rule;
 
@@ -20,9 +22,9 @@ pub async fn candidates(tx: &Tx, rule: &Rule, leader: i64) -> Result<(Vec<i64>, 
            SELECT id, size, pg_column_size(keys) AS bytes FROM pgsweep.jobs j JOIN pgsweep.keysets k ON k.run = j.keyset \
            WHERE EXISTS (SELECT FROM own WHERE own.request IS NOT DISTINCT FROM j.request AND own.approved = j.approved) \
              AND rule = $2 AND fingerprint = $3 AND id <> $1 AND size >= $5 \
-             AND state = 'crawling' AND pass_started_at IS NULL AND leader IS NULL AND newest <= now() - $4 * interval '1 s' \
+             AND state = 'ready' AND pass_started_at IS NULL AND leader IS NULL AND newest <= now() - $4 * interval '1 s' \
              AND NOT EXISTS (SELECT FROM pgsweep.jobs below \
-                             WHERE below.run = j.run AND below.table_height < j.table_height AND below.state IN ('crawling', 'deleting')) \
+                             WHERE below.run = j.run AND below.table_height < j.table_height AND below.state IN ('ready', 'crawling', 'deleting')) \
            ORDER BY id LIMIT 100 FOR NO KEY UPDATE OF j SKIP LOCKED) \
          SELECT coalesce(array_agg(id), '{}'), coalesce(sum(size), 0)::int8 \
          FROM (SELECT id, size, sum(bytes) OVER (ORDER BY id) AS total FROM waiting) running, own \
@@ -32,18 +34,16 @@ pub async fn candidates(tx: &Tx, rule: &Rule, leader: i64) -> Result<(Vec<i64>, 
 }
 
 pub async fn form(tx: &Tx, leader: i64, followers: &[i64]) -> Result<()> {
-    let statement = "UPDATE pgsweep.jobs SET leader = $1, served_at = clock_timestamp() WHERE id = ANY ($2)";
-    tx.execute(statement, &[&leader, &followers]).await.map(drop)
+    jobs::change(tx, "j.id = ANY ($1)", &[&followers], |row| row.leader = Some(leader)).await.map(drop)
 }
 
 /// If the leader's pass left nothing behind, its followers go on to settle. Otherwise they crawl for themselves.
 pub async fn dissolve(tx: &Tx, leader: i64, left_nothing: bool) -> Result<()> {
-    let statement = match left_nothing {
-        true => {
-            "UPDATE pgsweep.jobs SET leader = NULL, served_at = clock_timestamp(), state = 'settling', \
-             settle_from = clock_timestamp(), progress = '{\"passes\": 1, \"pooled\": true}' WHERE leader = $1"
+    let release = |row: &mut JobRow| {
+        row.leader = None;
+        if left_nothing {
+            row.job.tell(Event::PoolFinished { at: row.now });
         }
-        false => "UPDATE pgsweep.jobs SET leader = NULL WHERE leader = $1",
     };
-    tx.execute(statement, &[&leader]).await.map(drop)
+    jobs::change(tx, "leader = $1", &[&leader], release).await.map(drop)
 }

@@ -127,7 +127,7 @@ pub async fn close(tx: &Tx, rule: &Rule) -> Result<()> {
 /// What the requests have changed in this database so far.
 pub async fn changes(tx: &Tx, requests: &[String]) -> Result<ByTable> {
     let statement = "SELECT tables FROM pgsweep.requests WHERE id = ANY ($1) \
-         UNION ALL SELECT coalesce(progress -> 'tables', '{}') FROM pgsweep.jobs WHERE request = ANY ($1) \
+         UNION ALL SELECT tables FROM pgsweep.jobs WHERE request = ANY ($1) \
          UNION ALL SELECT coalesce(tally -> 'tables', '{}') FROM pgsweep.batches b JOIN pgsweep.jobs j ON j.id = b.job \
                    WHERE request = ANY ($1)";
     Ok(sum_tables(&tx.documents::<ByTable>(statement, &[&requests]).await?))

@@ -1,5 +1,7 @@
 //! A tree's frozen roots: a chain of keysets that its job takes in turn.
 
+use super::jobs::{self, New, ONLY_RUN};
+use super::runs;
 use crate::error::Result;
 use crate::pg::{Keys, Tx};
 use crate::plan::Rule;
@@ -12,11 +14,10 @@ pub async fn freeze(tx: &Tx, rule: &Rule, keys: &Keys, next: Option<&str>) -> Re
 
 /// Starts the job, now that all its roots are frozen.
 pub async fn start(tx: &Tx, rule: &Rule, first: &str, estimated_rows: i64) -> Result<()> {
-    let statement = "INSERT INTO pgsweep.jobs (rule, run, fingerprint, keyset, estimated_rows, asked_by, request) \
-                     VALUES ($1, 'purge', $2, $3, $4, $5, (SELECT request FROM pgsweep.rules WHERE name = $1)) ON CONFLICT DO NOTHING";
-    tx.execute(statement, &[&rule.name, &rule.fingerprint, &first, &estimated_rows, &super::history::who()])
-        .await
-        .map(drop)
+    let origin = runs::origin(tx, rule, &super::history::who()).await?;
+    let new =
+        New { run: ONLY_RUN, keyset: Some(first), origin, estimated_rows: Some(estimated_rows), ..New::default() };
+    jobs::create(tx, [rule], &new).await.map(drop)
 }
 
 /// The keysets that the rule's job has yet to finish, in turn.
@@ -26,13 +27,6 @@ pub async fn remaining(tx: &Tx, rule: &Rule) -> Result<Vec<String>> {
            UNION SELECT next FROM chain JOIN pgsweep.keysets USING (run)) \
          SELECT run FROM chain WHERE run IS NOT NULL";
     tx.column(statement, &[&rule.name]).await
-}
-
-/// Moves the job on to its next keyset, and returns the one that it had.
-pub async fn advance(tx: &Tx, job: i64) -> Result<String> {
-    let statement = "UPDATE pgsweep.jobs j SET keyset = k.next FROM pgsweep.keysets k \
-                     WHERE j.id = $1 AND k.run = j.keyset RETURNING k.run";
-    tx.value(statement, &[&job]).await
 }
 
 /// Puts `keyset` at the end of the chain, after `last`.

@@ -7,13 +7,9 @@ WITH staged AS (
     max(served_at) FILTER (WHERE state = 'done' OR taken > 0) AS worked_at
   FROM pgsweep.batches GROUP BY job
 ), job AS (
-  SELECT j.*, k.size AS keys, staged.*, CASE
-    WHEN j.hold = 'guard' THEN 'awaiting'
-    WHEN j.hold = 'protected' AND j.state = 'blocked' THEN 'protected'
-    WHEN j.hold = 'protected' THEN j.state
-    WHEN j.cause IS NOT NULL THEN 'blocked'
-    WHEN j.newest + d.delay * interval '1 s' > now() AND j.state <> 'settling' THEN 'delayed'
-    ELSE j.state END AS shown,
+  SELECT j.*, k.size AS keys, staged.*,
+    CASE WHEN j.newest + d.delay * interval '1 s' > now() AND j.hold IS NULL AND j.state <> 'settling' THEN 'delayed'
+      ELSE pgsweep.job_state(j) END AS shown,
     greatest(j.due_at, j.newest + d.delay * interval '1 s',
       CASE j.state WHEN 'settling' THEN j.settle_from + $3 * interval '1 s' END) AS crawl_due_at
   FROM pgsweep.jobs j LEFT JOIN staged ON staged.job = j.id LEFT JOIN pgsweep.keysets k ON k.run = j.keyset
@@ -22,7 +18,7 @@ WITH staged AS (
 SELECT r.name, r.jobs_done,
   (r.rows_done + coalesce(sum(job.rows_done + coalesce(changed, 0)), 0))::int8 AS rows_done,
   jsonb_build_array(r.tables)
-    || coalesce(jsonb_agg(progress -> 'tables') FILTER (WHERE progress -> 'tables' <> '{}'), '[]')
+    || coalesce(jsonb_agg(job.tables) FILTER (WHERE job.tables <> '{}'), '[]')
     || jsonb_path_query_array(jsonb_agg(batch_tables), 'strict $[*] ? (@.type() == "array")[*]') AS tables,
   coalesce(sum(keys) FILTER (WHERE shown NOT IN ('settling', 'protected')), 0)::int8 AS keys,
   extract(epoch FROM clock_timestamp() - min(oldest) FILTER (WHERE shown NOT IN ('settling', 'protected')))::float8 AS oldest_seconds,
@@ -31,11 +27,11 @@ SELECT r.name, r.jobs_done,
   count(*) FILTER (WHERE shown = 'deleting') AS deleting,
   count(*) FILTER (WHERE shown = 'settling') AS settling,
   count(*) FILTER (WHERE shown = 'blocked') AS blocked,
-  count(*) FILTER (WHERE shown = 'awaiting') AS awaiting,
+  count(*) FILTER (WHERE shown = 'awaiting_approval') AS awaiting,
   count(*) FILTER (WHERE shown = 'protected') AS protected,
   coalesce(sum(batches), 0)::int8 AS staged_batches,
   coalesce(sum(rows), 0)::int8 AS staged_rows,
-  extract(epoch FROM now() - min(crawl_due_at) FILTER (WHERE shown NOT IN ('awaiting', 'protected')))::float8 AS crawl_due,
+  extract(epoch FROM now() - min(crawl_due_at) FILTER (WHERE shown NOT IN ('awaiting_approval', 'protected')))::float8 AS crawl_due,
   extract(epoch FROM now() - greatest(r.served_at, max(job.served_at)))::float8 AS crawl_served,
   CASE WHEN sum(batches) > 0 THEN extract(epoch FROM now() - greatest(
     min(staged_at), max(worked_at), max(collected_at), r.changed_at, r.served_at, r.next_batch_at))::float8 END AS delete_idle,

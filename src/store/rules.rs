@@ -1,8 +1,10 @@
 //! The rules that `install` registered.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 
-use super::runs;
+use super::{jobs, runs};
 use crate::config::Safeguards;
 use crate::error::Result;
 use crate::pg::{Sql, Tx, sql};
@@ -35,6 +37,16 @@ impl Registered {
         let has_same_key = self.columns.iter().eq(rule.key.iter().map(|column| &column.name));
         rule.tree().is_some() && !(self.target == Some(rule.table.oid) && has_same_key)
     }
+}
+
+/// The rules' names and fingerprints, as statements take them.
+pub fn identify(rules: &[Arc<Rule>]) -> (Vec<&str>, Vec<&str>) {
+    rules.iter().map(|rule| (rule.name.as_str(), rule.fingerprint.as_str())).unzip()
+}
+
+/// Tells jobs that real keys hold back that it may be worth trying again.
+pub async fn note_change(tx: &Tx, rule: &Rule) -> Result<()> {
+    tx.execute("UPDATE pgsweep.rules SET changed_at = now() WHERE name = $1", &[&rule.name]).await.map(drop)
 }
 
 /// As documents, since `install` has to read any version of the table to say what it would change.
@@ -75,14 +87,14 @@ pub fn register(rule: &Rule, holds_target: bool, source: Option<&str>) -> Sql {
 fn end_stale_work(rule: &Rule) -> Sql {
     let name = Sql::literal(&rule.name);
     let recount = match rule.guard() {
-        Some(_) => sql!(
-            "UPDATE pgsweep.jobs SET fingerprint = '' WHERE rule = {name} AND NOT approved AND state <> 'settling'\n  \
+        Some(_) => jobs::outdate(sql!(
+            "rule = {name} AND NOT approved AND state <> 'settling'\n  \
              AND fingerprint = {fingerprint} AND (SELECT safeguards -> 'guard' FROM pgsweep.rules WHERE name = {name}) \
-             IS DISTINCT FROM {guard};",
+             IS DISTINCT FROM {guard}",
             name,
             fingerprint = Sql::literal(&rule.fingerprint),
             guard = Sql::literal(&serde_json::json!(rule.safeguards.guard).to_string())
-        ),
+        )),
         None => Sql::default(),
     };
     if rule.link().is_some() {
@@ -164,11 +176,14 @@ pub async fn real_keys<T: serde::de::DeserializeOwned>(tx: &Tx, rule: &Rule) -> 
 }
 
 /// Drops what was staged under a definition that is gone. A link's jobs keep their keys and counts, and start over.
-pub const DROP_STALE_WORK: &str = "UPDATE pgsweep.jobs j SET fingerprint = '', approved = j.request IS NOT NULL FROM pgsweep.rules r\n  \
-     WHERE r.name = j.rule AND j.fingerprint NOT IN ('', r.fingerprint);\n\
-     UPDATE pgsweep.batches b SET state = 'done', addresses = NULL, keys = NULL FROM pgsweep.jobs j\n  \
-     WHERE j.id = b.job AND j.fingerprint = '';\n\
-     DELETE FROM pgsweep.keysets k WHERE owner IS NULL AND NOT EXISTS (SELECT FROM pgsweep.jobs WHERE keyset = k.run);";
+pub fn drop_stale_work() -> Sql {
+    sql!(
+        "{outdate}\nUPDATE pgsweep.batches b SET state = 'done', addresses = NULL, keys = NULL FROM pgsweep.jobs j\n  \
+         WHERE j.id = b.job AND j.fingerprint = '';\n\
+         DELETE FROM pgsweep.keysets k WHERE owner IS NULL AND NOT EXISTS (SELECT FROM pgsweep.jobs WHERE keyset = k.run);",
+        outdate = Sql::from(jobs::OUTDATE_REDEFINED)
+    )
+}
 
 /// Locks the rule for one batch, if its `interval` has passed and no other worker has it. A wait that is
 /// longer than the interval was set under another.

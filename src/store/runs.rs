@@ -3,8 +3,11 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::tally::Hold;
+use super::jobs::{self, New, ONLY_RUN};
+use super::sweeps::Origin;
 use crate::error::Result;
+use crate::job::Job;
+use crate::job::tally::Hold;
 use crate::pg::{Sql, Tx, record};
 use crate::plan::Rule;
 
@@ -72,15 +75,19 @@ pub async fn take_slot(
 /// Starts a run unless one is under way: all of a purge's jobs have one `run`, so they cannot overlap.
 /// A blocked one gives way, or one bad row would freeze the cutoff for all the others.
 pub async fn start(tx: &Tx, rule: &Rule, estimated_rows: Option<i64>, asked_by: &str) -> Result<bool> {
-    let statement = "SELECT id, hold, cause FROM pgsweep.jobs WHERE rule = $1 AND run = 'purge' AND state = 'blocked' FOR UPDATE SKIP LOCKED";
-    let blocked: Option<(i64, Option<String>, Option<String>)> = tx.first(statement, &[&rule.name]).await?;
-    let (blocked, hold, cause) = blocked.map_or((Vec::new(), None, None), |(id, hold, cause)| (vec![id], hold, cause));
-    let is_protected = hold.as_deref() == Some(Hold::Protected.name());
-    end(tx, &blocked, if is_protected { "protected" } else { "superseded" }, None).await?;
-    let (hold, cause) = if is_protected { (None, None) } else { (hold, cause) };
-    let statement = "INSERT INTO pgsweep.jobs (rule, run, fingerprint, hold, cause, estimated_rows, asked_by, request) \
-                     VALUES ($1, 'purge', $2, $3, $4, $5, $6, (SELECT request FROM pgsweep.rules WHERE name = $1)) ON CONFLICT DO NOTHING";
-    Ok(tx.execute(statement, &[&rule.name, &rule.fingerprint, &hold, &cause, &estimated_rows, &asked_by]).await? > 0)
+    let blocked = "WHERE rule = $1 AND run = $2 AND state = 'blocked' FOR UPDATE OF j SKIP LOCKED";
+    let mut job = Job::default();
+    if let Some(blocked) = jobs::read(tx, blocked, &[&rule.name, &ONLY_RUN]).await?.pop() {
+        job.history.obstacle = blocked.job.history.obstacle.filter(|obstacle| obstacle.hold != Hold::Protected);
+        end(tx, &[blocked.id], if job.history.obstacle.is_some() { "superseded" } else { "protected" }, None).await?;
+    }
+    let new = New { run: ONLY_RUN, keyset: None, origin: origin(tx, rule, asked_by).await?, estimated_rows, job };
+    Ok(!jobs::create(tx, [rule], &new).await?.is_empty())
+}
+
+pub async fn origin(tx: &Tx, rule: &Rule, asked_by: &str) -> Result<Origin> {
+    let request = tx.value("SELECT request FROM pgsweep.rules WHERE name = $1", &[&rule.name]).await?;
+    Ok(Origin { request, asked_by: Some(asked_by.to_owned()), ..Origin::default() })
 }
 
 /// A purge that has only protected rows left has done all that it may, so those that come `after` it need not wait.

@@ -7,10 +7,15 @@ use crate::pg::{Sql, Tx, sql};
 const MIGRATIONS: &[&str] = &[
     include_str!("migrations/0001_initial.sql"),
     include_str!("migrations/0002_counts_guard_undo_history.sql"),
-    concat!(include_str!("migrations/0003_additions.sql"), include_str!("migrations/0003_conversion.sql")),
+    concat!(
+        include_str!("migrations/0003_additions.sql"),
+        include_str!("migrations/0003_additions_for_work.sql"),
+        include_str!("migrations/0003_conversion.sql")
+    ),
 ];
 /// All of the newest migration that a logical subscriber may run while its publisher has yet to.
-const NEWEST_ADDITIONS: &str = include_str!("migrations/0003_additions.sql");
+const NEWEST_ADDITIONS: &str =
+    concat!(include_str!("migrations/0003_additions.sql"), include_str!("migrations/0003_additions_for_work.sql"));
 /// Each claim tests for it, so that a process which is older than the schema changes nothing.
 pub const VERSION: i64 = MIGRATIONS.len() as i64;
 const TABLES: &str = "holds large_objects kept history allowances requests retired_links batches jobs keysets borrowed sweeps deleted gaps rules sources controls pairing";
@@ -120,7 +125,7 @@ pub fn remove() -> Sql {
     sql!(
         "DECLARE routine regprocedure; partition regclass;\nBEGIN\n\
          FOR routine IN SELECT oid FROM pg_proc WHERE pronamespace = to_regnamespace('pgsweep') \
-         AND (proname LIKE 'capture\\_%' OR proname IN ('add_counts', 'keep_deleted', 'pooled_keys', 'run_id', 'schema_version')) LOOP\n  \
+         AND (proname LIKE 'capture\\_%' OR proname IN ('add_counts', 'job_state', 'keep_deleted', 'pooled_keys', 'run_id', 'schema_version')) LOOP\n  \
          EXECUTE format('DROP FUNCTION %s CASCADE', routine);\nEND LOOP;\n\
          FOR partition IN SELECT oid FROM pg_class WHERE relnamespace = to_regnamespace('pgsweep') AND relkind = 'r' \
          AND relname ~ '^kept_[0-9]+$' LOOP\n  EXECUTE format('DROP TABLE %s', partition);\nEND LOOP;\n\

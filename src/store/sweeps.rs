@@ -55,7 +55,7 @@ impl Settling {
 pub const WITH_UNHANDED: &str = include_str!("unhanded.sql");
 
 /// Where a sweep's keys came from. It has ages rather than times, because the databases' clocks differ.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Origin {
     pub oldest_age: f64,
     pub newest_age: f64,

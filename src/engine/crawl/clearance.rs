@@ -2,12 +2,13 @@
 
 use super::count::{self, Counted, MANY_BATCHES};
 use super::step::Step;
-use crate::engine::job::{Coverage, Event, Fact, Job, PagesBecause, Scan, State};
+use crate::engine::job::{Coverage, Event, Fact, PagesBecause, Scan, State};
 use crate::engine::{Engine, keys};
 use crate::error::Result;
 use crate::pg::{Database, Keys};
 use crate::plan::Rule;
-use crate::store::jobs::{self, Approval, Due};
+use crate::store::due::Due;
+use crate::store::jobs::{self, Approval};
 use crate::store::progress::Clearance;
 use crate::store::{allowances, batches};
 
@@ -18,7 +19,7 @@ pub async fn count(engine: &Engine, database: &Database, rule: &Rule, due: &Due)
         return Ok(None);
     };
     drop(tx);
-    let has_all = matches!(Job::read(&row).state, State::Deleting(_));
+    let has_all = matches!(row.job.state, State::Deleting(_));
     match row.approval() {
         Approval::Rows(approved) if has_all || batches.len() >= MANY_BATCHES => {
             count::staged(engine, &rule.as_of(row.newest).without_ranking(), due.id, &batches, has_all, approved).await

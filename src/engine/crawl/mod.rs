@@ -15,7 +15,7 @@ use super::{Engine, Round, Stage};
 use crate::error::Result;
 use crate::pg::{Bounds, Database, Fault, failpoint};
 use crate::plan::Rule;
-use crate::store::jobs::{self, Due};
+use crate::store::due::{self, Due};
 use crate::store::merge;
 use crate::store::queues::Queue;
 
@@ -48,7 +48,7 @@ pub async fn run_once(
 
 async fn any_may_be_due(engine: &Engine, database: &Database) -> Result<bool> {
     let session = database.session(Bounds::USUAL.statement).await?;
-    let look = async { Ok(jobs::any_may_be_due(&session, engine.config.settle).await?.then_some(())) };
+    let look = async { Ok(due::any_may_be(&session, engine.config.settle).await?.then_some(())) };
     Ok(engine.served().quiet.poll(&session, Queue::Jobs, &[], look).await?.is_some())
 }
 
@@ -64,7 +64,7 @@ async fn list_due(engine: &Engine, database: &Database, rules: &[Arc<Rule>]) -> 
         }
     }
     let in_turns = engine.pacer(database).short_turn().is_some();
-    let due = jobs::due(&tx, rules, &engine.own_work(), engine.config.settle, in_turns).await?;
+    let due = due::list(&tx, rules, &engine.own_work(), engine.config.settle, in_turns).await?;
     if !mergeable.is_empty() {
         tx.commit().await?;
     }

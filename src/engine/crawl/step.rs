@@ -5,17 +5,18 @@ use std::time::{Duration, Instant};
 use super::count::Counted;
 use super::{clearance, writers};
 use crate::engine::job::verdict::{self, Goal, Moved, Verdict};
-use crate::engine::job::{self, Event, Job, PagesBecause, Pass, Scan, State};
+use crate::engine::job::{Event, Job, PagesBecause, Pass, Scan, State};
 use crate::engine::scan::{self, Staging};
 use crate::engine::upkeep::vacuum;
 use crate::engine::{Engine, Stage};
 use crate::error::{Error, Result};
 use crate::pg::{Bounds, Database, Keys, Tx, catalog};
 use crate::plan::Rule;
-use crate::store::jobs::{self, Due, JobRow};
+use crate::store::due::Due;
+use crate::store::jobs::{self, JobRow};
 use crate::store::progress::Clearance;
 use crate::store::tally::{ByTable, Hold};
-use crate::store::{allowances, batches, pools, roots, runs, sweeps};
+use crate::store::{allowances, batches, pools, roots, rules, runs, sweeps};
 
 /// How often a settling job looks whether the writers it waits for have ended.
 const WRITER_POLL: Duration = Duration::from_millis(500);
@@ -44,7 +45,7 @@ pub async fn take(engine: &Engine, database: &Database, rule: &Rule, due: &Due) 
         return Err(catalog::outdated(&rule.name));
     }
     let rule = &*rule.as_of(row.newest);
-    let mut step = Step { engine, tx: &tx, rule, job: Job::read(&row), row };
+    let mut step = Step { engine, tx: &tx, rule, job: row.job.clone(), row };
     let stepped = step.advance(&keys, counted).await?;
     let is_done = step.job.state == State::Done;
     let wants_vacuum = is_done && vacuum::review(&tx, rule, &mut step.job.history, step.row.newest).await?;
@@ -83,7 +84,7 @@ impl Step<'_> {
         }
         has_batches |= self.crawl(keys).await?;
         if let (State::Deleting(pass), false) = (&self.job.state, has_batches) {
-            let verdict = self.judge(pass).await?;
+            let verdict = self.judge(&pass.clone()).await?;
             self.tell(Event::Cleared(Clearance::Free));
             self.tell(Event::PassEnded { at: self.row.now, verdict });
         }
@@ -102,7 +103,7 @@ impl Step<'_> {
     }
 
     pub(super) fn tell(&mut self, event: Event) {
-        self.job = job::transition(std::mem::take(&mut self.job), event);
+        self.job.tell(event);
     }
 
     /// Work staged under one definition of a rule never runs under another.
@@ -149,7 +150,7 @@ impl Step<'_> {
     }
 
     /// Decides what follows a pass, and does what that takes in pgsweep's other tables.
-    async fn judge(&self, pass: &Pass) -> Result<Verdict> {
+    async fn judge(&mut self, pass: &Pass) -> Result<Verdict> {
         let (tx, rule) = (self.tx, self.rule);
         let keysets = if rule.is_frozen() { roots::remaining(tx, rule).await? } else { Vec::new() };
         let goal = match rule.link() {
@@ -172,15 +173,16 @@ impl Step<'_> {
             allowances::settle(tx, self.row.id, done).await?;
         }
         if pass.tally.changed > 0 {
-            jobs::note_change(tx, rule).await?;
+            rules::note_change(tx, rule).await?;
             tracing::info!(rule = rule.name, database = rule.database, rows = pass.tally.changed, "swept");
         }
         let verdict = verdict::decide(pass, &self.job.history, goal, moved);
-        match (&verdict, keysets.last()) {
+        match (&verdict, keysets.as_slice()) {
             (Verdict::Done, _) => catalog::require_addressable(tx, &rule.table).await?,
-            (Verdict::NextKeyset, _) => drop(roots::advance(tx, self.row.id).await?),
-            (Verdict::SkipKeyset(_), Some(last)) => {
-                roots::requeue(tx, &roots::advance(tx, self.row.id).await?, last).await?;
+            (Verdict::NextKeyset, [_, next, ..]) => self.row.keyset = Some(next.clone()),
+            (Verdict::SkipKeyset(_), [first, .., last]) => {
+                roots::requeue(tx, first, last).await?;
+                self.row.keyset = keysets.get(1).cloned();
             }
             _ => {}
         }
@@ -190,10 +192,11 @@ impl Step<'_> {
     async fn save(mut self, stepped: &Stepped) -> Result<()> {
         let (tx, rule) = (self.tx, self.rule);
         if let (State::Blocked(_), Some(obstacle)) = (&self.job.state, &self.job.history.obstacle) {
-            if obstacle.hold == Hold::Protected && self.row.hold != Some(Hold::Protected) {
+            let before = self.row.job.history.obstacle.as_ref();
+            if obstacle.hold == Hold::Protected && before.is_none_or(|before| before.hold != Hold::Protected) {
                 tracing::info!(rule = rule.name, database = rule.database, cause = obstacle.cause, "protected");
                 runs::release_followers(tx, rule).await?;
-            } else if self.row.cause.as_ref() != Some(&obstacle.cause) {
+            } else if before.is_none_or(|before| before.cause != obstacle.cause) {
                 let what = if obstacle.hold == Hold::Guard { "held at its guard" } else { "blocked" };
                 tracing::warn!(rule = rule.name, database = rule.database, cause = obstacle.cause, "{what}");
                 self.engine.resurvey.soon();
@@ -203,15 +206,15 @@ impl Step<'_> {
         }
         let pause = if *stepped == Stepped::StillSettling { WRITER_POLL } else { self.job.backoff() };
         self.row.due_at = self.row.now.checked_add(pause).unwrap_or(jiff::Timestamp::MAX);
-        self.job.write(&mut self.row);
-        jobs::save(tx, &self.row).await?;
+        self.row.job = self.job.clone();
+        jobs::save(tx, std::slice::from_ref(&self.row)).await?;
         if self.job.state == State::Done {
             let started_at = self.row.newest;
             let applied_until = rule.purge().map(|_| rule.age().map_or(started_at, |age| age.cutoff(started_at)));
             runs::end(tx, &[self.row.id], "done", applied_until).await?;
             sweeps::drop_unused_keysets(tx).await?;
         }
-        if self.row.rows_done > 0 && !matches!(self.job.state, State::Ready(_) | State::Crawling(_)) {
+        if self.job.history.rows_done > 0 && !matches!(self.job.state, State::Ready(_) | State::Crawling(_)) {
             // Flushing this flushes the batches' commits too, before anyone is told that they are done.
             tx.make_durable();
         }

@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::pg::{Bounds, Database, Fault, Keys, catalog, failpoint, pipeline, with_keys};
 use crate::plan::Rule;
 use crate::sql::probe;
-use crate::store::jobs;
+use crate::store::due;
 use crate::store::sweeps::{Origin, Settling, Sweep};
 
 /// With fewer, asking first saves less than it costs.
@@ -97,7 +97,7 @@ impl Looks {
 
     /// A job is what waits for a pause, a brake or a new plan, and what shows that in `status`.
     async fn free_to_crawl(&self, links: &[Arc<Rule>]) -> Result<Vec<Arc<Rule>>> {
-        let claimable = jobs::claimable_rules(&self.children.begin().await?, links).await?;
+        let claimable = due::claimable_rules(&self.children.begin().await?, links).await?;
         let mut free = Vec::new();
         for link in links.iter().filter(|link| claimable.contains(&link.name) && !self.failed.contains(&link.name)) {
             let is_outdated = self.engine.served().is_outdated(link);

@@ -64,8 +64,8 @@ impl Search {
             }
         }
         let Some(parent) = rule.parents().first() else { return Ok(None) };
-        let statement = "SELECT keyset AS run, cause, CASE WHEN hold = 'protected' THEN hold WHEN cause IS NOT NULL THEN 'blocked' \
-               WHEN newest + $2 * interval '1 s' > now() THEN 'delayed' ELSE state END AS state \
+        let statement = "SELECT keyset AS run, cause, CASE WHEN hold = 'guard' THEN 'blocked' \
+               WHEN hold IS NULL AND newest + $2 * interval '1 s' > now() THEN 'delayed' ELSE pgsweep.job_state(j) END AS state \
              FROM pgsweep.jobs j WHERE rule = $1 AND keyset IS NOT NULL ORDER BY cause IS NULL, j.state = 'settling', id";
         let child = engine.databases.get(&rule.database)?;
         let jobs = child.begin().await?.all(statement, &[&rule.name, &delay]).await?;

@@ -7,12 +7,15 @@ use super::order::{Group, GroupKind};
 use super::selection::{self, Rows};
 use super::store::{Layout, PATIENT};
 use crate::engine::Engine;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::job::{Job, Pass, State};
 use crate::ops::Script;
 use crate::ops::foreground::{self, Progress, Seen};
 use crate::pg::{Address, Database, Sql, Tx, sql};
 use crate::plan::{Restore, Rule};
 use crate::store::batches::{self, BatchState};
+use crate::store::history::who;
+use crate::store::sweeps::Origin;
 use crate::store::{controls, jobs, kept, rules, runs};
 
 /// What all jobs of one restore share.
@@ -71,7 +74,10 @@ impl Jobs {
         let stage = |tx: Arc<Tx>| async move {
             // Pausing everything is the first thing to do after a mistake, and must not hold up its repair.
             controls::set_paused(&tx, std::slice::from_ref(&rule.name), &["crawl", "delete"], false, false).await?;
-            let job = jobs::create_staged(&tx, rule, &self.request, rows).await?;
+            let origin = Origin { request: Some(self.request.clone()), asked_by: Some(who()), ..Origin::default() };
+            let job = Job { state: State::Deleting(Pass::default()), ..Job::default() };
+            let new = jobs::New { run: jobs::ONLY_RUN, keyset: None, origin, estimated_rows: Some(rows), job };
+            let job = jobs::create(&tx, [rule], &new).await?.pop().ok_or_else(|| Error::failed("it is under way"))?;
             for group in groups {
                 Stager { tx: &tx, job, size: rule.batch_size as usize }.stage(group).await?;
             }

@@ -2,7 +2,6 @@
 
 use super::verdict::{Goal, MOST_PASSES, Moved, decide};
 use super::*;
-use crate::store::jobs::JobRow;
 
 const AT: Timestamp = Timestamp::UNIX_EPOCH;
 const LINK: Goal = Goal::SettledAndEmpty;
@@ -122,13 +121,8 @@ fn every_state_survives_being_stored() {
     let states = passes.flat_map(|pass| [State::Crawling(pass.clone()), State::Deleting(pass)]);
     let history =
         History { obstacle: Some(obstacle()), facts: [Fact::StaleKeys].into(), passes: 2, ..History::default() };
-    let blank = serde_json::json!({"id": 1, "fingerprint": "", "state": "crawling", "newest": AT, "due_at": AT,
-        "now": AT, "strikes": 0, "rows_done": 0, "progress": {}, "approved": false, "safeguards": {}});
     for state in states.chain([State::Ready(next.clone()), State::Blocked(next), State::Settling]) {
         let job = Job { state, history: history.clone() };
-        let mut row: JobRow = serde_json::from_value(blank.clone()).unwrap();
-        job.write(&mut row);
-        row.progress = serde_json::from_value(serde_json::json!(row.progress)).unwrap();
-        assert_eq!(Job::read(&row), job);
+        assert_eq!(serde_json::from_value::<Job>(serde_json::json!(job)).unwrap(), job);
     }
 }

@@ -1,35 +1,7 @@
-//! The stored form of a job's progress, which `engine/job/stored.rs` turns into states and back.
-//!
-//! Schema version 1 wrote this JSON, and statements read `tables`, `notes`, `emptied`, `awaiting`,
-//! `pass.clearance` and `pass.manner.chase` from it. So fields are only ever added, and each has a default.
+//! How far a pass has come: where its crawl is, and where it stands with its guard.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-
-use super::tally::{ByTable, Tally};
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct StoredProgress {
-    pub writers: Option<Vec<String>>,
-    pub pass: Option<StoredPass>,
-    pub passes: i64,
-    pub next: StoredManner,
-    pub revived: bool,
-    pub pooled: bool,
-    #[serde(rename = "emptied")]
-    pub descendants_deleted: bool,
-    pub stale_keys: bool,
-    pub was_too_slow: bool,
-    pub partitions_done: bool,
-    pub pages_to_prune: bool,
-    pub notes: Vec<String>,
-    pub tables: ByTable,
-    /// Since version 2.
-    pub blocked_keysets: i64,
-    /// Since version 2.
-    pub awaiting: Count,
-}
 
 /// Where a pass stands with its rule's guard.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,35 +29,6 @@ pub struct Count {
     pub sample: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct StoredManner {
-    pub by_pages: bool,
-    pub chase: bool,
-    /// Since version 2.
-    pub partitions: bool,
-    /// Since version 2.
-    pub written_since: Option<i64>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct StoredPass {
-    pub manner: StoredManner,
-    pub settled: bool,
-    pub partial: bool,
-    pub too_slow: bool,
-    pub leads: bool,
-    pub table_pages: i64,
-    pub cursor: Option<PageCursor>,
-    pub key_cursor: Option<KeyCursor>,
-    /// Since version 2.
-    pub group_cursor: Option<GroupCursor>,
-    /// Since version 2.
-    pub clearance: Clearance,
-    pub tally: Tally,
-}
-
 /// A place in a table. Leaves are read in oid order.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -96,9 +39,8 @@ pub struct PageCursor {
     pub stride: i64,
     /// Each leaf's oid and filenode when the reading began.
     pub files: Vec<(i64, i64)>,
-    /// Since version 2.
     pub span: Option<ReadingSpan>,
-    /// Some pages were staged unread, so the reading lasts until the last batch. Since version 2.
+    /// Some pages were staged unread, so the reading lasts until the last batch.
     pub has_ranges: bool,
 }
 

@@ -1,6 +1,7 @@
-//! The life of a job, as a state machine. Pure: `crawl` finds out what happened, and stores the result.
+//! The life of a job, as a state machine. Pure: the engine finds out what happened, and `store::jobs` keeps the result.
 
-mod stored;
+pub mod progress;
+pub mod tally;
 #[cfg(test)]
 mod tests;
 pub mod verdict;
@@ -9,20 +10,24 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use progress::{Clearance, Count, GroupCursor, KeyCursor, PageCursor};
+use serde::{Deserialize, Serialize};
+use tally::{ByTable, Hold, Obstacle, Tally, add_tables};
 use verdict::Verdict;
-
-use crate::store::progress::{Clearance, Count, GroupCursor, KeyCursor, PageCursor};
-use crate::store::tally::{ByTable, Hold, Obstacle, Tally, add_tables};
 
 const MAY_HAVE_LOST: &str = "a row that stays may have lost descendants, which go first if they fill a batch";
 
-#[derive(Clone, Debug, Default, PartialEq)]
+/// Its fields, flattened, are columns of `pgsweep.jobs`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Job {
+    #[serde(flatten)]
     pub state: State,
+    #[serde(flatten)]
     pub history: History,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "state", content = "pass", rename_all = "snake_case")]
 pub enum State {
     /// Its next pass can begin.
     Ready(NextPass),
@@ -53,6 +58,14 @@ pub enum Event {
     OverLimit(Count, String),
     /// They cannot be counted as they are, and its batches have been discarded.
     Recount(Scan),
+    /// A person has agreed to what waits at the guard.
+    Approved,
+    /// The crawl that it shared with its pool's leader has left none of its rows.
+    PoolFinished {
+        at: Timestamp,
+    },
+    /// It has taken over the keys of another job that was waiting, which had this history.
+    Merged(Box<History>),
     /// The crawl is over and its last batch is done.
     PassEnded {
         at: Timestamp,
@@ -61,14 +74,16 @@ pub enum Event {
 }
 
 /// How a pass is to begin.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct NextPass {
     pub scan: Scan,
     pub on_miss: OnMiss,
 }
 
 /// One crawl of all the job's rows, and what became of them.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Pass {
     pub scan: Scan,
     pub on_miss: OnMiss,
@@ -81,7 +96,8 @@ pub struct Pass {
 }
 
 /// How a pass finds its rows.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Scan {
     /// Its first step chooses.
     #[default]
@@ -100,7 +116,8 @@ pub enum Scan {
     MovedSince(i64),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum PagesBecause {
     /// No index would read fewer.
     Cheapest,
@@ -111,7 +128,8 @@ pub enum PagesBecause {
 }
 
 /// What becomes of a row that is not at its staged address.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum OnMiss {
     /// The next pass finds it.
     #[default]
@@ -120,7 +138,8 @@ pub enum OnMiss {
     Chase,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Coverage {
     #[default]
     Whole,
@@ -129,7 +148,8 @@ pub enum Coverage {
 }
 
 /// What a job remembers from one pass to the next.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct History {
     pub rows_done: i64,
     pub tables: ByTable,
@@ -140,6 +160,7 @@ pub struct History {
     /// How many times in a row it has been blocked.
     pub failures: i64,
     /// Why it was last blocked. It stays until a pass leaves nothing behind.
+    #[serde(flatten)]
     pub obstacle: Option<Obstacle>,
     /// What waits, if that was for a guard.
     pub awaiting: Count,
@@ -153,7 +174,8 @@ pub struct History {
 }
 
 /// Something that a job has found out, and that stays true.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Fact {
     /// Some parents have come back, so keys are probed before a crawl.
     ParentsReturned,
@@ -198,6 +220,17 @@ pub fn transition(job: Job, event: Event) -> Job {
             history.count_pass(&pass);
             history.follow(verdict, at)
         }
+        (state, Event::Approved) if history.is_at_guard() => {
+            history.clear_obstacle();
+            if let State::Blocked(next) = state { State::Ready(next) } else { state }
+        }
+        (State::Ready(_), Event::PoolFinished { at }) => {
+            history.facts.insert(Fact::Pooled);
+            history.passes += 1;
+            history.follow(Verdict::Settle, at)
+        }
+        (State::Ready(_), Event::Merged(other)) => State::Ready(history.merge(*other)),
+        (State::Blocked(_), Event::Merged(other)) => State::Blocked(history.merge(*other)),
         (state, _) => state,
     };
     Job { state, history }
@@ -210,6 +243,10 @@ impl Default for State {
 }
 
 impl Job {
+    pub fn tell(&mut self, event: Event) {
+        *self = transition(std::mem::take(self), event);
+    }
+
     /// Adds what a finished batch did.
     pub fn collect(&mut self, mut tally: Tally) {
         let history = &mut self.history;
@@ -245,13 +282,30 @@ impl History {
         self.passes == 0 && self.rows_done == 0 && self.failures == 0
     }
 
+    fn is_at_guard(&self) -> bool {
+        self.obstacle.as_ref().is_some_and(|obstacle| obstacle.hold == Hold::Guard)
+    }
+
+    /// The counts add up. What either had found out about its own keys says nothing of the other's.
+    fn merge(&mut self, other: Self) -> NextPass {
+        self.rows_done += other.rows_done;
+        add_tables(&mut self.tables, &other.tables);
+        self.awaiting.rows += other.awaiting.rows;
+        self.awaiting.own_rows += other.awaiting.own_rows;
+        self.awaiting.is_exact &= other.awaiting.is_exact;
+        self.facts.extend(other.facts);
+        self.facts.retain(|&fact| fact == Fact::DescendantsDeleted);
+        (self.passes, self.writers, self.settle_from) = (0, None, None);
+        NextPass::default()
+    }
+
     fn begin_pass(&mut self, next: NextPass, at: Timestamp, settled: bool, clearance: Clearance) -> State {
         self.pass_started_at = Some(at);
         State::Crawling(Pass { scan: next.scan, on_miss: next.on_miss, settled, clearance, ..Pass::default() })
     }
 
     fn clear(&mut self, pass: Pass, clearance: Clearance) -> Pass {
-        if self.obstacle.as_ref().is_some_and(|obstacle| obstacle.hold == Hold::Guard) {
+        if self.is_at_guard() {
             self.clear_obstacle();
         }
         Pass { clearance, ..pass }

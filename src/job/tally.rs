@@ -45,7 +45,6 @@ pub struct Tally {
     pub cascaded: i64,
     pub tables: ByTable,
     /// Descendants went ahead of their row.
-    #[serde(rename = "emptied")]
     pub descendants_deleted: bool,
     /// Their parents exist again.
     pub spared: i64,
@@ -79,19 +78,6 @@ pub enum Hold {
     Protected,
     /// A key holds them, and the rule has `skip_referenced`. No job waits for this.
     Skipped,
-}
-
-impl Hold {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Lock => "lock",
-            Self::Key => "key",
-            Self::Error => "error",
-            Self::Guard => "guard",
-            Self::Protected => "protected",
-            Self::Skipped => "skipped",
-        }
-    }
 }
 
 impl From<&Error> for Obstacle {

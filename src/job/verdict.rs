@@ -1,7 +1,7 @@
 //! What a job does after a pass. Pure.
 
+use super::tally::{Hold, Obstacle};
 use super::{Coverage, Fact, History, NextPass, OnMiss, PagesBecause, Pass, Scan};
-use crate::store::tally::{Hold, Obstacle};
 
 /// More passes than this that all find rows mean that something keeps making them.
 pub(super) const MOST_PASSES: i64 = 20;
