@@ -286,3 +286,27 @@ fn a_hold_with_no_context_holds_its_table_until_install() {
     cli.ok("purge --table messages --where true");
     assert_eq!(db.ids("messages"), "1 2");
 }
+
+#[test]
+fn a_restore_does_not_lift_a_hold() {
+    let db = Db::new(CASES);
+    let cli = Cli::new(&db, "undo: 7d");
+    cli.ok("install");
+    cli.ok("delete cases --where id=3 --yes");
+    let hold = hold_on_messages("account NOT IN (SELECT account FROM cases)");
+    cli.configure(&format!("{hold}undo: 7d"));
+    cli.ok("install");
+    cli.run("restore cases --where id=3 --yes").exits(3).says(&["case_118"]);
+    assert_eq!(db.ids("cases"), "1 2 4");
+}
+
+#[test]
+fn a_role_that_cannot_see_a_hold_s_schema_takes_no_namesake() {
+    let db = Db::new(&format!("{CASES} CREATE SCHEMA legal; CREATE TABLE legal.cases AS SELECT 3 AS account"));
+    db.run(&format!("ALTER DATABASE {} SET search_path = legal, public", db.name()));
+    let cli = protected(&db, &hold_on_messages(SUED), "");
+    db.admin().run("ALTER SCHEMA legal OWNER TO postgres");
+    cli.ok("purge --table messages --where true");
+    assert_eq!(db.ids("messages"), "1 2 3");
+    cli.assert_unhealthy(&["case_118", "USAGE on the schema legal"]);
+}
