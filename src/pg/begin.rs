@@ -56,7 +56,7 @@ impl Database {
             drop(session);
             session = self.session(bounds.statement).await?;
         }
-        session.begin(settings::prologue(bounds, defaults.read_only), bounds.durable);
+        session.begin(settings::prologue(bounds, defaults.read_only), bounds);
         if session.connection().is_some_and(|connection| connection.has_transaction_timeout.is_some()) {
             session.queue("SET LOCAL transaction_timeout = 0");
         }

@@ -21,7 +21,7 @@ use tokio_util::task::TaskTracker;
 use super::connect::Connection;
 use super::database::{Connector, Database, SILENT};
 use super::failpoint::{self, Boundary};
-use super::settings::Inherited;
+use super::settings::{Bounds, Inherited};
 use super::{Fault, FromRow, Param, Row, Sql, busy};
 use crate::error::{Error, Result};
 
@@ -91,10 +91,10 @@ impl Tx {
         }
     }
 
-    pub(super) fn begin(&mut self, prologue: Sql, durable: bool) {
+    pub(super) fn begin(&mut self, prologue: Sql, bounds: Bounds) {
         self.open = true;
-        self.durable = AtomicBool::new(durable);
-        self.one_snapshot = prologue.as_str().contains("REPEATABLE READ");
+        self.durable = AtomicBool::new(bounds.durable);
+        self.one_snapshot = bounds.one_snapshot;
         self.queue(prologue);
     }
 
