@@ -79,6 +79,15 @@ fn a_condition_is_not_met_by_a_table_that_looks_empty() {
 }
 
 #[test]
+fn a_crawl_misses_no_row_for_a_table_that_looks_empty() {
+    let db = messages();
+    let cli = Cli::new(&db, &purge("where: \"is_active('active', account)\""));
+    cli.ok("install");
+    reload_under(&db, &cli, &["run", "--until-idle"], TRUNCATE);
+    assert_eq!(db.ids("messages"), "2 3");
+}
+
+#[test]
 fn a_computed_value_comes_from_the_real_table() {
     let db = messages();
     let set = "where: 'true', set: {note: {sql: \"is_active('active', account)::text\"}}";

@@ -60,10 +60,24 @@ impl Staging<'_> {
             return Ok(Staged::default());
         }
         let tx = self.tx;
-        match tx.savepoint(self.stage(pass)).await {
+        match tx.savepoint(self.stage_verified(pass)).await {
             Err(error) if !error.ends_transaction() => self.recover(pass, &error).await,
             staged => staged,
         }
+    }
+
+    /// A function that took a reloaded table for empty would make the pass miss rows.
+    async fn stage_verified(&mut self, pass: &mut Pass) -> Result<Staged> {
+        let (tx, rule) = (self.tx, self.rule);
+        if !rule.has_queries {
+            return self.stage(pass).await;
+        }
+        let before = pass.clone();
+        let staged = rule.rewrites.around(tx, self.stage(pass)).await;
+        if staged.as_ref().is_err_and(|error| error.is(Fault::Conflict)) {
+            *pass = before;
+        }
+        staged
     }
 
     async fn stage(&mut self, pass: &mut Pass) -> Result<Staged> {

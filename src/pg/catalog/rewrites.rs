@@ -21,7 +21,7 @@ pub struct Rewrites {
 }
 
 impl Rewrites {
-    /// Comes before the transaction's first query.
+    /// Comes before the snapshot that is to be verified.
     pub async fn watch(&self, tx: &Tx) -> Result<()> {
         let seen = self.seen.lock().clone();
         if !seen.is_empty() {
@@ -39,19 +39,22 @@ impl Rewrites {
         Ok(())
     }
 
-    /// Fails with [`Fault::Conflict`] if the transaction may have misread a table. At READ COMMITTED it can ask once.
+    /// Fails with [`Fault::Conflict`] if the transaction may have misread a table. At READ COMMITTED it ends the watch.
     pub async fn verify(&self, tx: &Tx) -> Result<()> {
         let statement = match tx.has_one_snapshot() {
             true => rewritten(tx.has_rolled_back()),
             false => sql!("FETCH ALL FROM pgsweep_rewritten"),
         };
         let found: Vec<(String, Vec<String>)> = tx.all(statement, &[]).await?;
+        if !tx.has_one_snapshot() {
+            tx.queue("CLOSE pgsweep_rewritten");
+        }
         let Some((name, _)) = found.first() else { return Ok(()) };
         self.seen.lock().extend(found.iter().flat_map(|(_, lockable)| lockable.clone()));
         Err(Error::database(Fault::Conflict, format!("{name} was rewritten while it was read; try again"), None))
     }
 
-    /// For a transaction that has sent nothing yet, and does nothing but `read`.
+    /// Watches `read` alone.
     pub async fn around<T>(&self, tx: &Tx, read: impl Future<Output = Result<T>>) -> Result<T> {
         self.watch(tx).await?;
         let value = read.await?;
