@@ -34,7 +34,7 @@ pub use retention::{KeepNewest, OlderThan, StoredAs};
 pub use safeguards::{Guard, Safeguards, Setting};
 pub use schedule::Schedule;
 pub use throttle::{Limit, Throttle, TimeShare};
-pub use tree::{Choices, Keyless};
+pub use tree::{Choices, Keyless, key_id};
 
 use crate::error::Result;
 use crate::pg::TableName;

@@ -1,5 +1,7 @@
 //! The keys that purges and links have in common.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::Choices;
@@ -13,6 +15,9 @@ const HARMLESS_SETTINGS: &[&str] = &["client_min_messages", "work_mem"];
 pub struct Options {
     /// `NO ACTION` and `RESTRICT` keys whose rows are deleted too, each as `child.column`.
     pub follow: Vec<String>,
+    /// As in [`Choices`]. It comes from `install`, and not from the config.
+    #[serde(skip)]
+    pub all: Option<BTreeSet<String>>,
     pub nullify: Vec<String>,
     /// A row that any other key holds stays, and that is no failure.
     pub skip_referenced: bool,
@@ -32,6 +37,7 @@ impl Options {
         }
         let options = Self {
             follow: names(fields, "follow")?,
+            all: None,
             nullify: names(fields, "nullify")?,
             skip_referenced: fields.written("skip_referenced").map_or(Ok(false), Node::flag)?,
             large_objects: names(fields, "large_objects")?,
@@ -51,7 +57,7 @@ impl Options {
 
     pub fn choices(&self) -> Choices {
         let (follow, nullify) = (self.follow.clone(), self.nullify.clone());
-        Choices { follow, nullify, skips_referenced: self.skip_referenced, ..Choices::default() }
+        Choices { follow, all: self.all.clone(), nullify, skips_referenced: self.skip_referenced, ..Choices::default() }
     }
 
     /// Whether it says what to do about some `NO ACTION` or `RESTRICT` key.

@@ -1,13 +1,18 @@
 //! What a delete does with the keys, and the columns with no key, that refer to its rows.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::pg::TableName;
+use crate::pg::catalog::ForeignKey;
 
 /// What a delete does with `NO ACTION` and `RESTRICT` keys, each named as `child.column`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Choices {
     pub follow: Vec<String>,
+    /// The ids of the keys that `all` in `follow` stands for. `None` until an install or a preview has shown them.
+    pub all: Option<BTreeSet<String>>,
     pub nullify: Vec<String>,
     /// A row that any other key holds stays, and that is no failure.
     pub skips_referenced: bool,
@@ -30,6 +35,16 @@ pub struct Keyless {
 }
 
 impl Choices {
+    pub fn follows_all(&self) -> bool {
+        self.follow.iter().any(|choice| choice == "all")
+    }
+
+    pub fn follows(&self, key: &ForeignKey) -> bool {
+        let is_among_all = self.follows_all()
+            && self.all.as_ref().is_none_or(|ids| ids.contains(&key_id(&key.child_name, &key.columns)));
+        is_among_all || self.follow.iter().any(|choice| key.is_named(choice))
+    }
+
     /// The keys that are named one by one.
     pub fn named(&self) -> impl Iterator<Item = &String> {
         self.follow.iter().filter(|&choice| choice != "all").chain(&self.nullify)
@@ -41,11 +56,17 @@ impl Choices {
         let nullify = own.nullify.iter().filter(|&choice| !self.follow.contains(choice)).chain(&self.nullify);
         Self {
             follow: follow.cloned().collect(),
+            all: own.all.clone(),
             nullify: nullify.cloned().collect(),
             skips_referenced: own.skips_referenced,
             keyless: self.keyless.clone(),
         }
     }
+}
+
+/// The same under any search path, and after a dump and restore.
+pub fn key_id(child: &TableName, columns: &[String]) -> String {
+    format!("{}.{}.{}", child.schema.as_deref().unwrap_or_default(), child.name, columns.join(","))
 }
 
 impl Keyless {

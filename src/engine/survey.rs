@@ -6,14 +6,15 @@ use std::sync::Arc;
 use futures_util::future::{BoxFuture, join_all};
 
 use super::Engine;
+use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::pg::{Bounds, Database, TableName, Tx, pipeline};
 use crate::plan::{self, KeysWanted, Parent, Plan, Rule, Schema, StoredHold};
-use crate::store::holds;
 use crate::store::pairing::{self, Pairing, Standing};
 use crate::store::rules::{self, Registered};
 use crate::store::schema::{self, Subscribers, Version};
 use crate::store::sources::{self, Source};
+use crate::store::{controls, holds};
 
 pub struct Survey {
     pub plan: Plan,
@@ -30,6 +31,8 @@ pub struct Site {
     pub may_create: bool,
     pub pairing: Option<Pairing>,
     pub rules: Vec<Registered>,
+    /// By rule: what its `follow: all` stands for.
+    all_keys: BTreeMap<String, BTreeSet<String>>,
     pub sources: Vec<Source>,
     pub holds: Vec<StoredHold>,
 }
@@ -104,10 +107,26 @@ impl Engine {
                 .safeguards
                 .extend(site.rules.iter().map(|rule| ((name.clone(), rule.name.clone()), rule.safeguards)));
         }
-        let plan = Plan::build(&self.config, &self.listed, &schemas, &installed, &self.databases).await?;
+        let config = match silence {
+            Silence::Installed => &with_installed_keys(&self.config, &sites),
+            Silence::Off => &self.config,
+        };
+        let plan = Plan::build(config, &self.listed, &schemas, &installed, &self.databases).await?;
         let subscribers = if self.config.subscribers_ready { Subscribers::Ready } else { Subscribers::Unknown };
         Ok(Survey { plan, sites, unreachable, subscribers })
     }
+}
+
+/// The config, in which each `follow: all` stands for the keys that `install` found.
+fn with_installed_keys(config: &Config, sites: &BTreeMap<String, Site>) -> Config {
+    let installed = |name: &str| {
+        let shards = sites.values().filter_map(|site| site.all_keys.get(name).cloned());
+        shards.reduce(|all, more| &all | &more)
+    };
+    let mut config = config.clone();
+    config.links.iter_mut().for_each(|link| link.options.all = installed(&link.name));
+    config.purges.iter_mut().for_each(|purge| purge.options.all = installed(&purge.name));
+    config
 }
 
 async fn visit(database: &Database, wanted: &[TableName], reach: KeysWanted) -> Result<(Site, Schema)> {
@@ -129,13 +148,14 @@ impl Site {
         let (version, may_create) = pipeline(schema::version(tx), schema::may_create(tx)).await?;
         let has_holds = version == Version::Current || schema::has_table(tx, "holds").await?;
         let holds = async { if has_holds { holds::all(tx).await } else { Ok(Vec::new()) } };
-        let ((pairing, holds), (rules, sources)) = match version {
+        let registered = pipeline(rules::all(tx), controls::all_keys(tx));
+        let ((pairing, holds), ((rules, all_keys), sources)) = match version {
             Version::Missing => Default::default(),
-            _ => pipeline(pipeline(pairing::read(tx), holds), pipeline(rules::all(tx), sources::all(tx))).await?,
+            _ => pipeline(pipeline(pairing::read(tx), holds), pipeline(registered, sources::all(tx))).await?,
         };
         let database = tx.database().clone();
         let identity = database.identity().unwrap_or_default();
-        Ok(Self { database, identity, version, may_create, pairing, rules, sources, holds })
+        Ok(Self { database, identity, version, may_create, pairing, rules, all_keys, sources, holds })
     }
 
     pub fn is_installed(&self) -> bool {

@@ -37,7 +37,7 @@ impl<'a> Proposal<'a> {
             false
         } else if options.nullify.iter().any(|name| key.is_named(name)) {
             false
-        } else if options.follow.iter().any(|name| name == "all" || key.is_named(name)) {
+        } else if options.choices().follows(key) {
             true
         } else if key.nullable {
             self.nullify.push(key);

@@ -10,7 +10,7 @@ use super::finding::Notes;
 use super::key::{self, KeyColumn};
 use super::rule::{Parent, Rule, fingerprint};
 use super::schemas::Schema;
-use crate::config::{Choices, Keyless};
+use crate::config::{Choices, Keyless, key_id};
 use crate::pg::catalog::{ForeignKey, KeyAction, Table};
 use crate::pg::{Sql, sql};
 
@@ -67,6 +67,15 @@ fn describe_levels(cascade: &mut Cascade, schemas: &BTreeMap<String, Schema>) {
     cascade.digest = fingerprint(&members.map(|member| member.stamp().digest).collect::<Vec<_>>());
 }
 
+impl Cascade {
+    /// The ids of the `NO ACTION` and `RESTRICT` keys whose rows it deletes, down to the first link.
+    pub fn followed_keys(&self) -> BTreeSet<String> {
+        let is_followed = |edge: &&Edge| edge.deletes() && edge.declared.is_some_and(KeyAction::blocks);
+        let followed = self.edges.iter().filter(is_followed).filter(|edge| !self.levels[edge.child].linked);
+        followed.map(|edge| key_id(&self.levels[edge.child].table.full_name(), &edge.columns)).collect()
+    }
+}
+
 /// Whether pgsweep may read all that is below, and change it ahead of the cascade.
 pub fn check_access(cascade: &Cascade, notes: &mut Notes<'_>) -> Option<()> {
     cascade.edges.iter().filter(|edge| !cascade.levels[edge.child].linked).try_for_each(|edge| {
@@ -104,7 +113,7 @@ fn effect(key: &ForeignKey, choices: &Choices) -> Effect {
         // A row may need its parent for only a part of its period, so it is not simply that parent's.
         _ if key.period => Effect::Block,
         _ if choices.nullify.iter().any(|choice| key.is_named(choice)) => set(&key.columns, sql!("NULL")),
-        _ if choices.follow.iter().any(|choice| choice == "all" || key.is_named(choice)) => Effect::Delete,
+        _ if choices.follows(key) => Effect::Delete,
         _ => Effect::Block,
     }
 }

@@ -25,6 +25,10 @@ pub fn follow(
     if rule.options.handles_blocking_keys() {
         let cascade = build(&request, rule, notes)?;
         check_names(&rule.options, &cascade, schema, notes)?;
+        if choices.follows_all() {
+            let ids = rule.options.all.get_or_insert_with(|| cascade.followed_keys());
+            rule.definition.extend(ids.iter().map(|id| format!("; all includes {id}")));
+        }
         rule.unreferenced = unreferenced::filter(&cascade).filter(|_| rule.options.skip_referenced);
         rule.cascade = (!cascade.is_bottom(0)).then(|| Arc::new(cascade));
     } else if schema.foreign_keys.iter().any(|key| !key.on_delete.blocks() && key.points_at(&rule.table)) {

@@ -123,3 +123,43 @@ fn a_name_with_no_schema_means_one_table() {
         cli.run(&format!("delete people --where id=1 --yes {flag}")).exits(2).says(&["schema.child.column"]);
     }
 }
+
+const LATER_KEY: &str = "CREATE TABLE audits (run int NOT NULL REFERENCES runs); INSERT INTO audits VALUES (4)";
+
+#[test]
+fn follow_all_means_the_keys_that_install_has_shown() {
+    let link = "loose_foreign_keys: {runs: [{table: projects, column: project, on_delete: async_delete, follow: all}]}";
+    for rule in [config(&format!("{OLD}, follow: all, every: 1d")), link.to_owned()] {
+        let db =
+            Db::new(&format!("{RUNS} CREATE TABLE projects (id int PRIMARY KEY); INSERT INTO projects VALUES (1)"));
+        let cli = Cli::new(&db, &rule);
+        cli.ok("install").says(&["public.receipts.step"]);
+        db.run(&format!("{LATER_KEY}; DELETE FROM projects"));
+        cli.run("run --until-idle").exits(3);
+        cli.assert_unhealthy(&["audits_run_fkey", "`pgsweep install`"]);
+        assert_eq!([db.ids("runs WHERE old"), db.text("TABLE audits")], ["4", "4"]);
+
+        cli.ok("install --yes").says(&["changed", "public.audits.run"]);
+        cli.ok("retry");
+        cli.drain();
+        assert_eq!(db.count("runs WHERE old"), 0);
+    }
+}
+
+#[test]
+fn a_delete_follows_the_keys_of_its_preview() {
+    let db = Db::new(RUNS);
+    // As if a migration ran while the command stood at its question.
+    db.admin().run(&format!(
+        "CREATE FUNCTION migrate() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+           IF to_regclass('public.audits') IS NULL THEN {LATER_KEY}; ALTER TABLE audits OWNER TO owner; END IF;
+         END $$;
+         ALTER FUNCTION migrate SECURITY DEFINER;
+         CREATE EVENT TRIGGER migrate ON ddl_command_end WHEN TAG IN ('CREATE SCHEMA') EXECUTE FUNCTION migrate()"
+    ));
+    let cli = Cli::new(&db, "");
+    cli.run("delete runs --where old --follow all --yes").exits(3).says(&["audits_run_fkey", "command again"]);
+    assert_eq!([db.ids("runs WHERE old"), db.text("TABLE audits")], ["4", "4"]);
+    cli.ok("delete runs --where old --follow all --yes");
+    assert_eq!(db.count("runs WHERE old"), 0);
+}

@@ -207,9 +207,17 @@ impl Executor<'_> {
 
     /// What it means for the job that a row failed with `error`.
     pub(super) fn obstacle(&self, error: &Error) -> Obstacle {
-        match self.rule.options.skip_referenced && error.is(Fault::Referenced) {
-            true => Obstacle { hold: Hold::Skipped, cause: error.to_string() },
-            false => error.into(),
+        let (all, fix) = match self.rule.purge().and_then(|purge| purge.config.tree.as_ref()) {
+            Some(choices) => (&choices.all, "run the command again"),
+            None => (&self.rule.options.all, "run `pgsweep install`"),
+        };
+        match error.is(Fault::Referenced) {
+            true if self.rule.options.skip_referenced => Obstacle { hold: Hold::Skipped, cause: error.to_string() },
+            true if all.is_some() => {
+                let cause = format!("{error}; `all` means the keys that were shown, so to follow a newer one, {fix}");
+                Obstacle { hold: Hold::Key, cause }
+            }
+            _ => error.into(),
         }
     }
 

@@ -56,6 +56,7 @@ pub async fn prepare(engine: &Engine, request: &Delete) -> Result<PendingDelete>
         let holds_keys = |found: &&Candidate| counts.iter().any(|(count, _)| count.has_survivors_in(&found.keyless));
         if !(request.follows_all_columns() && search.take(candidates.iter().filter(holds_keys))) {
             let counted = Counted { counts, candidates, refusals, taken: search.taken };
+            planned.settle_all(choices);
             return Ok(planned.into_pending(request, counted, earlier));
         }
     }
@@ -82,6 +83,16 @@ impl Planned {
         let with_tree = |rule: Arc<Rule>| rule.purge()?.tree.clone().map(|tree| (rule, tree));
         let shards = foreground::checked(&survey, &name)?.into_iter().filter_map(with_tree).collect();
         Ok(Self { engine, survey, name, shards })
+    }
+
+    /// From here on, `--follow all` means the keys that the preview shows.
+    fn settle_all(&mut self, choices: Choices) {
+        let all = Some(self.trees().into_iter().flat_map(Cascade::followed_keys).collect());
+        let mut config = self.engine.config.clone();
+        if let Some(purge) = config.purges.last_mut().filter(|_| choices.follows_all()) {
+            purge.tree = Some(Choices { all, ..choices });
+            self.engine = Arc::new(self.engine.with_config(config));
+        }
     }
 
     fn trees(&self) -> Vec<&Cascade> {
