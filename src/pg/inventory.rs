@@ -1,6 +1,8 @@
 //! What commands that look over a whole schema ask of it.
 
-use super::catalog::ForeignKey;
+use std::collections::BTreeMap;
+
+use super::catalog::{ForeignKey, Table};
 use super::name::OWNS_NAME;
 use super::{Sql, Tx, sql};
 use crate::error::Result;
@@ -35,4 +37,15 @@ pub async fn sizes<'a>(
 /// Every table of the application, with its columns and which of them a real key is on.
 pub async fn tables<T: serde::de::DeserializeOwned>(tx: &Tx) -> Result<Vec<T>> {
     tx.documents(sql!(include_str!("inventory.sql"), owns_name = Sql::from(OWNS_NAME)), &[]).await
+}
+
+/// By column. It is no part of a [`Table`], because reading it needs a lock.
+pub async fn virtual_expressions(tx: &Tx, table: &Table) -> Result<BTreeMap<String, Sql>> {
+    if !table.columns.iter().any(|column| column.generated) {
+        return Ok(BTreeMap::new());
+    }
+    let statement = "SELECT attname::text, pg_get_expr(adbin, adrelid) FROM pg_attrdef \
+         JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) WHERE adrelid = $1::oid AND attgenerated = 'v'";
+    let found: Vec<(String, String)> = tx.all(statement, &[&table.oid]).await?;
+    Ok(found.into_iter().map(|(name, expression)| (name, Sql::trusted(expression))).collect())
 }

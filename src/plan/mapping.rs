@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::shape::Shape;
+use crate::pg::Sql;
 use crate::pg::catalog::{Column, Table};
 
 /// What a restore's batches need, by the id of each shape.
@@ -16,13 +17,15 @@ pub struct Restore {
 pub struct Mapping {
     pub shape: Shape,
     pub table: Arc<Table>,
+    /// The expression of each virtual column, whose values no trigger can keep.
+    pub virtuals: BTreeMap<String, Sql>,
     /// For each kept column: the index of the table's column that takes its values.
     targets: Vec<Option<usize>>,
 }
 
 impl Mapping {
     /// A column is followed through a rename by its number. One that was replaced is known by its name.
-    pub fn new(shape: Shape, table: Arc<Table>) -> Self {
+    pub fn new(shape: Shape, table: Arc<Table>, virtuals: BTreeMap<String, Sql>) -> Self {
         let find = |is_it: &dyn Fn(&Column) -> bool| table.columns.iter().position(is_it);
         let by_number = |number| find(&|column| shape.oid == table.oid && column.number == number);
         let mut targets: Vec<Option<usize>> = shape.columns.iter().map(|kept| by_number(kept.number)).collect();
@@ -30,7 +33,7 @@ impl Mapping {
             let namesake = find(&|column| column.name == kept.name).filter(|found| !targets.contains(&Some(*found)));
             targets[index] = targets[index].or(namesake);
         }
-        Self { shape, table, targets }
+        Self { shape, table, virtuals, targets }
     }
 
     /// The table's column that takes the array's values.

@@ -19,7 +19,7 @@ fn rows_with_virtual_columns_are_captured_kept_archived_and_restored() {
     let family = Family::install(db.session(), db, &format!("loose_foreign_keys: {{children: [{link}]}}\nundo: 1d"));
     assert_sweeps(&family);
     assert_eq!(family.child.count("old_children WHERE tripled = id * 3"), 4);
-    family.ok("restore parents --where id=1 --yes");
+    family.ok("restore parents --where doubled=2 --yes");
     assert_eq!(family.child.text("SELECT * FROM children ORDER BY id"), before);
 }
 
@@ -51,4 +51,14 @@ fn what_is_not_enforced_neither_cascades_nor_stands_in_the_way_of_a_restore() {
     assert_eq!([db.ids("users"), db.ids("posts")], ["2", "2"]);
     cli.ok("restore users --where id=1 --yes");
     assert_eq!([db.ids("users"), db.ids("posts")], ["1 2", "1 2"]);
+}
+
+#[test]
+fn a_root_with_a_null_under_a_constraint_that_is_not_valid_is_deleted() {
+    let schema =
+        "CREATE TABLE users (id int, code text UNIQUE); INSERT INTO users VALUES (1, 'a'), (2, NULL), (3, NULL);
+        ALTER TABLE users ADD CONSTRAINT has_code NOT NULL code NOT VALID";
+    let Some(db) = database_since(18, schema) else { return };
+    Cli::new(&db, "").ok("delete users --where id<3 --yes");
+    assert_eq!(db.ids("users"), "3");
 }

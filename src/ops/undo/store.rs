@@ -9,7 +9,7 @@ use crate::engine::Engine;
 use crate::engine::survey::{Site, Survey};
 use crate::error::{Error, Result};
 use crate::pg::catalog::{self, ForeignKey, KeyMap, Table};
-use crate::pg::{Address, Bounds, Database, Sql, SqlContext, Tx, pipeline};
+use crate::pg::{Address, Bounds, Database, Sql, SqlContext, Tx, inventory, pipeline};
 use crate::plan::{Mapping, Protections, Rule, Shape};
 use crate::sql::kept::Positions;
 use crate::store::kept::{self, Filter};
@@ -63,7 +63,13 @@ impl Store {
         self.clocks.insert(database.name().to_owned(), read_clock(&tx).await?);
         for stored in shapes {
             let table = tables.get(&name(&stored)).cloned();
-            let mapping = table.map(|table| Arc::new(Mapping::new(stored.shape.0.clone(), table)));
+            let mapping = match table {
+                Some(table) => {
+                    let virtuals = inventory::virtual_expressions(&tx, &table).await?;
+                    Some(Arc::new(Mapping::new(stored.shape.0.clone(), table, virtuals)))
+                }
+                None => None,
+            };
             let id = (database.name().to_owned(), stored.id);
             self.layouts.insert(
                 id.clone(),

@@ -27,11 +27,11 @@ SELECT w.position, jsonb_build_object(
     SELECT jsonb_build_object(
       'name', a.attname, 'number', a.attnum, 'generated', a.attgenerated <> '',
       'not_null', base.not_null OR EXISTS (
-        SELECT FROM pg_attribute m WHERE m.attrelid = ANY (f.members) AND m.attname = a.attname AND m.attnotnull),
-      'has_no_null', (base.not_null OR a.attnotnull) AND NOT EXISTS (
-        SELECT FROM pg_constraint k JOIN pg_attribute m ON (m.attrelid, m.attnum) = (conrelid, conkey[1])
-        WHERE conrelid = ANY (f.members) AND contype = 'n' AND NOT convalidated AND m.attname = a.attname),
-      'is_virtual', a.attgenerated = 'v',
+        SELECT FROM pg_attribute m WHERE m.attrelid = ANY (f.members) AND m.attname = a.attname AND m.attnotnull)
+        -- Old rows may have NULLs under NOT NULL ... NOT VALID.
+        AND NOT EXISTS (
+          SELECT FROM pg_constraint JOIN pg_attribute m ON (m.attrelid, m.attnum) = (conrelid, conkey[1])
+          WHERE conrelid = ANY (f.members) AND contype = 'n' AND NOT convalidated AND m.attname = a.attname),
       'has_default', a.atthasdef OR a.attidentity <> '',
       'default', (SELECT pg_get_expr(adbin, 0) FROM pg_attrdef WHERE adrelid = c.oid AND adnum = a.attnum AND a.attgenerated = ''),
       'loose_collation', (SELECT oid::regcollation::text FROM pg_collation WHERE oid = a.attcollation AND NOT collisdeterministic),

@@ -110,6 +110,21 @@ fn rows(arrays: &[Array], first: usize, filter: &Sql) -> Sql {
 
 /// The rows as their table would hold them, under its name, with only the wanted columns. A newer column is NULL.
 fn as_table(mapping: &Mapping, first: usize, is_wanted: impl Fn(&Column) -> bool) -> Sql {
+    let is_virtual = |column: &Column| mapping.virtuals.contains_key(&column.name);
+    if !mapping.table.columns.iter().any(|column| is_virtual(column) && is_wanted(column)) {
+        return as_stored(mapping, first, is_wanted);
+    }
+    let computed =
+        mapping.virtuals.iter().map(|(name, value)| sql!("{value} AS {name}", value, name = Sql::ident(name)));
+    sql!(
+        "(SELECT *, {computed} FROM {stored}) {name}",
+        computed = Sql::list(computed),
+        stored = as_stored(mapping, first, |column| !is_virtual(column)),
+        name = Sql::ident(&mapping.table.name)
+    )
+}
+
+fn as_stored(mapping: &Mapping, first: usize, is_wanted: impl Fn(&Column) -> bool) -> Sql {
     let mut arrays = Vec::new();
     let mut outputs = vec![sql!("pgsweep_address, pgsweep_at")];
     for column in mapping.table.columns.iter().filter(|column| is_wanted(column)) {
