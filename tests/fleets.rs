@@ -84,7 +84,7 @@ fn a_frozen_process_loses_its_batch_and_does_no_harm_when_it_wakes() {
     family.child.before_delete("children", wait);
     let gate = family.child.begin("SELECT pg_advisory_xact_lock(7)");
     family.delete_parent(1);
-    let frozen = family.spawn("run");
+    let frozen = Process::start(family.command(["run"]).env("PGSWEEP_FAIL_LIMIT_SILENCE", "2"));
     family.child.wait_for_session("wait_event = 'PgSleep'");
     frozen.signal(Signal::SIGSTOP);
     gate.commit();

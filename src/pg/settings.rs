@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio_postgres::SimpleQueryMessage;
 
-use super::{Sql, record, sql};
+use super::{Sql, failpoint, record, sql};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Bounds {
@@ -25,11 +25,11 @@ impl Bounds {
     };
 }
 
+/// A frozen process is cut off after this, which frees what it holds.
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+
 /// What a role or a database may have set otherwise, and that would change a result or ruin a plan.
-const PINNED: [(&str, &str); 17] = [
-    // A frozen process is cut off, which frees what it holds.
-    ("idle_in_transaction_session_timeout", "'10s'"),
-    ("tcp_user_timeout", "'10s'"),
+const PINNED: [(&str, &str); 15] = [
     // Hidden rows are an error, and an error is not the end of the session.
     ("row_security", "off"),
     ("exit_on_error", "off"),
@@ -59,11 +59,13 @@ pub fn prologue(bounds: Bounds, is_frozen: bool) -> Sql {
     let pin = |(name, value)| sql!("SET LOCAL {name} = {value}", name = Sql::from(name), value = Sql::from(value));
     sql!(
         "BEGIN ISOLATION LEVEL {isolation}{access}; SET LOCAL statement_timeout = {statement}; \
-         SET LOCAL lock_timeout = {lock}; {pinned}; {show}",
+         SET LOCAL lock_timeout = {lock}; SET LOCAL idle_in_transaction_session_timeout = {silence}; \
+         SET LOCAL tcp_user_timeout = {silence}; {pinned}; {show}",
         isolation = Sql::from(if bounds.one_snapshot { "REPEATABLE READ" } else { "READ COMMITTED" }),
         access = Sql::from(if is_frozen { " READ ONLY" } else { "" }),
         statement = bounds.statement.as_millis(),
         lock = bounds.lock.as_millis(),
+        silence = failpoint::limit("SILENCE", LONGEST_SILENCE).as_millis(),
         pinned = Sql::join(PINNED.map(pin), "; "),
         show = Sql::from(SHOW_INHERITED),
     )

@@ -9,6 +9,9 @@ mod settings;
 mod storage;
 mod wide;
 
+use std::io::{self, Write};
+use std::thread;
+
 use crate::support::*;
 
 fn family_on(cluster: &Cluster, config: &str) -> Family {
@@ -23,6 +26,14 @@ fn assert_sweeps(family: &Family) {
     assert_eq!(family.census(), "2:4 3:4");
 }
 
+/// Every test that needs a newer server lives in this module, which `scripts/test` runs on the newest too.
 fn has_version(db: &Db, major: i64) -> bool {
-    db.number("SHOW server_version_num") >= major * 10_000
+    let has_it = db.number("SHOW server_version_num") >= major * 10_000;
+    if !has_it {
+        // The harness would hide what `eprintln!` writes.
+        let note =
+            format!("{} needs PostgreSQL {major}, and is skipped on this server\n", thread::current().name().unwrap());
+        io::stderr().write_all(note.as_bytes()).unwrap();
+    }
+    has_it
 }

@@ -12,7 +12,18 @@ use super::wait_until;
 /// The password in every URL that pgsweep is given. No output may hold it.
 pub const PASSWORD: &str = "hunter2-secret";
 
-static SHARED: LazyLock<Cluster> = LazyLock::new(|| Cluster::start(&[("max_connections", "400")]));
+/// The shared server's template. A copy of its files brings along the cache that a first session would build.
+const BLANK: &str = "blank";
+const HAND_OVER: &str = "ALTER SCHEMA public OWNER TO owner";
+
+static SHARED: LazyLock<Cluster> = LazyLock::new(|| {
+    // Each database that is made or dropped forces a checkpoint, and this server never has to recover.
+    let cluster = Cluster::start(&[("max_connections", "400"), ("full_page_writes", "off")]);
+    cluster.admin("postgres").run(&format!("CREATE DATABASE {BLANK} TEMPLATE template0"));
+    cluster.admin(BLANK).run(HAND_OVER);
+    cluster.admin("postgres").run(&format!("ALTER DATABASE {BLANK} ALLOW_CONNECTIONS false"));
+    cluster
+});
 static DATABASES: AtomicUsize = AtomicUsize::new(0);
 
 /// A server with three plain roles: `owner` owns each database, and `app` and `sweeper` start with no grants.
@@ -45,12 +56,16 @@ impl Cluster {
 
     /// `options` are those of `CREATE DATABASE`.
     pub fn database_with(&self, options: &str, schema: &str) -> Db {
-        let name = format!("test_{}", DATABASES.fetch_add(1, Ordering::Relaxed));
-        self.admin("postgres").run(&format!("CREATE DATABASE {name} OWNER owner TEMPLATE template0 {options}"));
-        let db = Db::connect(Arc::new(Home { cluster: self.clone(), name }), "owner");
-        db.admin().run("ALTER SCHEMA public OWNER TO owner");
+        let db = self.create_database(&format!("TEMPLATE template0 {options}"));
+        db.admin().run(HAND_OVER);
         db.run(schema);
         db
+    }
+
+    fn create_database(&self, options: &str) -> Db {
+        let name = format!("test_{}", DATABASES.fetch_add(1, Ordering::Relaxed));
+        self.admin("postgres").run(&format!("CREATE DATABASE {name} OWNER owner {options}"));
+        Db::connect(Arc::new(Home { cluster: self.clone(), name }), "owner")
     }
 
     pub fn admin(&self, database: &str) -> Session {
@@ -89,7 +104,15 @@ pub struct Db {
 impl Db {
     /// A new database on the shared server, as its owner.
     pub fn new(schema: &str) -> Self {
-        Cluster::shared().database(schema)
+        // Before PostgreSQL 15, there is no other strategy.
+        static STRATEGY: LazyLock<&str> =
+            LazyLock::new(|| match SHARED.admin("postgres").number("SHOW server_version_num") {
+                ..150_000 => "",
+                _ => "STRATEGY file_copy",
+            });
+        let db = SHARED.create_database(&format!("TEMPLATE {BLANK} {}", *STRATEGY));
+        db.run(schema);
+        db
     }
 
     fn connect(home: Arc<Home>, role: &str) -> Self {
