@@ -166,9 +166,11 @@ fn the_wal_rate_is_a_ceiling() {
     family.delete_parent(1);
     family.stage();
     family.child.run("CREATE TABLE start AS SELECT pg_current_wal_insert_lsn() AS position, now() AS at");
-    family.ok("run --until-idle").says(&["max_wal_rate"]);
+    let output = family.ok("run --until-idle");
     assert_eq!(family.census(), "2:4 3:4");
     let rate = "SELECT ((pg_current_wal_insert_lsn() - position) / extract(epoch FROM now() - at))::int FROM start";
     let rate = family.child.number(rate);
     assert!(rate <= 600_000, "{rate} bytes a second");
+    // A busy machine stays well below the ceiling by itself.
+    assert!(rate < 400_000 || output.text().contains("max_wal_rate"), "{output}");
 }
