@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::pg::Fault;
+use crate::pg::{Address, Fault};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -14,6 +14,7 @@ pub struct Error {
     message: String,
     fault: Option<Fault>,
     position: Option<u32>,
+    rows: Box<[Address]>,
 }
 
 /// Whose move it is after an [`Error`].
@@ -37,7 +38,13 @@ impl Error {
     }
 
     pub(crate) fn failed(message: impl fmt::Display) -> Self {
-        Self { kind: ErrorKind::Failed, message: message.to_string(), fault: None, position: None }
+        Self {
+            kind: ErrorKind::Failed,
+            message: message.to_string(),
+            fault: None,
+            position: None,
+            rows: Box::default(),
+        }
     }
 
     pub(crate) fn database(fault: Fault, message: impl fmt::Display, position: Option<u32>) -> Self {
@@ -52,6 +59,15 @@ impl Error {
     pub(crate) fn context(mut self, context: impl fmt::Display) -> Self {
         self.message = format!("{context}: {}", self.message);
         self
+    }
+
+    /// Names the rows of the batch that it is about, which saves halving the batch to find them.
+    pub(crate) fn about(self, rows: Vec<Address>) -> Self {
+        Self { rows: rows.into(), ..self }
+    }
+
+    pub(crate) fn rows(&self) -> &[Address] {
+        &self.rows
     }
 
     pub(crate) fn fault(&self) -> Option<Fault> {

@@ -54,6 +54,7 @@ mod status;
 mod tls;
 mod trees;
 mod trickle;
+mod triggers;
 mod undo;
 mod upgrades;
 mod web;

@@ -8,6 +8,7 @@ mod rewrites;
 mod sources;
 mod stamp;
 mod storage;
+mod triggers;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,6 +23,7 @@ pub use sources::{Sources, sources};
 pub use stamp::{Stamp, lock_definitions, lock_with_partitions, outdated, verify};
 pub use storage::require_addressable;
 use tokio_postgres::types::Json;
+pub use triggers::{Event, RewriteRule, Trigger};
 
 use super::{Sql, TableName, Tx, pipeline, sql};
 use crate::error::Result;
@@ -105,7 +107,9 @@ pub struct Member {
     pub by_range: bool,
     /// Why a `ctid` does not lead to its rows.
     pub unaddressable: Option<String>,
-    pub also_rules: Vec<AlsoRule>,
+    pub rules: Vec<RewriteRule>,
+    /// The columns that real keys with an `ON UPDATE` action refer to.
+    pub cascading_columns: Vec<String>,
     /// The publications that it is in, if it has no replica identity.
     pub needs_identity: Vec<Publication>,
 }
@@ -118,13 +122,6 @@ pub struct PlainColumn {
     /// The bare name, such as `int8`.
     #[serde(rename = "type")]
     pub type_name: String,
-}
-
-/// A `DO ALSO` rule on deletes, or else on updates.
-#[derive(Clone, Debug, Deserialize)]
-pub struct AlsoRule {
-    pub name: String,
-    pub on_delete: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -141,18 +138,6 @@ pub struct Index {
     /// An expression is an empty name.
     pub columns: Vec<String>,
     pub predicate_columns: Option<Vec<String>>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-pub struct Trigger {
-    pub name: String,
-    pub oid: i64,
-    /// Changes whenever the trigger is altered, even if it is put back as it was.
-    pub version: String,
-    /// Its function's name, if that is in pgsweep's schema.
-    pub function: Option<String>,
-    bits: u8,
-    enabled: char,
 }
 
 impl Table {
@@ -179,13 +164,6 @@ impl Table {
     /// Whether the two have rows in common, as a table and one of its partitions do.
     pub fn overlaps(&self, other: &Self) -> bool {
         self.has_member(other.oid) || other.has_member(self.oid)
-    }
-
-    /// The application's triggers that a delete or an update sets off.
-    pub fn user_triggers(&self) -> impl Iterator<Item = &Trigger> {
-        let all = self.members.iter().flat_map(|member| &member.triggers);
-        all.filter(|trigger| trigger.function.is_none() && trigger.fires())
-            .filter(|trigger| trigger.on_delete() || trigger.on_update())
     }
 
     pub fn has_member(&self, oid: i64) -> bool {
@@ -295,36 +273,6 @@ impl Member {
 
     pub fn may(&self, privilege: &str) -> bool {
         self.privileges.iter().any(|held| held == privilege)
-    }
-}
-
-impl Trigger {
-    pub fn per_row(&self) -> bool {
-        self.bits & 1 != 0
-    }
-
-    pub fn is_before(&self) -> bool {
-        self.bits & 2 != 0
-    }
-
-    pub fn on_insert(&self) -> bool {
-        self.bits & 4 != 0
-    }
-
-    pub fn on_delete(&self) -> bool {
-        self.bits & 8 != 0
-    }
-
-    pub fn on_update(&self) -> bool {
-        self.bits & 16 != 0
-    }
-
-    pub fn on_truncate(&self) -> bool {
-        self.bits & 32 != 0
-    }
-
-    pub fn fires(&self) -> bool {
-        matches!(self.enabled, 'O' | 'A')
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::pg::catalog::{Stamp, Table};
+use crate::pg::catalog::{Event, Member, Stamp, Table};
 use crate::pg::{Sql, sql};
 
 /// What happens to a row.
@@ -10,7 +10,7 @@ use crate::pg::{Sql, sql};
 pub struct Change {
     /// Empty for a delete.
     pub assignments: Vec<Assignment>,
-    /// Aim at the partitioned table, not the leaf: it has statement triggers, or rows may move.
+    /// Aim at the partitioned table, not the leaf: it has statement triggers or rules, or rows may move.
     pub through_root: bool,
     pub archive: Option<Archive>,
 }
@@ -19,6 +19,9 @@ pub struct Change {
 #[derive(Clone, Debug)]
 pub struct Archive {
     pub table: Sql,
+    pub label: String,
+    /// Whether an insert fires a trigger or rule.
+    pub runs_code: bool,
     pub names: Vec<String>,
     pub columns: Sql,
     /// Only the rows that meet these are kept.
@@ -44,15 +47,21 @@ pub struct ObjectColumn {
 impl Change {
     pub fn new(table: &Table, assignments: Vec<Assignment>) -> Self {
         let moves_rows = |name: &String| assignments.iter().any(|assignment| assignment.column == *name);
-        let mut triggers =
-            table.members.iter().take(1).flat_map(|root| &root.triggers).filter(|trigger| !trigger.per_row());
+        let event = Event::of_change(assignments.is_empty());
+        let sees_statements = |root: &Member| {
+            root.rule_on(event).is_some() || root.triggers.iter().any(|it| !it.per_row() && it.is_on(event))
+        };
         let through_root = table.members.iter().flat_map(|member| &member.partition_columns).any(moves_rows)
-            || triggers.any(|trigger| if assignments.is_empty() { trigger.on_delete() } else { trigger.on_update() });
+            || table.members.first().is_some_and(sees_statements);
         Self { assignments, through_root, archive: None }
     }
 
     pub fn deletes(&self) -> bool {
         self.assignments.is_empty()
+    }
+
+    pub fn event(&self) -> Event {
+        Event::of_change(self.deletes())
     }
 }
 

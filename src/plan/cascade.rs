@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::action::{Archive, Assignment};
 use super::key::KeyColumn;
 use crate::pg::Sql;
-use crate::pg::catalog::{KeyAction, Table};
+use crate::pg::catalog::{Event, KeyAction, Table};
 
 #[derive(Debug, Default)]
 pub struct Cascade {
@@ -78,7 +78,7 @@ impl Level {
     }
 
     pub fn has_before_delete_trigger(&self) -> bool {
-        self.table.user_triggers().any(|trigger| trigger.on_delete() && trigger.is_before())
+        self.table.triggers_on(Event::Delete).any(|trigger| trigger.is_before())
     }
 }
 
@@ -99,6 +99,16 @@ impl Edge {
 
     pub fn deletes(&self) -> bool {
         matches!(self.effect, Effect::Delete)
+    }
+
+    /// Empty unless it updates the child's rows.
+    pub fn assignments(&self) -> &[Assignment] {
+        if let Effect::Set(assignments) = &self.effect { assignments } else { &[] }
+    }
+
+    /// What it does to the child's rows, unless it blocks.
+    pub fn event(&self) -> Event {
+        Event::of_change(self.deletes())
     }
 
     pub fn blocks(&self) -> bool {

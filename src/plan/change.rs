@@ -1,12 +1,13 @@
 //! Checks that a table can be read and changed as a rule asks.
 
 use super::action::{Archive, Assignment, Change};
+use super::cascade::Cascade;
 use super::finding::Notes;
 use super::schemas::{Schema, column};
 use super::trial::Trial;
 use super::{computed, key};
 use crate::config::{ColumnValue, suggestion};
-use crate::pg::catalog::{Column, Kind, Member, Table};
+use crate::pg::catalog::{Column, Event, Kind, Member, Table};
 use crate::pg::{Sql, TableName, sql};
 
 /// The table is real, wholly visible, and grants `privileges`; on every leaf too if `on_leaves`.
@@ -91,17 +92,29 @@ pub fn lacks_replica_identity(table: &Table, deletes: bool) -> Option<String> {
     })
 }
 
-/// For a change that is made inside `WITH`, where PostgreSQL allows no `DO ALSO` rule.
+/// For a change whose rows have to be returned inside `WITH`, which PostgreSQL does not allow beside most rules.
 pub fn require_no_rule(table: &Table, change: &Change, what: &str, notes: &mut Notes<'_>) -> Option<()> {
     let is_named =
         |member: &&Member| if change.through_root { member.oid == table.oid } else { member.kind == Kind::Plain };
     for member in table.members.iter().filter(is_named) {
-        if let Some(rule) = member.also_rules.iter().find(|rule| rule.on_delete == change.deletes()) {
+        if let Some(rule) = member.rule_on(change.event()) {
             let (name, rule) = (member.label(), &rule.name);
             return notes.error(format!(
-                "{name} has the DO ALSO rule {rule}, beside which pgsweep cannot make {what}; replace it with a trigger"
+                "{name} has the rewrite rule {rule}, beside which pgsweep cannot make {what}; \
+                 replace the rule with a trigger"
             ));
         }
+    }
+    Some(())
+}
+
+/// Where PostgreSQL's own cascade cannot do all the work, the rest and the top's rows are named inside `WITH`.
+pub fn require_no_rule_below(cascade: &Cascade, notes: &mut Notes<'_>) -> Option<()> {
+    for edge in cascade.edges.iter().filter(|edge| !edge.blocks() && (!edge.is_native() || edge.archive.is_some())) {
+        let what = format!("the change that {} needs", cascade.label(edge));
+        let (top, child) = (&cascade.levels[0].table, &cascade.levels[edge.child].table);
+        require_no_rule(top, &Change::new(top, Vec::new()), &what, notes)?;
+        require_no_rule(child, &Change::new(child, edge.assignments().to_vec()), &what, notes)?;
     }
     Some(())
 }
@@ -165,6 +178,8 @@ pub fn archive(
     }
     let archive = Archive {
         table: archive.sql(),
+        label: archive.label(),
+        runs_code: archive.runs_code_on(Event::Insert),
         names: shared.iter().map(|column| column.name.clone()).collect(),
         columns: Sql::list(shared.iter().map(|column| column.sql())),
         filters: Vec::new(),

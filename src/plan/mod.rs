@@ -27,6 +27,7 @@ mod schemas;
 mod shape;
 mod tree;
 mod trial;
+mod triggers;
 mod unreferenced;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -50,6 +50,9 @@ pub fn check(rule: &Rule, notes: &mut Notes<'_>) -> Option<()> {
     if keeps && rule.change.deletes() {
         change::require_no_rule(&rule.table, &rule.change, "a delete that `undo` keeps", notes)?;
     }
+    for cascade in rule.cascade.iter().chain(rule.tree().into_iter().flat_map(|tree| tree.link_cascades.values())) {
+        change::require_no_rule_below(cascade, notes)?;
+    }
     for parent in rule.parents().iter().filter(|parent| keeps && parent.gitlab) {
         notes.warn(format!(
             "pgsweep has no trigger on {0}, so `restore` cannot bring back its rows; add {0} to `undo_tables`",

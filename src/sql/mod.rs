@@ -6,6 +6,7 @@ pub mod chain;
 pub mod change;
 pub mod condition;
 pub mod crawl;
+pub mod effects;
 pub mod holds;
 pub mod keep;
 pub mod kept;

@@ -27,7 +27,7 @@ fn an_update_or_an_archive_beside_a_do_also_rule_is_an_error() {
     let rule =
         |event| format!("CREATE TABLE old (id int); CREATE RULE echo AS ON {event} TO children DO ALSO NOTIFY x");
     let set = "purges: {p: {table: children, where: 'true', set: {note: x}}}";
-    check(&rule("UPDATE"), set).exits(2).says(&["echo", "DO ALSO"]);
+    check(&rule("UPDATE"), set).exits(2).says(&["rewrite rule echo"]);
     check(&rule("DELETE"), &link("on_delete: async_delete, archive_to: old")).exits(2).says(&["echo"]);
     check(&rule("DELETE"), set).exits(0);
     check(&rule("DELETE"), LINK).exits(0);

@@ -1,6 +1,6 @@
 //! The rows found below some doomed ones, and which of them can go now. Pure.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -21,6 +21,8 @@ pub struct Node {
     pub updated_by: Option<usize>,
     /// The edge whose archive is to keep it.
     pub archived_by: Option<usize>,
+    /// An edge leads to it that PostgreSQL would not follow by itself.
+    pub is_followed: bool,
     /// How many queries about it are still to be answered in full.
     unanswered: usize,
     /// The rows that refer to it by a `NO ACTION` or `RESTRICT` key. It cannot go before they do.
@@ -87,19 +89,31 @@ impl RowGraph {
         self.nodes.neighbors_directed(id, petgraph::Incoming).next()
     }
 
-    /// How many rows are above it along one path, which may end in a cycle.
-    pub fn depth(&self, id: RowId) -> usize {
+    /// The rows above it along one path, which may end in a cycle.
+    pub fn ancestors(&self, id: RowId) -> impl Iterator<Item = RowId> {
         let mut seen = std::collections::HashSet::from([id]);
-        std::iter::successors(self.parent(id), |&row| self.parent(row)).take_while(|&row| seen.insert(row)).count()
+        std::iter::successors(self.parent(id), |&row| self.parent(row)).take_while(move |&row| seen.insert(row))
     }
 
     pub fn deleted_at(&self, leaf: i64, address: Address) -> Option<RowId> {
         self.index.get(&(leaf, address, None)).copied()
     }
 
-    pub fn deleted_rows(&self, level: usize) -> Vec<Row> {
-        let nodes = self.nodes.node_weights().filter(|node| node.level == level && node.updated_by.is_none());
-        nodes.map(|node| node.row.clone()).collect()
+    pub fn addresses(&self, ids: &[RowId]) -> Vec<Address> {
+        ids.iter().map(|&id| self.nodes[id].row.address).collect()
+    }
+
+    pub fn deleted_rows(&self, level: usize, spared: &BTreeSet<RowId>) -> Vec<Row> {
+        let nodes = self.nodes.node_indices().filter(|id| !spared.contains(id)).map(|id| &self.nodes[id]);
+        nodes.filter(|node| node.level == level && node.updated_by.is_none()).map(|node| node.row.clone()).collect()
+    }
+
+    /// The rows of one edge that PostgreSQL would not follow by itself.
+    pub fn first_followed_rows(&self) -> Option<Roots> {
+        let below = || self.nodes.node_weights().skip(self.roots);
+        let edge = below().filter_map(|node| node.reached_by).find(|&edge| !self.cascade.edges[edge].is_native())?;
+        let rows = below().filter(|node| node.reached_by == Some(edge)).map(|node| node.row.clone());
+        Some(Roots { edge: Some(edge), rows: rows.collect() })
     }
 
     /// Whether all that is below the roots has been found.
@@ -119,6 +133,7 @@ impl RowGraph {
                 self.nodes[parent].holders.push((row.leaf, row.address));
             } else {
                 let child = self.add(Some(query.edge), row);
+                self.nodes[child].is_followed |= !edge.is_native();
                 self.nodes.add_edge(parent, child, ());
             }
         }
@@ -154,6 +169,7 @@ impl RowGraph {
                 reached_by: edge,
                 updated_by,
                 archived_by: None,
+                is_followed: false,
                 unanswered,
                 holders: Vec::new(),
             })
@@ -199,10 +215,17 @@ impl RowGraph {
 }
 
 /// The rows at the top of a graph.
+#[derive(Clone)]
 pub struct Roots {
     /// How they were reached, unless they are the rule's own.
     pub edge: Option<usize>,
     pub rows: Vec<Row>,
+}
+
+impl Roots {
+    pub fn level(&self, cascade: &Cascade) -> usize {
+        self.edge.map_or(0, |edge| cascade.edges[edge].child)
+    }
 }
 
 #[cfg(test)]
@@ -220,6 +243,7 @@ mod tests {
                 reached_by: None,
                 updated_by: None,
                 archived_by: None,
+                is_followed: false,
                 unanswered: usize::from(unknown.contains(&slot)),
                 holders: holds.iter().filter(|hold| hold.0 == slot).map(|hold| (0, address(hold.1))).collect(),
             });

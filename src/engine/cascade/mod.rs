@@ -11,7 +11,7 @@ mod row_set;
 use std::sync::Arc;
 
 pub use census::{Census, Need, Step};
-pub use graph::{Roots, RowGraph, RowId};
+pub use graph::{Node, Roots, RowGraph, RowId};
 pub use query::{Answer, ChildQuery, Listing, Row, by_leaf};
 pub use row_set::RowSet;
 

@@ -61,21 +61,30 @@ impl Executor<'_> {
         if self.locking != Locking::Optimistic {
             addresses = self.lock_at(&addresses, doomed.keys).await?.0;
         }
-        let mut protected = Tally::default();
+        let mut left_out = Tally::default();
         loop {
             let rest = Doomed { addresses: &addresses, ..doomed };
-            let refusal = match self.change_unheld_rows(rest).await {
-                // One row may have lost descendants by then, which the caller has to undo.
-                Err(error) if error.is(Fault::Protected) && !doomed.is_single_row => error,
-                outcome => return Ok(outcome?.and(protected)),
+            let refusal = match self.try_change(rest).await {
+                Err(error) if !doomed.is_single_row => error,
+                outcome => return Ok(outcome?.and(left_out)),
             };
-            let (refused, before) = (self.rows_behind_refusal(rest).await?, addresses.len());
+            let refused = match refusal.is(Fault::Protected) && refusal.rows().is_empty() {
+                true => self.rows_behind_refusal(rest).await?,
+                false => refusal.rows().iter().copied().collect(),
+            };
+            let before = addresses.len();
             addresses.retain(|address| !refused.contains(address));
             if addresses.len() == before {
                 return Err(refusal);
             }
-            protected.resist((before - addresses.len()) as i64, Obstacle::from(&refusal));
+            left_out.resist((before - addresses.len()) as i64, Obstacle::from(&refusal));
         }
+    }
+
+    /// What triggers make of a change shows only once it is made, so it has to be undone before the next try.
+    async fn try_change(&self, doomed: Doomed<'_>) -> Result<Outcome> {
+        let change = self.change_unheld_rows(doomed);
+        if self.rule.sets_off_code() { self.tx.savepoint(change).await } else { change.await }
     }
 
     async fn change_unheld_rows(&self, doomed: Doomed<'_>) -> Result<Outcome> {

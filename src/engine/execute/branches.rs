@@ -33,6 +33,10 @@ impl Executor<'_> {
         // A condition may read the descendants, through a function or a view too. Workers that shared
         // them could then each take one that the other still counts on.
         let (Some(cascade), None) = (&self.rule.cascade, self.rule.live_condition()) else { return Ok(()) };
+        if cascade.has_whole_rows() {
+            // One worker could take the children that another's trigger has yet to see.
+            return Ok(());
+        }
         let path = Path { root, steps: Vec::new(), checked_under: cascade.digest.clone() };
         self.tx.attempt(self.branch_out(cascade, batch, keys, &path)).await.map(drop)
     }

@@ -10,13 +10,15 @@ use super::bytes::MOST_BYTES;
 use super::change::{Below, Change};
 use super::parts::{count_below, parts};
 use super::{Executor, Locking};
-use crate::engine::cascade::{Answer, ChildQuery, Listing, Order, Roots, RowGraph, RowId};
+use crate::engine::cascade::{Answer, ChildQuery, Listing, Node, Order, Roots, RowGraph, RowId};
 use crate::engine::scan;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::pg::{Address, Keys, with_keys};
 use crate::plan::Cascade;
 use crate::sql::cascade::{self as statements, Scope};
 use crate::store::tally::{ByTable, Tally, all_rows};
+
+const SPARES_OTHERS: &str = "its triggers spare other rows at each try, so undo cannot tell which to keep";
 
 /// Whose rows are at the top of a graph.
 #[derive(Clone, Copy)]
@@ -68,7 +70,7 @@ impl Executor<'_> {
         let sizes = if is_listed { self.listed_sizes(cascade, &graph, &graph.ids()).await? } else { Vec::new() };
         // The first row has to go however large it is.
         let fits = is_listed && sizes.iter().skip(1).sum::<i64>() <= MOST_BYTES;
-        let level = roots.edge.map_or(0, |edge| cascade.edges[edge].child);
+        let level = roots.level(cascade);
         // Wide rows count for as many rows as would fill the same share of a batch.
         let bytes_as_rows = sizes.iter().sum::<i64>() as f64 / MOST_BYTES as f64 * self.row_limit as f64;
         let rows_per_root = bytes_as_rows.max(graph.len() as f64) / roots.rows.len() as f64;
@@ -158,26 +160,11 @@ impl Executor<'_> {
     pub(super) async fn delete_graph(&self, cascade: &Cascade, graph: &RowGraph, kind: RootKind<'_>) -> Result<Tally> {
         let ids = graph.ids();
         let (roots, below): (Vec<RowId>, Vec<RowId>) = ids.iter().partition(|&&id| graph.is_root(id));
-        let addresses: Vec<Address> = roots.iter().map(|&id| graph.node(id).row.address).collect();
         let is_own = matches!(kind, RootKind::Own(_));
         if is_own {
-            self.with_condition().stage_freed(&addresses).await?;
+            self.with_condition().stage_freed(&graph.addresses(&roots)).await?;
         }
-        let by_postgres = async {
-            if may_miscount(cascade, &below) && self.locking != Locking::NoWait {
-                self.lock_listed(&parts(self.rule, cascade, graph, &below)).await?;
-            }
-            // The rule's own rows are kept as they are deleted.
-            let kept = self.chunks_to_keep(cascade, graph, if is_own { &below } else { &ids });
-            let listed = if self.rule.must_list_rows() { parts(self.rule, cascade, graph, &below) } else { Vec::new() };
-            let below = Below { cascaded: count_below(cascade, graph), kept, listed };
-            match kind {
-                RootKind::Own(keys) => self.apply(Change::Own { addresses: &addresses, keys, below }).await,
-                RootKind::Below => {
-                    self.apply(Change::Listed { parts: &parts(self.rule, cascade, graph, &roots), below }).await
-                }
-            }
-        };
+        let by_postgres = self.delete_natively(cascade, graph, &roots, kind);
         let tables = match self.method(cascade, graph, &below) {
             Method::Cascade => by_postgres.await?,
             Method::RowByRow => self.delete_listed(cascade, graph, &ids).await?,
@@ -185,9 +172,72 @@ impl Executor<'_> {
                 Err(error) if error.is_rejection() => by_postgres.await?,
                 tables => tables?,
             },
+            Method::CascadeWherePossible => {
+                let is_named = |&id: &RowId| graph.is_root(id) || self.is_beyond_postgres(graph.node(id));
+                let named: Vec<RowId> = ids.iter().copied().filter(is_named).collect();
+                self.delete_natively(cascade, graph, &named, RootKind::Below).await?
+            }
         };
         let changed = if is_own { all_rows(&tables).min(roots.len() as i64) } else { 0 };
         Ok(Tally { changed, cascaded: all_rows(&tables) - changed, tables, ..Tally::default() })
+    }
+
+    /// Deletes the `named` rows, and leaves the rest of the graph to PostgreSQL's cascade.
+    async fn delete_natively(
+        &self,
+        cascade: &Cascade,
+        graph: &RowGraph,
+        named: &[RowId],
+        kind: RootKind<'_>,
+    ) -> Result<ByTable> {
+        let mut below = graph.ids();
+        below.retain(|id| named.binary_search(id).is_err());
+        if may_miscount(cascade, &below) && self.locking != Locking::NoWait {
+            self.lock_listed(&parts(self.rule, cascade, graph, &below)).await?;
+        }
+        if !cascade.runs_code() {
+            return self.apply_above(cascade, graph, named, &below, kind).await;
+        }
+        let mut spared = BTreeSet::new();
+        let mut is_first_try = true;
+        loop {
+            let expected = spared.clone();
+            let attempt = async {
+                let tables = self.apply_above(cascade, graph, named, &below, kind).await?;
+                spared = self.spared_rows(cascade, graph, all_rows(&tables) < graph.len() as i64).await?;
+                let has_false_copies = self.job.undo.is_some() && spared != expected;
+                if has_false_copies { Err(Error::rejected(SPARES_OTHERS)) } else { Ok(tables) }
+            };
+            match self.tx.savepoint(attempt).await {
+                Err(_) if is_first_try && !spared.is_empty() => below.retain(|id| !spared.contains(id)),
+                outcome => return outcome,
+            }
+            is_first_try = false;
+        }
+    }
+
+    /// `below` are the rows that PostgreSQL's cascade is expected to take along.
+    async fn apply_above(
+        &self,
+        cascade: &Cascade,
+        graph: &RowGraph,
+        named: &[RowId],
+        below: &[RowId],
+        kind: RootKind<'_>,
+    ) -> Result<ByTable> {
+        let kept = match kind {
+            // The rule's own rows are kept as they are deleted.
+            RootKind::Own(_) => self.chunks_to_keep(cascade, graph, below),
+            RootKind::Below => self.chunks_to_keep(cascade, graph, &[named, below].concat()),
+        };
+        let listed = if self.rule.must_list_rows() { parts(self.rule, cascade, graph, below) } else { Vec::new() };
+        let below = Below { cascaded: count_below(cascade, graph, below), kept, listed };
+        match kind {
+            RootKind::Own(keys) => self.apply(Change::Own { addresses: &graph.addresses(named), keys, below }).await,
+            RootKind::Below => {
+                self.apply(Change::Listed { parts: &parts(self.rule, cascade, graph, named), below }).await
+            }
+        }
     }
 
     pub(super) async fn delete_listed(&self, cascade: &Cascade, graph: &RowGraph, ids: &[RowId]) -> Result<ByTable> {
@@ -197,10 +247,8 @@ impl Executor<'_> {
 
     fn method(&self, cascade: &Cascade, graph: &RowGraph, below: &[RowId]) -> Method {
         let nodes = || below.iter().map(|&id| graph.node(id));
-        let archives_own = |leaf| self.rule.change.archive.is_some() && self.rule.table.has_member(leaf);
-        let needs_archive = nodes().any(|node| node.archived_by.is_some() || archives_own(node.row.leaf));
-        if graph.has_followed_rows || needs_archive {
-            return Method::RowByRow;
+        if nodes().any(|node| self.is_beyond_postgres(node)) || graph.has_followed_rows {
+            return if cascade.has_whole_rows() { Method::CascadeWherePossible } else { Method::RowByRow };
         }
         // PostgreSQL checks all keys of a row that it updates twice, even those it has yet to get to.
         let may_update_twice = nodes().filter_map(|node| node.updated_by).collect::<BTreeSet<_>>().len() > 1;
@@ -211,6 +259,12 @@ impl Executor<'_> {
         } else {
             Method::Cascade
         }
+    }
+
+    /// Whether PostgreSQL's cascade would not change the row, or not archive it.
+    fn is_beyond_postgres(&self, node: &Node) -> bool {
+        let archives_own = self.rule.change.archive.is_some() && self.rule.table.has_member(node.row.leaf);
+        node.is_followed || node.archived_by.is_some() || archives_own
     }
 }
 
@@ -225,4 +279,6 @@ enum Method {
     RowByRow,
     /// Or by the cascade, if that fails.
     RowByRowIfPossible,
+    /// Only the rows that PostgreSQL would not deal with are named, so that triggers find the others in place.
+    CascadeWherePossible,
 }

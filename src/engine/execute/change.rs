@@ -2,18 +2,17 @@
 
 use std::ops::Range;
 
+use super::effects::true_counts;
 use super::keeping::Kept;
 use super::{Executor, Locking};
 use crate::error::{Error, Result};
-use crate::pg::catalog::Table;
+use crate::pg::catalog::{Event, Table};
 use crate::pg::{Address, Fault, Keys, Param, Sql, sql, with_keys};
 use crate::plan::Shape;
 use crate::sql::change::{self as statements, Part};
 use crate::sql::kept::{self, Returning};
 use crate::store::detached;
 use crate::store::tally::{ByTable, Counts, all_rows};
-
-pub const SUPPRESSED: &str = "a trigger or rule on the table suppresses the change";
 
 pub enum Change<'a> {
     /// The rule's own rows. The statement tests the rule again, so it may change fewer.
@@ -54,7 +53,12 @@ impl Executor<'_> {
         let touched = self.touched_by(&change);
         self.require_unprotected(&touched).await?;
         let objects = self.large_objects_of(&touched).await?;
-        let tables = self.make(change).await?;
+        let tables = if self.sets_off_code(&change) {
+            let (planned, written) = self.watching(self.make(change)).await?;
+            true_counts(self.rule, &planned, &written)
+        } else {
+            self.make(change).await?
+        };
         self.unlink(objects).await.map(|()| tables)
     }
 
@@ -81,14 +85,13 @@ impl Executor<'_> {
         }
     }
 
+    /// Returns the counts of the statement and the listing, which are true unless a trigger or rule had a say.
     async fn make(&self, change: Change<'_>) -> Result<ByTable> {
         match change {
             Change::Own { addresses, keys, below: Below { mut cascaded, kept, .. } } => {
                 self.keep_rows(&kept).await?;
                 let rows = self.change_own(addresses, keys).await?;
-                if rows < addresses.len() as i64 && all_rows(&cascaded) > 0 {
-                    return Err(self.shortfall());
-                }
+                self.require_own_gone(addresses, rows, all_rows(&cascaded) > 0).await?;
                 count(&mut cascaded, self.rule.table.label(), self.rule.change.deletes(), rows);
                 Ok(cascaded)
             }
@@ -104,10 +107,7 @@ impl Executor<'_> {
                 let params: Vec<&dyn Param> = parts.iter().map(|part| &part.addresses as &dyn Param).collect();
                 let counts: Vec<i64> = self.changing(self.tx.value(statements::parts(parts), &params)).await?;
                 for (part, rows) in parts.iter().zip(counts) {
-                    // Otherwise the row would stay, and its descendants go.
-                    if rows < part.addresses.len() as i64 {
-                        return Err(Error::rejected(format!("{SUPPRESSED} in {}", part.table.label())));
-                    }
+                    self.require_part_changed(part, rows).await?;
                     count(&mut cascaded, part.table.label(), part.assignments.is_empty(), rows);
                 }
                 Ok(cascaded)
@@ -129,6 +129,36 @@ impl Executor<'_> {
         self.changing(self.tx.execute(statement, &with_keys(&[&addresses], &keys.literals()))).await
     }
 
+    /// Some of the rule's rows may simply have moved, unless their cascade was counted or a trigger may have kept them.
+    async fn require_own_gone(&self, addresses: &[Address], deleted: i64, has_cascade: bool) -> Result<()> {
+        let table = &self.rule.table;
+        let may_keep_rows = self.rule.change.deletes() && table.may_skip_rows_on(Event::Delete);
+        if !may_keep_rows && !has_cascade {
+            return Ok(());
+        }
+        let is_short = deleted < addresses.len() as i64;
+        if is_short && self.locking == Locking::Optimistic {
+            // Someone else may have taken them. The next try locks them first.
+            return Err(Error::database(Fault::Conflict, suppressed(table), None));
+        }
+        // A rule can make a statement count rows that it did not delete.
+        if is_short || table.has_rule_on(Event::Delete) {
+            let survivors = self.surviving(table, self.leaf.oid, addresses).await?;
+            if is_short || !survivors.is_empty() {
+                return Err(suppressed(table).about(survivors));
+            }
+        }
+        Ok(())
+    }
+
+    /// Otherwise a row would stay, and its descendants go.
+    async fn require_part_changed(&self, part: &Part<'_>, changed: i64) -> Result<()> {
+        let may_be_faked = part.assignments.is_empty() && part.table.has_rule_on(Event::Delete);
+        let is_short = changed < part.addresses.len() as i64
+            || (may_be_faked && !self.surviving(part.table, part.leaf, &part.addresses).await?.is_empty());
+        if is_short { Err(suppressed(part.table)) } else { Ok(()) }
+    }
+
     async fn put_back(&self, rows: &[Returning<'_>]) -> Result<ByTable> {
         self.require_unprotected_return(rows).await?;
         let params: Vec<&dyn Param> = rows.iter().flat_map(|rows| rows.positions.params()).collect();
@@ -136,7 +166,7 @@ impl Executor<'_> {
         let mut tables = ByTable::new();
         for (Returning { mapping, positions }, changed) in rows.iter().zip(counts) {
             if mapping.shape.deletes() && changed < positions.rows {
-                return Err(Error::rejected(format!("{SUPPRESSED} in {}", mapping.table.label())));
+                return Err(suppressed(&mapping.table));
             }
             count(&mut tables, mapping.table.label(), mapping.shape.deletes(), changed);
         }
@@ -147,21 +177,17 @@ impl Executor<'_> {
     pub(super) async fn try_before_triggers(&self, part: &Part<'_>) -> Result<()> {
         let params: [&dyn Param; 1] = [&part.addresses];
         let delete = self.changing(self.tx.execute(statements::until_cascade(part), &params));
-        let error = self.tx.rehearse(delete).await.err().unwrap_or_else(|| Error::rejected(SUPPRESSED));
+        let error = self.tx.rehearse(delete).await.err().unwrap_or_else(|| suppressed(part.table));
         match error.to_string().split_once(statements::REHEARSED) {
             Some((_, rows)) if rows.starts_with(&format!("{};", part.addresses.len())) => Ok(()),
-            Some(_) => Err(Error::rejected(SUPPRESSED)),
+            Some(_) => Err(suppressed(part.table)),
             None => Err(error),
         }
     }
+}
 
-    /// Rows that were locked can only have been suppressed. Others may have been locked by someone else since they were listed.
-    fn shortfall(&self) -> Error {
-        match self.locking {
-            Locking::Optimistic => Error::database(Fault::Conflict, SUPPRESSED, None),
-            Locking::SkipLocked | Locking::NoWait => Error::rejected(SUPPRESSED),
-        }
-    }
+pub fn suppressed(table: &Table) -> Error {
+    Error::rejected(format!("a trigger or rule on {} suppresses the change", table.label()))
 }
 
 pub fn count(tables: &mut ByTable, table: String, deleted: bool, rows: i64) {

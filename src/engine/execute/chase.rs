@@ -2,10 +2,10 @@
 
 use super::attempt::{Doomed, Outcome};
 use super::batch::Staged;
-use super::change::SUPPRESSED;
+use super::change::suppressed;
 use super::{Executor, Locking, locking};
 use crate::engine::scan;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::pg::{Address, Bounds, Keys, with_keys};
 use crate::sql::change::lock_moved;
 use crate::store::batches::{Batch, BatchState};
@@ -77,9 +77,9 @@ impl Executor<'_> {
             }
         };
         tally.spared = returned.len() as i64;
-        let suppressed = rows.len() as i64 - tally.changed - tally.resisted;
-        if suppressed > 0 {
-            tally.resist(suppressed, Obstacle::from(&Error::rejected(SUPPRESSED)));
+        let unchanged = rows.len() as i64 - tally.changed - tally.resisted;
+        if unchanged > 0 {
+            tally.resist(unchanged, Obstacle::from(&suppressed(&self.rule.table)));
         }
         Ok(Outcome::Done(tally))
     }

@@ -14,11 +14,13 @@ use super::cascades::RootKind;
 use super::chains::held_by;
 use super::change::{Below, Change, Touched};
 use super::precheck::Finding;
+use super::whole_rows::Descent;
 use crate::engine::cascade::{Census, ChildQuery, MOST_ROWS, Roots, RowGraph, RowId};
 use crate::error::{Error, Result};
 use crate::pg::{Address, Fault, Keys};
 use crate::plan::Cascade;
 use crate::sql::cascade::Scope;
+use crate::sql::effects::LATEST_ADDRESS;
 use crate::store::tally::{Tally, all_rows};
 
 /// The most rows for the fallback's one statement, unless the row has lost descendants already.
@@ -45,14 +47,20 @@ impl Executor<'_> {
 
     async fn delete_some_descendants(&self, cascade: &Arc<Cascade>, root: &Roots, keys: &Keys) -> Result<Outcome> {
         let started = Instant::now();
-        let (graph, bottom) = self.find_bottom(cascade, root).await?;
-        if bottom.iter().any(|&id| graph.is_root(id)) {
-            root.rows.iter().for_each(|row| self.forget_check(cascade, row));
-            return self.delete_graph(cascade, &graph, RootKind::Own(keys)).await.map(Outcome::Done);
-        }
         let ahead = Executor { large_row_key: Some(keys), ..*self };
-        let tally = ahead.delete_bottom(cascade, &graph, &bottom, started).await?;
-        let address = self.require_still_doomed(cascade, graph.node(RowId::new(0)).row.address, keys).await?;
+        let tally = match ahead.descend(cascade, root).await? {
+            Descent::Deleted(tally) => Tally { descendants_deleted: true, ..tally },
+            Descent::Reached(rows) => {
+                let (graph, bottom) = self.find_bottom(cascade, &rows).await?;
+                if rows.edge.is_none() && bottom.iter().any(|&id| graph.is_root(id)) {
+                    root.rows.iter().for_each(|row| self.forget_check(cascade, row));
+                    return self.delete_graph(cascade, &graph, RootKind::Own(keys)).await.map(Outcome::Done);
+                }
+                ahead.delete_bottom(cascade, &graph, &bottom, started).await?
+            }
+        };
+        let Some(row) = root.rows.first() else { return Ok(Outcome::Done(tally)) };
+        let address = self.require_still_doomed(cascade, row.address, keys).await?;
         Ok(Outcome::DescendantsDeleted(tally, address))
     }
 
@@ -88,7 +96,7 @@ impl Executor<'_> {
         started: Instant,
     ) -> Result<Tally> {
         // The way down a long chain takes as long for one row as for many, so fewer rows would not help.
-        let is_chain = bottom.first().is_some_and(|&id| graph.depth(id) > bottom.len());
+        let is_chain = bottom.first().is_some_and(|&id| graph.ancestors(id).count() > bottom.len());
         let started = if is_chain { Instant::now() } else { started };
         let tables = self.delete_listed(cascade, graph, bottom).await;
         self.observe(bottom.len(), started, &tables);
@@ -123,8 +131,7 @@ impl Executor<'_> {
         address: Address,
         keys: &Keys,
     ) -> Result<Address> {
-        let statement = "SELECT (SELECT currtid2($1::oid::regclass::text, address) FROM unnest($2) address)";
-        let now: Address = self.tx.value(statement, &[&self.leaf.oid, &vec![address]]).await?;
+        let now: Address = self.tx.value(LATEST_ADDRESS, &[&self.leaf.oid, &vec![address]]).await?;
         self.require_unprotected(&[Touched {
             table: &self.rule.table,
             leaf: self.leaf.oid,
@@ -165,11 +172,17 @@ impl Executor<'_> {
         }
         self.footprint.add_all(cascade);
         let mut cascaded = census.tables();
+        let listed = all_rows(&cascaded);
         cascaded.entry(self.rule.table.label()).and_modify(|counts| counts.deleted -= 1);
         let addresses: Vec<Address> = root.rows.iter().map(|row| row.address).collect();
         let tables = self
             .apply(Change::Own { addresses: &addresses, keys, below: Below { cascaded, ..Below::default() } })
             .await?;
+        if all_rows(&tables) < listed {
+            return Err(Error::rejected(
+                "a trigger or rule keeps some of the rows below it, which are too many to list",
+            ));
+        }
         Ok(Tally { changed: 1, cascaded: all_rows(&tables) - 1, tables, ..Tally::default() })
     }
 }

@@ -13,6 +13,8 @@
 //! | `chains` | which rows have to wait for others of the same table |
 //! | `cascades` | how to delete rows whose cascade fits in the batch |
 //! | `large_rows`, `precheck`, `branches` | how to delete a row whose cascade does not |
+//! | `whole_rows` | which rows below it have triggers that need their children |
+//! | `effects`, `survivors` | what the application's triggers and rules made of a change |
 //! | `keeping`, `restoring` | what goes into the undo store, and how it comes back |
 //! | `holds` | which rows a legal hold protects |
 //! | `large_objects` | which large objects go with the rows |
@@ -28,6 +30,7 @@ mod cascades;
 mod chains;
 mod change;
 mod chase;
+mod effects;
 mod fixed_cost;
 mod footprint;
 mod holds;
@@ -42,7 +45,9 @@ mod ranges;
 mod ranks;
 mod restoring;
 mod sizes;
+mod survivors;
 mod transaction;
+mod whole_rows;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};

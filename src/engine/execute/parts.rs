@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::change::count;
 use crate::engine::cascade::{RowGraph, RowId};
 use crate::pg::Address;
-use crate::plan::{Assignment, Cascade, Effect, Rule};
+use crate::plan::{Assignment, Cascade, Rule};
 use crate::sql::change::Part;
 use crate::store::tally::ByTable;
 
@@ -38,10 +38,11 @@ pub fn parts<'a>(rule: &'a Rule, cascade: &'a Cascade, graph: &RowGraph, ids: &[
     if graph.has_followed_rows { parts.rev().collect() } else { parts.collect() }
 }
 
-/// What PostgreSQL's own cascade changes when the graph's roots are deleted.
-pub fn count_below(cascade: &Cascade, graph: &RowGraph) -> ByTable {
+/// What PostgreSQL's own cascade changes: the rows `below`, and those that were only counted.
+pub fn count_below(cascade: &Cascade, graph: &RowGraph, below: &[RowId]) -> ByTable {
     let mut by_level: BTreeMap<_, i64> = graph.counted.iter().map(|(&level, &rows)| ((level, true), rows)).collect();
-    for (id, updates) in fates(graph, &graph.ids()).into_iter().filter(|fate| !graph.is_root(fate.0)) {
+    // A row that is updated by one key and deleted by another may be among those above.
+    for (id, updates) in fates(graph, &graph.ids()).into_iter().filter(|fate| below.binary_search(&fate.0).is_ok()) {
         *by_level.entry((graph.node(id).level, updates.is_empty())).or_default() += 1;
     }
     let mut tables = ByTable::new();
@@ -74,12 +75,8 @@ pub fn fates(graph: &RowGraph, ids: &[RowId]) -> Vec<(RowId, Vec<usize>)> {
 /// What the edges set, each column once.
 pub fn assignments(cascade: &Cascade, edges: &[usize]) -> Vec<Assignment> {
     let mut by_column = BTreeMap::new();
-    for &edge in edges {
-        if let Effect::Set(assignments) = &cascade.edges[edge].effect {
-            for assignment in assignments {
-                by_column.entry(&assignment.column).or_insert(assignment);
-            }
-        }
+    for assignment in edges.iter().flat_map(|&edge| cascade.edges[edge].assignments()) {
+        by_column.entry(&assignment.column).or_insert(assignment);
     }
     by_column.into_values().cloned().collect()
 }

@@ -9,6 +9,7 @@ use crate::pg::{Fault, Sql, Tx, sql};
 pub(super) const DIGEST: &str = "md5(concat_ws('|', m.relhasrules, m.relam, \
     ARRAY(SELECT concat_ws(' ', attnum, attname, atttypid, atttypmod, attnotnull) FROM pg_attribute \
           WHERE attrelid = m.oid AND attnum > 0 ORDER BY attnum), \
+    ARRAY(SELECT concat_ws(' ', oid, ev_type, ev_enabled) FROM pg_rewrite WHERE ev_class = m.oid ORDER BY oid), \
     ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = m.oid ORDER BY inhseqno), \
     ARRAY(SELECT concat_ws(' ', oid, tgfoid, tgtype, tgenabled) FROM pg_trigger WHERE tgrelid = m.oid ORDER BY oid)))";
 

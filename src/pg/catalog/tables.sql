@@ -90,9 +90,13 @@ SELECT w.position, jsonb_build_object(
       'locks', 1 + (SELECT count(*) FROM pg_index WHERE indrelid = m.oid), 'owned', pg_has_role(m.relowner, 'USAGE'),
       'by_range', EXISTS (SELECT FROM pg_partitioned_table WHERE partrelid = m.oid AND partstrat = 'r' AND partexprs IS NULL),
       'unaddressable', (SELECT 'is stored by the access method ' || amname FROM pg_am WHERE oid = m.relam AND amname <> 'heap' AND m.relkind = 'r'),
-      'also_rules', ARRAY(
-        SELECT jsonb_build_object('name', rulename, 'on_delete', ev_type = '4') FROM pg_rewrite
-        WHERE ev_class = m.oid AND ev_type IN ('2', '4') AND NOT is_instead AND ev_enabled IN ('O', 'A')),
+      'rules', ARRAY(
+        SELECT jsonb_build_object('name', rulename, 'event', CASE ev_type WHEN '2' THEN 'update' WHEN '3' THEN 'insert' ELSE 'delete' END)
+        FROM pg_rewrite WHERE ev_class = m.oid AND ev_type IN ('2', '3', '4') AND ev_enabled IN ('O', 'A') ORDER BY rulename),
+      'cascading_columns', ARRAY(
+        SELECT DISTINCT attname FROM pg_trigger t JOIN pg_constraint k ON k.oid = t.tgconstraint
+        JOIN pg_attribute ON attrelid = m.oid AND attnum = ANY (k.confkey)
+        WHERE t.tgrelid = m.oid AND k.confrelid = m.oid AND k.confupdtype IN ('c', 'n', 'd')),
       'needs_identity', ARRAY(
         SELECT jsonb_build_object('name', pubname, 'deletes', pubdelete, 'updates', pubupdate) FROM published
         WHERE m.relkind = 'r' AND m.relpersistence = 'p' AND m.relreplident <> 'f'

@@ -17,6 +17,7 @@ use rehearsal::part;
 use walk::{Rehearses, Walk, can_rehearse_alone, held_through};
 
 use super::Executor;
+use super::whole_rows::must_go_whole;
 use crate::engine::cascade::Roots;
 use crate::error::{Error, Result};
 use crate::pg::Keys;
@@ -34,6 +35,9 @@ pub enum Finding {
 impl Executor<'_> {
     /// Takes the check of the one row in `root` on for about a batch's time.
     pub(super) async fn precheck(&self, cascade: &Arc<Cascade>, root: &Roots, keys: &Keys) -> Result<Finding> {
+        if cascade.goes_whole(0) && cascade.edges.iter().all(|edge| edge.blocks() || edge.is_native()) {
+            return Ok(Finding::OnlyAtOnce(must_go_whole(cascade, 0)));
+        }
         let Some(subject) = root.rows.first().map(|row| self.subject(cascade, row)) else { return Ok(Finding::CanGo) };
         let mut walk = match self.take_progress(&subject) {
             Some(Progress::Found(finding)) => return Ok(self.keep_finding(subject, finding)),
@@ -88,7 +92,7 @@ impl Executor<'_> {
         if let Some((&edge, _)) = walk.holders.iter().find(|(_, holders)| walk.census.count_unchanged(holders) > 0) {
             return Err(held_through(&cascade, edge));
         }
-        if let Some(objection) = walk.objection.take() {
+        if let Some(objection) = walk.objection.take().or_else(|| walk.oversized_whole_row()) {
             return Ok(Finding::OnlyAtOnce(objection));
         }
         if walk.rehearses == Rehearses::Deletes || !(self.may_refuse(&cascade) || walk.order_may_matter()) {

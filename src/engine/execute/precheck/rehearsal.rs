@@ -7,7 +7,7 @@ use super::Finding;
 use super::walk::{Walk, can_rehearse_alone};
 use crate::engine::cascade::{ChildQuery, MOST_ROWS, Roots, Row, RowGraph, RowId};
 use crate::engine::execute::cascades::RootKind;
-use crate::engine::execute::change::{Below, Change, SUPPRESSED};
+use crate::engine::execute::change::{Below, Change};
 use crate::engine::execute::parts::assignments;
 use crate::engine::execute::{Executor, Locking};
 use crate::error::{Error, Result};
@@ -40,11 +40,7 @@ impl Executor<'_> {
                 }
                 deleted => deleted?,
             };
-            // PostgreSQL's cascade leaves such a row its descendants, and going from the bottom up would not.
-            Ok(Some(match self.has_survivors(cascade, &graph).await? {
-                true => Finding::OnlyAtOnce(Error::rejected(SUPPRESSED)),
-                false => Finding::CanGo,
-            }))
+            Ok(Some(Finding::CanGo))
         };
         match self.tx.rehearse(rehearsal).await {
             Err(error) if error.is(Fault::TooSlow) && self.locking == Locking::NoWait => Ok(None),
@@ -70,23 +66,6 @@ impl Executor<'_> {
         let Some(archive) = archive else { return Ok(()) };
         let params: [&dyn Param; 1] = [&rows.addresses];
         self.tx.rehearse(self.changing(self.tx.execute(copy_to_archive(rows, archive), &params))).await.map(drop)
-    }
-
-    /// Whether a trigger has kept a row of the graph that was just deleted.
-    async fn has_survivors(&self, cascade: &Cascade, graph: &RowGraph) -> Result<bool> {
-        for (index, level) in cascade.levels.iter().enumerate() {
-            for &edge in &level.edges {
-                let child = &cascade.levels[cascade.edges[edge].child];
-                if !cascade.edges[edge].deletes() || !child.has_before_delete_trigger() {
-                    continue;
-                }
-                let query = ChildQuery::new(cascade, index, edge, &graph.deleted_rows(index));
-                if self.count_children(cascade, &query, &Scope::Anywhere { limit: 1, lock: false }).await?.count > 0 {
-                    return Ok(true);
-                }
-            }
-        }
-        Ok(false)
     }
 
     /// Rehearses a batch's worth of the listed rows. They stay listed if it is the moment that is wrong.

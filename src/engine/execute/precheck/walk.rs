@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::engine::cascade::{Census, ChildQuery, Need, Roots, Row, RowSet, Step};
+use crate::engine::cascade::{Census, ChildQuery, MOST_ROWS, Need, Roots, Row, RowSet, Step};
 use crate::engine::execute::chains::held_by;
+use crate::engine::execute::whole_rows::must_go_whole;
 use crate::error::{Error, Result};
 use crate::pg::catalog::KeyAction;
 use crate::plan::{Cascade, Edge, Protections};
@@ -66,6 +67,19 @@ impl Walk {
             self.pieces = Some((step.query, rows));
         }
         Ok(())
+    }
+
+    /// An objection, if the counts show that a row which goes whole has more children than can be listed.
+    pub fn oversized_whole_row(&self) -> Option<Error> {
+        let cascade = &self.census.cascade;
+        let is_oversized = |&level: &usize| {
+            let into_level = cascade.edges.iter().zip(&self.census.rows).filter(|(edge, _)| edge.child == level);
+            let rows = i64::from(level == 0) + into_level.map(|(_, rows)| rows).sum::<i64>();
+            let native = cascade.levels[level].edges.iter().filter(|&&edge| cascade.edges[edge].is_native());
+            let children: i64 = native.map(|&edge| self.census.rows[edge]).sum();
+            cascade.goes_whole(level) && children > rows * MOST_ROWS as i64
+        };
+        (0..cascade.levels.len()).find(is_oversized).map(|level| must_go_whole(cascade, level))
     }
 
     /// Whether what the walk has seen could still fail, in ways that only the whole delete shows.

@@ -1,0 +1,101 @@
+//! What a change really did, where the application's triggers or rules had a say in it.
+//!
+//! They can keep a row that a statement counts, and write to any table. So the server's own row counters are read
+//! before and after such a change. A change that sets off none of the application's code is spared that.
+
+use serde::Deserialize;
+use tokio_postgres::types::Json;
+
+use super::Executor;
+use super::change::Change;
+use crate::error::{Error, Result};
+use crate::pg::catalog::{Event, Table};
+use crate::pg::{Address, TableName, pipeline};
+use crate::plan::Rule;
+use crate::sql::effects::{ROW_COUNTERS, surviving};
+use crate::store::tally::{ByTable, Counts, Writes};
+
+const NOT_COUNTING: &str = "track_counts is off, so pgsweep cannot tell what the table's triggers and rules do; \
+                            turn it on, as by ALTER ROLE ... SET track_counts = on for pgsweep's role";
+
+/// The rows that were written in one leaf.
+#[derive(Deserialize)]
+pub struct Written {
+    pub leaf: i64,
+    /// For a partition, its whole table.
+    pub table: TableName,
+    #[serde(flatten)]
+    pub rows: Writes,
+}
+
+impl Executor<'_> {
+    pub(super) fn sets_off_code(&self, change: &Change<'_>) -> bool {
+        match change {
+            Change::Partition { .. } => false,
+            Change::Restored { rows } => rows.iter().any(|rows| {
+                rows.mapping.table.runs_code_on(if rows.mapping.shape.deletes() {
+                    Event::Insert
+                } else {
+                    Event::Update
+                })
+            }),
+            Change::Own { .. } | Change::OnPages { .. } | Change::Listed { .. } => self.rule.sets_off_code(),
+        }
+    }
+
+    /// Also returns all that `change` wrote, in any of the application's tables.
+    pub(super) async fn watching<T>(&self, change: impl Future<Output = Result<T>>) -> Result<(T, Vec<Written>)> {
+        let (before, outcome) = pipeline(self.row_counters(), change).await?;
+        let mut written = self.row_counters().await?;
+        for earlier in before {
+            if let Ok(index) = written.binary_search_by_key(&earlier.leaf, |now| now.leaf) {
+                written[index].rows = written[index].rows.beyond(earlier.rows);
+            }
+        }
+        written.retain(|leaf| !leaf.rows.is_none());
+        Ok((outcome, written))
+    }
+
+    /// In the order of their leaves.
+    async fn row_counters(&self) -> Result<Vec<Written>> {
+        let (is_counting, Json(mut counters)): (bool, Json<Vec<Written>>) = self.tx.one(ROW_COUNTERS, &[]).await?;
+        counters.sort_unstable_by_key(|written| written.leaf);
+        if is_counting { Ok(counters) } else { Err(Error::rejected(NOT_COUNTING)) }
+    }
+
+    /// Those of some rows that are still there, although they were just deleted.
+    pub(super) async fn surviving(&self, table: &Table, leaf: i64, addresses: &[Address]) -> Result<Vec<Address>> {
+        self.tx.column(surviving(table, leaf), &[&addresses]).await
+    }
+}
+
+/// As much of `planned` as was written. The rest of what was written is put down to triggers.
+pub fn true_counts(rule: &Rule, planned: &ByTable, written: &[Written]) -> ByTable {
+    let mut tables = ByTable::new();
+    for Written { leaf, table, rows } in written {
+        // A rule may be on one partition, or on a table that others inherit from.
+        let known = rule.changed_tables().find(|table| table.has_member(*leaf));
+        let label = known.map_or_else(|| table.short().to_string(), Table::label);
+        tables.entry(label).or_default().by_triggers += *rows;
+    }
+    for (label, counts) in &mut tables {
+        let planned = planned.get(label).copied().unwrap_or_default();
+        *counts = split(counts.by_triggers, planned, rule.restore().is_some());
+        if rule.filled_archives().any(|archive| archive.label == *label) {
+            counts.by_triggers.inserted = 0;
+        }
+    }
+    tables.retain(|_, counts| *counts != Counts::default());
+    tables
+}
+
+/// Divides the writes to one table between pgsweep and the triggers.
+fn split(mut written: Writes, planned: Counts, restores: bool) -> Counts {
+    // The server counts a row that moves to another partition as deleted and inserted.
+    let moved = (planned.updated - written.updated).clamp(0, written.inserted.min(written.deleted));
+    written = written.beyond(Writes { inserted: moved, deleted: moved, updated: -moved });
+    let updated = planned.updated.min(written.updated);
+    let whole = planned.deleted.min(if restores { written.inserted } else { written.deleted });
+    let (inserted, deleted) = if restores { (whole, 0) } else { (0, whole) };
+    Counts { by_triggers: written.beyond(Writes { inserted, updated, deleted }), ..Counts::new(whole, updated) }
+}

@@ -1,0 +1,85 @@
+//! Where a rule's change meets the application's triggers and rewrite rules.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use super::action::{Archive, Assignment};
+use super::cascade::{Cascade, Edge, Level};
+use super::rule::Rule;
+use crate::pg::catalog::{Event, Table};
+
+impl Rule {
+    /// Whether its change may fire a trigger or rule of the application, in any table.
+    pub fn sets_off_code(&self) -> bool {
+        runs_code(&self.table, &self.change.assignments)
+            || self.cascade.as_deref().is_some_and(Cascade::runs_code)
+            || self.blind_cascade.is_some()
+            || self.filled_archives().any(|archive| archive.runs_code)
+    }
+
+    /// Its own table, then those that its cascade changes.
+    pub fn changed_tables(&self) -> impl Iterator<Item = &Table> {
+        let below = self.cascade.iter().flat_map(|cascade| &cascade.levels).filter(|level| level.changed);
+        let restored = self.restore().into_iter().flat_map(|restore| restore.mappings.values());
+        [&*self.table].into_iter().chain(below.map(|level| &*level.table)).chain(restored.map(|it| &*it.table))
+    }
+
+    /// Its own, and those of links that its cascade has to fill.
+    pub fn filled_archives(&self) -> impl Iterator<Item = &Archive> {
+        let edges = self.cascade.iter().flat_map(|cascade| &cascade.edges);
+        edges.filter_map(|edge| edge.archive.as_ref()).chain(&self.change.archive)
+    }
+}
+
+impl Cascade {
+    /// Whether deleting the top's rows fires a trigger or rule, there or below.
+    pub fn runs_code(&self) -> bool {
+        let mut changing = self.edges.iter().filter(|edge| !edge.blocks());
+        self.levels[0].table.runs_code_on(Event::Delete)
+            || changing.any(|edge| runs_code(&self.levels[edge.child].table, edge.assignments()))
+    }
+
+    /// Whether the level's rows have to go in one statement with their cascades: their triggers or rules see the
+    /// children, or the children have a rule, beside which only PostgreSQL's own cascade can change them.
+    pub fn goes_whole(&self, level: usize) -> bool {
+        let Level { table, edges, .. } = &self.levels[level];
+        let mut native = edges.iter().map(|&edge| &self.edges[edge]).filter(|edge| edge.is_native());
+        native.any(|edge| table.sees_children() || self.levels[edge.child].table.has_rule_on(edge.event()))
+    }
+
+    pub fn has_whole_rows(&self) -> bool {
+        (0..self.levels.len()).any(|level| self.goes_whole(level))
+    }
+
+    /// The level's edges that lead to rows which go whole. Those to higher tables are first, since their rows
+    /// may have the others' among their children.
+    pub fn edges_towards_whole_rows(&self, level: usize) -> Vec<usize> {
+        let mut edges = self.levels[level].edges.clone();
+        edges.retain(|&edge| self.leads_to_whole_rows(&self.edges[edge], &mut BTreeSet::new()));
+        edges.sort_by_key(|&edge| {
+            let child = self.edges[edge].child;
+            (child == level, Reverse(self.levels[child].height))
+        });
+        edges
+    }
+
+    fn leads_to_whole_rows(&self, edge: &Edge, visited: &mut BTreeSet<usize>) -> bool {
+        if !edge.deletes() || !visited.insert(edge.child) {
+            return false;
+        }
+        let mut further = self.levels[edge.child].edges.iter().map(|&edge| &self.edges[edge]);
+        self.goes_whole(edge.child) || further.any(|edge| self.leads_to_whole_rows(edge, visited))
+    }
+}
+
+/// Whether a trigger or rule may fire at a delete from `table`, or at an update if there are `assignments`.
+fn runs_code(table: &Table, assignments: &[Assignment]) -> bool {
+    let is_set = |name: &String| assignments.iter().any(|assignment| assignment.column == *name);
+    // What an `ON UPDATE` action leads to is not planned, so it may be anything.
+    let cascades = table.members.iter().flat_map(|member| &member.cascading_columns).any(is_set);
+    // A row that moves to another partition is deleted from one and inserted into the other.
+    let moves_rows = table.members.iter().flat_map(|member| &member.partition_columns).any(is_set);
+    table.runs_code_on(Event::of_change(assignments.is_empty()))
+        || cascades
+        || (moves_rows && (table.runs_code_on(Event::Delete) || table.runs_code_on(Event::Insert)))
+}

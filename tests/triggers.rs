@@ -1,0 +1,205 @@
+//! The application's triggers and rules are part of the delete.
+
+use serde_json::{Value, json};
+
+use crate::support::{Cli, Db};
+use crate::trees::{census, delete, largest_transaction, tenants};
+
+const ITEMS: &str = "CREATE TABLE items (id int PRIMARY KEY, marks int DEFAULT 0);
+    INSERT INTO items SELECT generate_series(1, 20); CREATE TABLE old_items (id int);";
+const MARK: &str = "UPDATE items SET marks = marks + 1 WHERE id = OLD.id";
+const CLOSED: &str = "purges: {closed: {table: tenants, where: closed, batch_size: 8}}";
+const UNDO: [&str; 2] = ["undo: off\n", "undo: 1d\n"];
+
+fn trigger(when: &str, table: &str, body: &str) -> String {
+    format!(
+        "CREATE FUNCTION on_{table}() RETURNS trigger LANGUAGE plpgsql SET search_path = public
+           AS $$ BEGIN {body}; RETURN OLD; END $$;
+         CREATE TRIGGER on_{table} {when} ON {table} FOR EACH ROW EXECUTE FUNCTION on_{table}();"
+    )
+}
+
+fn kept_rows(db: &Db) -> i64 {
+    db.number("SELECT coalesce(sum(size), 0) FROM pgsweep.kept")
+}
+
+fn table<'a>(report: &'a Value, name: &str) -> &'a Value {
+    report["tables"].as_array().unwrap().iter().find(|table| table["table"] == name).unwrap_or(&Value::Null)
+}
+
+#[test]
+fn a_row_that_a_trigger_only_marks_is_left_as_it_was_and_the_others_go() {
+    let soft = trigger("BEFORE DELETE", "items", &format!("IF OLD.id % 3 = 0 THEN {MARK}; RETURN NULL; END IF"));
+    let db = Db::new(&format!("{ITEMS} {soft}"));
+    let cli = Cli::new(&db, "undo: 1d\npurges: {old: {table: items, where: id <= 10, archive_to: old_items}}");
+    let report = cli.run("purge old --json").exits(3).says(&["items suppresses"]).json();
+    assert_eq!(
+        (&report["rows"], &report["tables"]),
+        (&json!(7), &json!([{"table": "items", "deleted": 7, "updated": 0}]))
+    );
+    assert_eq!((db.ids("items WHERE id <= 10"), db.count("items WHERE marks > 0")), ("3 6 9".into(), 0));
+    assert_eq!((db.ids("old_items"), kept_rows(&db)), ("1 2 4 5 7 8 10".into(), 7));
+}
+
+#[test]
+fn a_rule_that_only_marks_rows_blocks_them_and_marks_none() {
+    let partitioned = "CREATE TABLE items (id int, marks int DEFAULT 0) PARTITION BY RANGE (id);
+        CREATE TABLE rest PARTITION OF items DEFAULT; INSERT INTO items SELECT generate_series(1, 20);";
+    // A statement counts what the second action deletes as its own rows.
+    let elsewhere = format!("{ITEMS} INSERT INTO old_items SELECT id FROM items;");
+    for (schema, action) in
+        [(ITEMS, MARK), (partitioned, MARK), (&elsewhere, "DELETE FROM old_items WHERE id = OLD.id")]
+    {
+        let db = Db::new(&format!("{schema} CREATE RULE soft AS ON DELETE TO items DO INSTEAD {action}"));
+        let before = db.contents();
+        let cli = Cli::new(&db, "undo: off\npurges: {old: {table: items, where: id <= 10}}");
+        assert_eq!(cli.run("purge old --json").exits(3).says(&["suppresses"]).json()["rows"], 0);
+        assert_eq!(db.contents(), before, "{schema} {action}");
+    }
+}
+
+#[test]
+fn a_conditional_rule_spares_its_row_or_fails_check() {
+    let shield =
+        |event, table| format!("CREATE RULE shield AS ON {event} TO {table} WHERE OLD.id = 1 DO INSTEAD NOTHING");
+    let db = Db::new(&format!(
+        "{ITEMS} {}; {}",
+        shield("DELETE", "items"),
+        shield("UPDATE", "items").replace("shield", "fix")
+    ));
+    for more in ["undo: 1d", "undo: off, archive_to: old_items", "undo: off, set: {marks: 1}"] {
+        let cli = Cli::new(&db, &format!("purges: {{old: {{table: items, where: id <= 3, {more}}}}}"));
+        cli.run("check").exits(2).says(&["items has the rewrite rule", "replace the rule with a trigger"]);
+    }
+    Cli::new(&db, "undo: off\npurges: {old: {table: items, where: id <= 3}}").run("purge old").exits(3);
+    assert_eq!(db.ids("items WHERE id <= 3"), "1");
+
+    let bills = format!("CREATE TABLE bills (id int REFERENCES issues); {}", shield("DELETE", "bills"));
+    let (_db, cli) = tenants(&bills, &CLOSED.replace("closed,", "closed, follow: [bills.id],"));
+    cli.run("check").exits(2).says(&["bills has the rewrite rule shield"]);
+}
+
+#[test]
+fn a_large_row_goes_although_its_descendants_have_a_rule() {
+    for undo in UNDO {
+        let shield = "CREATE RULE shield AS ON DELETE TO notes WHERE OLD.id = 119 DO INSTEAD NOTHING";
+        let (db, cli) = tenants(shield, &format!("{undo}{CLOSED}"));
+        cli.ok("purge closed");
+        assert_eq!(census(&db), [1, 3, 12, 60]);
+    }
+}
+
+#[test]
+fn a_row_stays_whole_if_a_descendant_is_kept_in_silence() {
+    let watchers =
+        "CREATE TABLE watchers (id int REFERENCES issues ON DELETE SET NULL); INSERT INTO watchers VALUES (3);";
+    for keeper in [
+        trigger("BEFORE DELETE", "notes", "IF OLD.id = 31 THEN RETURN NEW; END IF"),
+        trigger("BEFORE DELETE", "notes", "UPDATE notes SET issue_id = NULL WHERE id = OLD.id; RETURN NULL"),
+        // The counts agree with the listing.
+        trigger("BEFORE DELETE", "notes", "IF OLD.id = 31 THEN DELETE FROM notes WHERE id = 99; RETURN NULL; END IF"),
+        "CREATE RULE shield AS ON DELETE TO notes WHERE OLD.id = 31 DO INSTEAD NOTHING".into(),
+        format!("{watchers} {}", trigger("BEFORE UPDATE", "watchers", "RETURN NULL")),
+    ] {
+        let (db, cli) = tenants(&keeper, "undo: 1d");
+        let before = db.contents();
+        for size in [1000, 8] {
+            let output = delete(&cli, "tenants", "closed", &format!("--yes --json --batch-size {size}"));
+            let receipt = output.exits(3).says(&["suppresses"]).json();
+            assert_eq!((&receipt["nothing_left"], table(&receipt, "notes")), (&json!(false), &Value::Null));
+            assert_eq!((db.contents(), kept_rows(&db)), (before.clone(), 0), "{keeper}");
+        }
+    }
+}
+
+#[test]
+fn children_that_a_trigger_gives_another_parent_are_neither_counted_nor_kept() {
+    let hand_over = trigger("BEFORE DELETE", "tenants", "UPDATE projects SET tenant_id = 2 WHERE id = 0");
+    let (db, cli) = tenants(&hand_over, &format!("undo: 1d\n{CLOSED}"));
+    let report = cli.ok("purge closed --json").json();
+    assert_eq!((census(&db), kept_rows(&db)), ([1, 4, 16, 80], 1 + 2 + 8 + 40));
+    let [projects, notes] = ["projects", "notes"].map(|name| table(&report, name));
+    assert_eq!([&projects["deleted"], &projects["by_triggers"]["updated"], &notes["deleted"]], [2, 1, 40]);
+}
+
+#[test]
+fn reports_name_what_triggers_wrote() {
+    let more = format!(
+        "CREATE TABLE log (id int) PARTITION BY RANGE (id); CREATE TABLE rest PARTITION OF log DEFAULT;
+         CREATE TABLE totals (notes int); INSERT INTO totals VALUES (120); {}",
+        trigger("AFTER DELETE", "notes", "INSERT INTO log VALUES (OLD.id); UPDATE totals SET notes = notes - 1")
+    );
+    let (_db, cli) = tenants(&more, CLOSED);
+    cli.ok("purge closed").says(&["notes: 60 rows deleted\n", "log: 60 rows inserted by triggers"]);
+    let receipt = delete(&cli, "projects", "id = 3", "--yes --json").exits(0).json();
+    assert_eq!([&table(&receipt, "log")["inserted"], &table(&receipt, "totals")["updated"]], [20, 20]);
+    cli.ok("history").says(&["log: 60 rows inserted by triggers", "totals: 20 rows updated by triggers"]);
+}
+
+#[test]
+fn only_a_change_that_fires_a_trigger_needs_track_counts() {
+    let db = Db::new(&format!("{ITEMS} {}", trigger("BEFORE UPDATE", "items", "NULL")));
+    db.admin().run(&format!("ALTER DATABASE {} SET track_counts = off", db.name()));
+    let cli = Cli::new(&db, "");
+    cli.ok("purge --table items --where id=1");
+    db.before_delete("items", "NULL");
+    cli.run("purge --table items --where id=2").exits(3).says(&["track_counts is off"]);
+    assert_eq!(db.ids("items WHERE id <= 2"), "2");
+}
+
+#[test]
+fn a_trigger_or_rule_sees_children_that_exceed_a_batch() {
+    let of_project =
+        "INSERT INTO files SELECT notes.id FROM notes JOIN issues ON issues.id = issue_id WHERE project_id";
+    let of_tenant = format!("{of_project} IN (SELECT id FROM projects WHERE tenant_id = OLD.id)");
+    // Notes can be reached without passing their project.
+    let shortcut = "ALTER TABLE notes ADD tenant int REFERENCES tenants ON DELETE CASCADE;
+                    UPDATE notes SET tenant = id / 60 + 1;";
+    let readers = [
+        trigger("BEFORE DELETE", "tenants", &of_tenant),
+        format!("{shortcut} {}", trigger("BEFORE DELETE", "projects", &format!("{of_project} = OLD.id"))),
+        // By its name, it fires before the key's own trigger.
+        trigger("AFTER DELETE", "tenants", &of_tenant).replace("TRIGGER on_tenants", "TRIGGER \"Files\""),
+        format!("CREATE RULE files AS ON DELETE TO projects DO ALSO {of_project} = OLD.id"),
+    ];
+    for (reader, undo) in readers.iter().zip(UNDO.iter().cycle()) {
+        let (db, cli) = tenants(&format!("CREATE TABLE files (id int); {reader}"), &format!("{undo}{CLOSED}"));
+        cli.ok("purge closed");
+        assert_eq!((census(&db), db.count("files")), ([1, 3, 12, 60], 60), "{reader}");
+    }
+}
+
+#[test]
+fn rows_with_such_a_trigger_still_go_a_batch_at_a_time() {
+    let count = trigger("BEFORE DELETE", "issues", "INSERT INTO files SELECT id FROM notes WHERE issue_id = OLD.id");
+    let (db, cli) = tenants(&format!("CREATE TABLE files (id int); {count}"), "");
+    ["tenants", "projects", "issues", "notes"].into_iter().for_each(|table| db.audit(table));
+    delete(&cli, "tenants", "closed", "--yes --batch-size 8").exits(0);
+    assert_eq!((census(&db), db.count("files")), ([1, 3, 12, 60], 60));
+    assert!(largest_transaction(&db) <= 8);
+}
+
+#[test]
+fn followed_children_go_ahead_of_such_a_row_and_cascaded_ones_with_it() {
+    let body =
+        "INSERT INTO seen SELECT (SELECT count(*) FROM bills), (SELECT count(*) FROM projects WHERE tenant_id = 1)";
+    let more = format!(
+        "CREATE TABLE bills (id int, tenant_id int REFERENCES tenants); CREATE TABLE seen (bills int, projects int);
+         INSERT INTO bills SELECT generate_series(1, 30), 1; {}",
+        trigger("BEFORE DELETE", "tenants", body)
+    );
+    for size in [8, 1000] {
+        let (db, cli) = tenants(&more, "");
+        delete(&cli, "tenants", "closed", &format!("--yes --follow bills.tenant_id --batch-size {size}")).exits(0);
+        assert_eq!((census(&db), db.text("TABLE seen")), ([1, 3, 12, 60], "0:3".into()), "{size}");
+    }
+}
+
+#[test]
+fn such_a_row_is_blocked_whole_past_the_limit() {
+    let many = "INSERT INTO notes SELECT -n, 0 FROM generate_series(1, 100000) n;";
+    let (db, cli) =
+        tenants(&format!("{many} {}", trigger("BEFORE DELETE", "tenants", "NULL")), &format!("undo: 1d\n{CLOSED}"));
+    cli.run("purge closed").exits(3).says(&["a row of tenants to go together with its children"]);
+    assert_eq!(census(&db), [2, 6, 24, 100_120]);
+}
