@@ -203,3 +203,46 @@ fn such_a_row_is_blocked_whole_past_the_limit() {
     cli.run("purge closed").exits(3).says(&["a row of tenants to go together with its children"]);
     assert_eq!(census(&db), [2, 6, 24, 100_120]);
 }
+
+#[test]
+fn a_row_whose_trigger_would_touch_a_protected_row_waits_and_the_others_go() {
+    let letters = "CREATE TABLE letters (id int PRIMARY KEY, item int, read bool); INSERT INTO letters SELECT id, id FROM items;
+        CREATE TABLE stamps (letter int REFERENCES letters ON DELETE CASCADE); INSERT INTO stamps SELECT id FROM letters;";
+    for (hold, body) in [
+        ("letters, where: item = 7", "DELETE FROM letters WHERE item = OLD.id"),
+        ("letters, where: item = 7", "UPDATE letters SET read = true WHERE item = OLD.id"),
+        ("stamps, where: letter = 7", "DELETE FROM letters WHERE item = OLD.id"),
+        ("stamps, where: letter = 7", "IF OLD.id = 7 THEN TRUNCATE stamps; END IF"),
+        ("items, where: id = 17", "DELETE FROM items WHERE id = OLD.id + 10"),
+    ] {
+        let db = Db::new(&format!("{ITEMS} {letters} {}", trigger("AFTER DELETE", "items", body)));
+        let purge = "purges: {old: {table: items, where: id <= 10}}";
+        let cli = Cli::new(&db, &format!("undo: 1d\n{purge}\nprotect: {{case_118: {{table: {hold}}}}}"));
+        cli.ok("install");
+        cli.ok("purge old").says(&["deleted 9 rows", "protected:", "case_118"]);
+        assert_eq!(db.ids("items WHERE id <= 10 OR id = 17"), "7 17", "{body}");
+        assert_eq!((db.count("letters WHERE id = 7 AND read IS NULL"), db.count("stamps WHERE letter = 7")), (1, 1));
+    }
+}
+
+#[test]
+fn a_large_row_stays_whole_if_a_trigger_below_it_would_touch_a_protected_row() {
+    let files = "CREATE TABLE files (id int); INSERT INTO files SELECT id FROM notes;";
+    let tidy = trigger("AFTER DELETE", "notes", "DELETE FROM files WHERE id = OLD.id");
+    let (db, cli) = tenants(&format!("{files} {tidy}"), "protect: {case_118: {table: files, where: id = 31}}");
+    cli.ok("install");
+    let before = db.contents();
+    delete(&cli, "tenants", "closed", "--yes --batch-size 8").exits(3).says(&["case_118"]);
+    assert_eq!(db.contents(), before);
+}
+
+#[test]
+fn a_restore_stops_where_its_trigger_would_touch_a_protected_row() {
+    let tidy = trigger("AFTER INSERT", "items", "DELETE FROM old_items WHERE id = NEW.id");
+    let db = Db::new(&format!("{ITEMS} INSERT INTO old_items VALUES (1); {tidy}"));
+    let cli = Cli::new(&db, "undo: 1d\nprotect: {case_118: {table: old_items, where: 'true'}}");
+    cli.ok("install");
+    cli.ok("purge --table items --where id=1");
+    cli.run("restore items --yes").exits(3).says(&["case_118"]);
+    assert_eq!((db.ids("old_items"), db.count("items")), ("1".into(), 19));
+}

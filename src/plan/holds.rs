@@ -147,12 +147,12 @@ impl Protection {
 
 /// Gives the rule the holds that are on the tables that it changes, or may read them. Comes once it has its cascade.
 pub fn apply(rule: &mut Rule, all: &Protections, keys: &[ForeignKey], notes: &mut Notes<'_>) -> Option<()> {
-    let below = rule.cascade.iter().flat_map(|cascade| &cascade.levels).filter(|level| level.changed);
-    let changed: Vec<&Table> = below.map(|level| &*level.table).chain([&*rule.table]).collect();
     let unseen = unseen_keys(rule, keys);
-    let writes_elsewhere = rule.has_triggers() || rule.archives() || !unseen.is_empty();
+    let writes_elsewhere = rule.archives().next().is_some() || !unseen.is_empty();
     let concerns = |hold: &&Arc<Protection>| {
-        changed.iter().any(|table| hold.table.overlaps(table) || hold.reads(table))
+        // A trigger may write to any table.
+        rule.sets_off_code()
+            || rule.changed_tables().any(|table| hold.table.overlaps(table) || hold.reads(table))
             || (writes_elsewhere && hold.sources != Sources::OwnRow)
     };
     let in_force = all.in_force.iter().filter(concerns).cloned().collect();

@@ -18,7 +18,7 @@ use super::protection::Protections;
 use super::ranking::Ranking;
 use crate::config::{self, ColumnValue, Guard, Options, Safeguards};
 use crate::pg::Sql;
-use crate::pg::catalog::{Column, Rewrites, Table, Trigger};
+use crate::pg::catalog::{Column, Rewrites, Table};
 
 /// One rule in one database. A sharded table has one per shard, all with the same name.
 #[derive(Clone, Debug)]
@@ -230,17 +230,6 @@ impl Rule {
         !self.large_objects.is_empty() || !self.holds.in_force.is_empty()
     }
 
-    /// Whether its change may run the application's triggers or rules.
-    pub fn has_triggers(&self) -> bool {
-        let own = self.table.user_triggers().next().is_some() || self.table.members.iter().any(|it| it.has_rules);
-        own || self.blind_cascade.is_some() || self.cascade.as_deref().is_some_and(Cascade::has_triggers)
-    }
-
-    pub fn archives(&self) -> bool {
-        let mut edges = self.cascade.iter().flat_map(|cascade| &cascade.edges);
-        self.change.archive.is_some() || edges.any(|edge| edge.archive.is_some())
-    }
-
     /// Whether one `DELETE` can take its rows on some pages unseen: nothing has to count or list them first,
     /// and nothing can keep one of them in silence.
     pub fn can_go_by_range(&self) -> bool {
@@ -252,10 +241,9 @@ impl Rule {
             || self.ranking.is_some()
             || self.must_list_rows();
         let sets_off_keys = self.cascade.is_some() || self.blind_cascade.is_some() || !self.self_references.is_empty();
-        let runs_code = table.user_triggers().any(Trigger::on_delete) || table.members.iter().any(|it| it.has_rules);
         // Through the root, a statement would read those pages of every partition.
         let names_one_leaf = !self.change.through_root || table.members.len() == 1;
-        is_plain_delete && names_one_leaf && !(needs_rows || sets_off_keys || runs_code)
+        is_plain_delete && names_one_leaf && !(needs_rows || sets_off_keys || self.sets_off_code())
     }
 
     pub fn tree(&self) -> Option<&Tree> {

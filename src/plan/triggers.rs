@@ -11,10 +11,14 @@ use crate::pg::catalog::{Event, Table};
 impl Rule {
     /// Whether its change may fire a trigger or rule of the application, in any table.
     pub fn sets_off_code(&self) -> bool {
+        if let Some(restore) = self.restore() {
+            let event = |deleted| if deleted { Event::Insert } else { Event::Update };
+            return restore.mappings.values().any(|kept| kept.table.runs_code_on(event(kept.shape.deletes())));
+        }
         runs_code(&self.table, &self.change.assignments)
             || self.cascade.as_deref().is_some_and(Cascade::runs_code)
             || self.blind_cascade.is_some()
-            || self.filled_archives().any(|archive| archive.runs_code)
+            || self.archives().any(|archive| archive.runs_code)
     }
 
     /// Its own table, then those that its cascade changes.
@@ -25,7 +29,7 @@ impl Rule {
     }
 
     /// Its own, and those of links that its cascade has to fill.
-    pub fn filled_archives(&self) -> impl Iterator<Item = &Archive> {
+    pub fn archives(&self) -> impl Iterator<Item = &Archive> {
         let edges = self.cascade.iter().flat_map(|cascade| &cascade.edges);
         edges.filter_map(|edge| edge.archive.as_ref()).chain(&self.change.archive)
     }

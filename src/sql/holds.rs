@@ -12,11 +12,11 @@ pub fn at_addresses(hold: &Protection, leaf: i64) -> Sql {
     sql!("SELECT ctid FROM {table} WHERE {within}{at} AND COALESCE({held}, false)", table, within, at, held)
 }
 
-/// Whether one of the rows at the addresses `$1` of `leaf` is not among them.
-pub fn any_unprotected(hold: &Protection, leaf: i64) -> Sql {
+/// How many rows are at the addresses `$1` of `leaf`, and how many of those are among them.
+pub fn count_at(hold: &Protection, leaf: i64) -> Sql {
     let (table, within) = aliased_target(&hold.table, leaf);
     let (at, held) = (Sql::from(AT_ADDRESSES), &hold.condition);
-    sql!("SELECT EXISTS (SELECT FROM {table} WHERE {within}{at} AND {held} IS NOT TRUE)", table, within, at, held)
+    sql!("SELECT count(*), count(*) FILTER (WHERE {held}) FROM {table} WHERE {within}{at}", table, within, at, held)
 }
 
 /// Each leaf that has some, with their addresses.

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use super::effects::true_counts;
 use super::keeping::Kept;
 use super::{Executor, Locking};
 use crate::error::{Error, Result};
@@ -53,12 +52,9 @@ impl Executor<'_> {
         let touched = self.touched_by(&change);
         self.require_unprotected(&touched).await?;
         let objects = self.large_objects_of(&touched).await?;
-        let tables = if self.sets_off_code(&change) {
-            let (planned, written) = self.watching(self.make(change)).await?;
-            true_counts(self.rule, &planned, &written)
-        } else {
-            self.make(change).await?
-        };
+        let is_watched = self.rule.sets_off_code() && !matches!(change, Change::Partition { .. });
+        let made = self.make(change);
+        let tables = if is_watched { self.counting_truly(made).await? } else { made.await? };
         self.unlink(objects).await.map(|()| tables)
     }
 

@@ -7,44 +7,53 @@ use serde::Deserialize;
 use tokio_postgres::types::Json;
 
 use super::Executor;
-use super::change::Change;
 use crate::error::{Error, Result};
-use crate::pg::catalog::{Event, Table};
+use crate::pg::catalog::Table;
 use crate::pg::{Address, TableName, pipeline};
 use crate::plan::Rule;
 use crate::sql::effects::{ROW_COUNTERS, surviving};
-use crate::store::tally::{ByTable, Counts, Writes};
+use crate::store::tally::{ByTable, Counts, Writes, all_rows};
 
 const NOT_COUNTING: &str = "track_counts is off, so pgsweep cannot tell what the table's triggers and rules do; \
                             turn it on, as by ALTER ROLE ... SET track_counts = on for pgsweep's role";
 
 /// The rows that were written in one leaf.
 #[derive(Deserialize)]
-pub struct Written {
-    pub leaf: i64,
+struct Written {
+    leaf: i64,
     /// For a partition, its whole table.
-    pub table: TableName,
+    table: TableName,
     #[serde(flatten)]
-    pub rows: Writes,
+    rows: Writes,
+}
+
+impl Written {
+    /// A rule may be on one partition, or on a table that others inherit from.
+    fn label(&self, rule: &Rule) -> String {
+        let known = rule.changed_tables().find(|table| table.has_member(self.leaf));
+        known.map_or_else(|| self.table.short().to_string(), Table::label)
+    }
 }
 
 impl Executor<'_> {
-    pub(super) fn sets_off_code(&self, change: &Change<'_>) -> bool {
-        match change {
-            Change::Partition { .. } => false,
-            Change::Restored { rows } => rows.iter().any(|rows| {
-                rows.mapping.table.runs_code_on(if rows.mapping.shape.deletes() {
-                    Event::Insert
-                } else {
-                    Event::Update
-                })
-            }),
-            Change::Own { .. } | Change::OnPages { .. } | Change::Listed { .. } => self.rule.sets_off_code(),
-        }
+    /// Makes a change, which returns the counts that it expects, and returns the true ones.
+    pub(super) async fn counting_truly(&self, change: impl Future<Output = Result<ByTable>>) -> Result<ByTable> {
+        let (planned, written) = self.watching(change).await?;
+        let tables = true_counts(self.rule, &planned, &written);
+        // Where planned rows were spared, a trigger's own writes may have taken their place in the counts.
+        let is_short = all_rows(&tables) < all_rows(&planned);
+        let is_suspect = |written: &&Written| {
+            let by_triggers =
+                tables.get(&written.label(self.rule)).map(|counts| counts.by_triggers).unwrap_or_default();
+            let rows = if is_short { written.rows } else { by_triggers };
+            rows.deleted + rows.updated > 0
+        };
+        self.footprint.changed_by_triggers.lock().extend(written.iter().filter(is_suspect).map(|it| it.leaf));
+        Ok(tables)
     }
 
     /// Also returns all that `change` wrote, in any of the application's tables.
-    pub(super) async fn watching<T>(&self, change: impl Future<Output = Result<T>>) -> Result<(T, Vec<Written>)> {
+    async fn watching<T>(&self, change: impl Future<Output = Result<T>>) -> Result<(T, Vec<Written>)> {
         let (before, outcome) = pipeline(self.row_counters(), change).await?;
         let mut written = self.row_counters().await?;
         for earlier in before {
@@ -70,18 +79,15 @@ impl Executor<'_> {
 }
 
 /// As much of `planned` as was written. The rest of what was written is put down to triggers.
-pub fn true_counts(rule: &Rule, planned: &ByTable, written: &[Written]) -> ByTable {
+fn true_counts(rule: &Rule, planned: &ByTable, written: &[Written]) -> ByTable {
     let mut tables = ByTable::new();
-    for Written { leaf, table, rows } in written {
-        // A rule may be on one partition, or on a table that others inherit from.
-        let known = rule.changed_tables().find(|table| table.has_member(*leaf));
-        let label = known.map_or_else(|| table.short().to_string(), Table::label);
-        tables.entry(label).or_default().by_triggers += *rows;
+    for leaf in written {
+        tables.entry(leaf.label(rule)).or_default().by_triggers += leaf.rows;
     }
     for (label, counts) in &mut tables {
         let planned = planned.get(label).copied().unwrap_or_default();
         *counts = split(counts.by_triggers, planned, rule.restore().is_some());
-        if rule.filled_archives().any(|archive| archive.label == *label) {
+        if rule.archives().any(|archive| archive.label == *label) {
             counts.by_triggers.inserted = 0;
         }
     }

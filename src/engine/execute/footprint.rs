@@ -25,7 +25,9 @@ pub struct Footprint {
     relations: Mutex<BTreeSet<(usize, i64)>>,
     /// When the transaction first locked a user's row.
     pub first_lock: OnceLock<Instant>,
-    /// Each change is checked for whether it lifts one of these.
+    /// The leaves in which triggers or rules may have deleted or updated rows.
+    pub changed_by_triggers: Mutex<BTreeSet<i64>>,
+    /// Each change is checked for whether it lifts one of these, or touches its rows.
     pub holds_at_stake: Vec<Arc<Protection>>,
     /// That check has just refused one.
     pub has_undone_change: AtomicBool,
@@ -57,21 +59,27 @@ impl Footprint {
         if reads_unlocked_tables(rule) { rule.rewrites.verify(tx).await } else { Ok(()) }
     }
 
-    /// That check is costly, so it is made only once a batch has turned out to write to what a hold reads. That batch
-    /// fails with [`Fault::Conflict`].
+    /// That check is costly, so it is made only once a batch has turned out to write to what a hold reads, or its
+    /// triggers to change the hold's own table. That batch fails with [`Fault::Conflict`].
     pub async fn verify_writes(&self, tx: &Tx, rule: &Rule) -> Result<()> {
         let is_checked = |hold: &Arc<Protection>| self.holds_at_stake.iter().any(|it| Arc::ptr_eq(it, hold));
-        let unchecked = rule.holds.in_force.iter().filter(|hold| hold.sources != Sources::OwnRow && !is_checked(hold));
+        let may_be_reached = |hold: &Arc<Protection>| hold.sources != Sources::OwnRow || rule.sets_off_code();
+        let unchecked = rule.holds.in_force.iter().filter(|hold| may_be_reached(hold) && !is_checked(hold));
         let mut unchecked: Vec<_> = unchecked.collect();
         if !unchecked.is_empty() {
-            let written = Sources::written(tx).await?;
-            unchecked.retain(|hold| written.iter().any(|&relation| hold.sources.include(relation)));
+            let (written, truncated) = Sources::written(tx).await?;
+            let changed: Vec<i64> = self.changed_by_triggers.lock().iter().copied().chain(truncated).collect();
+            // A partition may be newer than the plan.
+            let changed = if changed.is_empty() { changed } else { catalog::with_ancestors(tx, &changed).await? };
+            unchecked.retain(|hold| {
+                written.iter().any(|&relation| hold.sources.include(relation)) || changed.contains(&hold.table.oid)
+            });
         }
         if unchecked.is_empty() {
             return Ok(());
         }
         rule.holds.at_stake.lock().extend(unchecked.iter().map(|hold| hold.name.clone()));
-        Err(Error::database(Fault::Conflict, "it changed a table that a legal hold reads", None))
+        Err(Error::database(Fault::Conflict, "it changed a table that a legal hold reads or protects", None))
     }
 
     pub fn add(&self, level: usize, relation: i64) {
@@ -96,9 +104,7 @@ impl Footprint {
             let member = table(level).member(relation).ok_or_else(|| catalog::outdated(table(level).label()))?;
             stamps.push(member.stamp());
         }
-        let edges = rule.cascade.iter().flat_map(|cascade| &cascade.edges);
-        let archives = edges.filter_map(|edge| edge.archive.as_ref()).chain(&rule.change.archive);
-        stamps.extend(archives.filter_map(|archive| archive.stamp.clone()));
+        stamps.extend(rule.archives().filter_map(|archive| archive.stamp.clone()));
         catalog::verify(tx, &stamps).await
     }
 }
@@ -115,5 +121,5 @@ fn may_lock(parent: &Parent) -> bool {
 
 /// To ask what it has read takes a look at all the server's locks, which a plain batch is spared.
 fn reads_unlocked_tables(rule: &Rule) -> bool {
-    rule.has_queries || rule.has_triggers() || !rule.holds.in_force.is_empty() || !local_parents(rule).all(may_lock)
+    rule.has_queries || rule.sets_off_code() || !rule.holds.in_force.is_empty() || !local_parents(rule).all(may_lock)
 }

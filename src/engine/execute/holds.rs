@@ -26,7 +26,7 @@ impl Executor<'_> {
         Ok(())
     }
 
-    /// Undoes the change if it has lifted a hold from some row.
+    /// Undoes the change if it has lifted a hold from some row, or its triggers have touched a protected one.
     pub(super) async fn lifting_no_hold<T>(&self, change: impl Future<Output = Result<T>>) -> Result<T> {
         if self.footprint.holds_at_stake.is_empty() {
             return change.await;

@@ -66,9 +66,16 @@ impl<'a> ProtectedRows<'a> {
         Ok(Self { hold, by_leaf })
     }
 
+    /// A row that was deleted or updated is no longer at its address.
     pub async fn require_still_protected(&self, tx: &Tx) -> Result<()> {
         for (leaf, addresses) in &self.by_leaf {
-            if ask(tx, self.hold, tx.value(holds::any_unprotected(self.hold, *leaf), &[addresses])).await? {
+            let (present, protected): (i64, i64) =
+                ask(tx, self.hold, tx.one(holds::count_at(self.hold, *leaf), &[addresses])).await?;
+            if present < addresses.len() as i64 {
+                let cause = format!("{}, and a trigger or rule would change them", self.hold.cause());
+                return Err(Error::database(Fault::Protected, cause, None));
+            }
+            if protected < present {
                 return Err(Error::database(Fault::Protected, self.hold.dependence(), None));
             }
         }
@@ -84,6 +91,6 @@ async fn ask<T>(tx: &Tx, hold: &Protection, question: impl Future<Output = Resul
 }
 
 fn cannot_tell(hold: &Protection, why: impl std::fmt::Display) -> Error {
-    let message = format!("the legal hold {} reads rows that this changes, and may depend on them: {why}", hold.name);
+    let message = format!("the legal hold {} may protect or depend on rows that this changes: {why}", hold.name);
     Error::database(Fault::Protected, message, None)
 }

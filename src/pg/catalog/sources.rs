@@ -24,12 +24,22 @@ impl Sources {
         }
     }
 
-    /// The relations that this transaction may have changed, by any trigger or key.
-    pub async fn written(tx: &Tx) -> Result<Vec<i64>> {
-        let statement = "SELECT relation::int8 FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation' \
-                         AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock')";
-        tx.column(statement, &[]).await
+    /// The relations that this transaction may have changed, by any trigger or key, and those that it may have truncated.
+    pub async fn written(tx: &Tx) -> Result<(Vec<i64>, Vec<i64>)> {
+        let statement = "SELECT coalesce(array_agg(relation::int8), '{}'), \
+                           coalesce(array_agg(relation::int8) FILTER (WHERE mode = 'AccessExclusiveLock'), '{}') \
+                         FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation' \
+                           AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock')";
+        tx.one(statement, &[]).await
     }
+}
+
+/// The relations, and all that they are partitions or inheritance children of.
+pub async fn with_ancestors(tx: &Tx, relations: &[i64]) -> Result<Vec<i64>> {
+    let statement = "WITH RECURSIVE family (oid) AS ( \
+                       SELECT unnest($1)::oid UNION SELECT inhparent FROM family JOIN pg_inherits ON inhrelid = oid) \
+                     SELECT oid::int8 FROM family";
+    tx.column(statement, &[&relations]).await
 }
 
 pub async fn sources(tx: &Tx, expression: &str) -> Result<Sources> {
