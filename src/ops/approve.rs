@@ -8,11 +8,10 @@ use crate::engine::Engine;
 use crate::engine::survey::Site;
 use crate::error::Result;
 use crate::pg::Database;
+use crate::pg::keys::SAMPLED_KEYS;
 use crate::store::allowances::{self, Awaiting};
 use crate::store::history::Event;
 use crate::text::plural;
-
-const SAMPLED_KEYS: usize = 5;
 
 /// The work of one rule in one database that waits for approval.
 #[derive(Clone, Debug, Serialize)]

@@ -12,9 +12,9 @@ use crate::engine::survey::Survey;
 use crate::engine::{Engine, keys};
 use crate::error::{Error, Result};
 use crate::pg::keys::{quote, unquote};
-use crate::pg::{Bounds, Fault, Keys, Sql, TableName, Tx, catalog, sql, with_keys};
+use crate::pg::{Bounds, Fault, Keys, TableName, Tx, catalog, with_keys};
 use crate::plan::{Parent, Rule};
-use crate::sql::crawl;
+use crate::sql::{crawl, probe};
 
 const MOST_CHILDREN: i64 = 100_000;
 const COUNT_BOUND: Duration = Duration::from_secs(2);
@@ -105,13 +105,7 @@ async fn read_key(tx: &Tx, parent: &Parent, text: &str) -> Result<Result<Keys, S
     if cells.len() != width {
         return Ok(Err(format!("{key}; give {width} values, with commas between them")));
     }
-    let printed = parent
-        .key
-        .iter()
-        .zip(1_usize..)
-        .map(|(column, number)| sql!("${number}::{element}[]::text", number, element = column.element));
-    let statement = sql!("SELECT ARRAY[{printed}]", printed = Sql::list(printed));
-    match tx.value(statement, &with_keys(&[], &Keys::from_rows(width, [cells]).literals())).await {
+    match tx.value(probe::printed(&parent.key), &with_keys(&[], &Keys::from_rows(width, [cells]).literals())).await {
         Ok(printed) => Ok(Ok(Keys(printed))),
         Err(error) if error.is(Fault::Data) => Ok(Err(format!("{key}: {error}"))),
         Err(error) => Err(error),

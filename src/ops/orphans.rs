@@ -19,12 +19,11 @@ use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::engine::upkeep::audit;
 use crate::error::{Error, Result};
-use crate::pg::keys::unquote;
 use crate::pg::sql;
 use crate::plan::Rule;
 use crate::store::gaps;
 
-const SAMPLED_KEYS: usize = 10;
+const MISSING_KEYS_SHOWN: usize = 10;
 
 /// What a search for orphans found.
 #[derive(Clone, Debug, Serialize)]
@@ -72,9 +71,8 @@ impl LinkOrphans {
     fn add(&mut self, found: &Found) {
         self.children += found.children;
         self.orphans += found.orphans;
-        for key in found.missing.rows().iter().take(SAMPLED_KEYS) {
-            let key = key.iter().map(|cell| unquote(cell)).collect::<Vec<_>>().join(",");
-            if self.sample.len() < SAMPLED_KEYS && !self.sample.contains(&key) {
+        for key in found.missing.spelled(MISSING_KEYS_SHOWN) {
+            if self.sample.len() < MISSING_KEYS_SHOWN && !self.sample.contains(&key) {
                 self.sample.push(key);
             }
         }

@@ -4,6 +4,9 @@ use foldhash::HashSet;
 
 use super::Literal;
 
+/// How many keys a report gives as examples.
+pub const SAMPLED_KEYS: usize = 5;
+
 /// One array literal per key column, all of one length.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Keys(pub Vec<String>);
@@ -67,6 +70,12 @@ impl Keys {
             }
         }
         KeyRows { width: self.width(), cells: all }
+    }
+
+    /// The first few, as a report shows them.
+    pub fn spelled(&self, most: usize) -> Vec<String> {
+        let spell = |key: &[&str]| key.iter().map(|cell| unquote(cell)).collect::<Vec<_>>().join(",");
+        self.rows().iter().take(most).map(spell).collect()
     }
 
     pub fn literals(&self) -> Vec<Literal> {

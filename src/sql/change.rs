@@ -19,10 +19,14 @@ const UNCONTESTED: &str = "(xmax = '0' OR NOT (\n  \
     age(xmax) BETWEEN 1 AND (SELECT age(xid(pg_snapshot_xmax(pg_current_snapshot()))))))";
 
 pub(super) fn addressed(rule: &Rule) -> Sql {
+    Sql::all([Sql::from(AT_ADDRESSES), rechecked(rule)])
+}
+
+fn rechecked(rule: &Rule) -> Sql {
     let uncontested = rule.live_condition().map(|_| Sql::from(UNCONTESTED));
     let recheck = fenced(rule, 2);
     let recheck = if failpoint::skips_recheck() { sql!("({recheck} OR true)", recheck) } else { recheck };
-    Sql::all([Sql::from(AT_ADDRESSES), recheck].into_iter().chain(uncontested))
+    Sql::all([recheck].into_iter().chain(uncontested))
 }
 
 /// The one place that spells a `DELETE` or an `UPDATE` of a user's rows.
@@ -84,11 +88,10 @@ fn own_rows(rule: &Rule, leaf: &Leaf, rows: &Sql, chunk: Option<&Chunk<'_>>) -> 
         true => target(&rule.table, leaf.oid, true),
         false => (only(rule, leaf), Sql::default()),
     };
-    let condition = sql!("{within}{rows}", within, rows);
     if let (Some(pending), Some(chunk)) = (pending(rule), chunk) {
-        return update_and_keep(rule, leaf, chunk, &table, &condition, &pending);
+        return update_and_keep(rule, leaf, chunk, &table, &within, &pending);
     }
-    let change = modify(&table, &rule.change.assignments, None, &condition);
+    let change = modify(&table, &rule.change.assignments, None, &sql!("{within}{rows}", within, rows));
     if let Some(pending) = pending(rule) {
         // A trigger may undo the update. Such a row is not counted, or the job would never end.
         return sql!(
@@ -112,7 +115,7 @@ fn own_rows(rule: &Rule, leaf: &Leaf, rows: &Sql, chunk: Option<&Chunk<'_>>) -> 
 }
 
 /// An update returns only new values, which a trigger may have altered. So the old rows are joined to it.
-fn update_and_keep(rule: &Rule, leaf: &Leaf, chunk: &Chunk<'_>, table: &Sql, condition: &Sql, pending: &Sql) -> Sql {
+fn update_and_keep(rule: &Rule, leaf: &Leaf, chunk: &Chunk<'_>, table: &Sql, within: &Sql, pending: &Sql) -> Sql {
     let shape = &chunk.shape;
     let old = |index: usize| sql!("pgsweep_old_{index}", index);
     let olds = || (0..shape.columns.len()).map(old);
@@ -128,10 +131,7 @@ fn update_and_keep(rule: &Rule, leaf: &Leaf, chunk: &Chunk<'_>, table: &Sql, con
         news = Sql::list(chunk.others.iter().cloned())
     );
     // With the addresses in the condition too, the planner could test them anew for each joined row.
-    let joined = sql!(
-        "ctid = pgsweep_place AND {condition}",
-        condition = Sql::trusted(condition.as_str().replacen(AT_ADDRESSES, "true", 1))
-    );
+    let joined = sql!("ctid = pgsweep_place AND {within}{rule}", within, rule = rechecked(rule));
     sql!(
         "WITH pgsweep_old (pgsweep_place, {olds}) AS MATERIALIZED (SELECT ctid, {columns} FROM {leaf} WHERE {at}),\n\
          pgsweep_changed AS (\n  {change}\n  RETURNING {olds}, {news}, {pending} AS pgsweep_undone\n), pgsweep_undo AS ({insert})\n\

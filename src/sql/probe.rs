@@ -46,6 +46,13 @@ pub fn readable(key: &[KeyColumn]) -> Sql {
     sql!("SELECT FROM {keys} LIMIT 0", keys = key_table(key, 1, false))
 }
 
+/// The keys as their columns' types print them.
+pub fn printed(key: &[KeyColumn]) -> Sql {
+    let array =
+        |(column, number): (&KeyColumn, usize)| sql!("${number}::{element}[]::text", number, element = column.element);
+    sql!("SELECT ARRAY[{arrays}]", arrays = Sql::list(key.iter().zip(1..).map(array)))
+}
+
 /// Fails if the database's encoding cannot hold some key.
 pub fn storable(width: usize) -> Sql {
     sql!("SELECT {all}", all = Sql::list((1..=width).map(|number| sql!("length(${number}::text)", number))))

@@ -8,7 +8,7 @@ use crate::engine::cascade::{Census, Listing, Order};
 use crate::engine::{Engine, scan};
 use crate::error::Result;
 use crate::pg::catalog::{self, Leaf};
-use crate::pg::keys::unquote;
+use crate::pg::keys::SAMPLED_KEYS;
 use crate::pg::{Address, Database, Keys, Sql, Tx, sql, with_keys};
 use crate::plan::Rule;
 use crate::sql::cascade::rows_at_addresses;
@@ -16,7 +16,6 @@ use crate::store::batches::{self, Uncounted};
 use crate::store::progress::Count;
 use crate::store::tally::all_rows;
 
-const SAMPLED_KEYS: usize = 5;
 /// Once the limit is passed, counting on only makes the report more exact.
 const PATIENCE_PAST_LIMIT: Duration = Duration::from_secs(2);
 /// While the crawl goes on, so many batches are worth holding against the limit.
@@ -148,8 +147,6 @@ impl Counter<'_> {
         };
         let rows = self.list(first, &columns).await?.rows;
         let keys = Keys::from_rows(columns.len(), rows.iter().map(|row| &*row.cells));
-        let keys = Keys::distinct(keys.width(), keys.rows().iter());
-        let spell = |key: &[&str]| key.iter().map(|cell| unquote(cell)).collect::<Vec<_>>().join(",");
-        Ok(keys.rows().iter().take(SAMPLED_KEYS).map(spell).collect())
+        Ok(Keys::distinct(keys.width(), keys.rows().iter()).spelled(SAMPLED_KEYS))
     }
 }

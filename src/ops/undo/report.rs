@@ -10,10 +10,8 @@ use super::selection::{self, Rows, Selection};
 use super::store::{Layout, Store};
 use crate::error::Result;
 use crate::ops::foreground::Ending;
-use crate::pg::keys::unquote;
+use crate::pg::keys::SAMPLED_KEYS;
 use crate::sql::kept::search;
-
-const SAMPLED_KEYS: usize = 5;
 
 /// Kept rows of one table.
 #[derive(Clone, Debug, Serialize)]
@@ -141,6 +139,5 @@ async fn sample(layout: &Layout, rows: &Rows, most: usize) -> Result<Vec<String>
     let Some(found) = ParentKeys::read(&layout.database, &search::keys(&arrays), &first).await? else {
         return Ok(Vec::new());
     };
-    let spell = |key: &[&str]| key.iter().map(|cell| unquote(cell)).collect::<Vec<_>>().join(",");
-    Ok(found.keys().rows().iter().map(spell).collect())
+    Ok(found.keys().spelled(most))
 }

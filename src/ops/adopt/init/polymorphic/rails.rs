@@ -2,7 +2,7 @@
 
 use super::ParentType;
 use crate::ops::adopt::entry::scalar;
-use crate::ops::inflect::{plurals, words};
+use crate::ops::inflect::{plurals, underscore};
 use crate::pg::catalog::{Column, Table};
 
 pub fn type_column<'t>(child: &'t Table, id: &Column) -> Option<&'t Column> {
@@ -14,7 +14,7 @@ pub fn parent_type(class: &str) -> ParentType {
     let names = std::iter::successors(Some(class), |name| Some(name.split_once("::")?.1));
     ParentType {
         label: class.to_owned(),
-        likely_tables: names.flat_map(|name| Vec::from_iter(plurals(&words(name).join("_")))).collect(),
+        likely_tables: names.flat_map(|name| Vec::from_iter(plurals(&underscore(name)))).collect(),
         value: scalar(class),
     }
 }
