@@ -19,6 +19,7 @@ use crate::error::{Error, Result};
 use crate::pg::catalog::Portion;
 use crate::pg::{Bounds, Database, Tx, catalog, stats, with_keys};
 use crate::plan::{Parent, Ranking, Rule};
+use crate::sql::keep::{Chunk, Label};
 use crate::sql::{change, crawl, probe};
 use crate::store::jobs;
 
@@ -197,7 +198,11 @@ impl Subject<'_> {
             tx.set(name, value).await?;
         }
         let purpose = if self.rule.change.deletes() { "delete one batch" } else { "update one batch" };
-        let (shown, keys) = (change::at_addresses(self.rule, &self.sample.leaf, None), self.sample.keys.literals());
+        let window = self.rule.safeguards.undo.value().filter(|_| self.installed);
+        let label = window.map(|window| Label { run: String::new(), window, parents_went: None });
+        let chunk = label.as_ref().map(|label| Chunk::of_own_rows(self.rule, self.sample.leaf.oid, label));
+        let (shown, keys) =
+            (change::at_addresses(self.rule, &self.sample.leaf, chunk.as_ref()), self.sample.keys.literals());
         let parameters = self.parameters(Some("the rows' addresses"));
         let question = Question { stage: Stage::Delete, purpose, planned: shown.clone(), shown, parameters };
         question.ask(tx, &with_keys(&[&self.sample.addresses], &keys), self.analyze).await

@@ -1,5 +1,6 @@
 //! Connections, SQL text, the catalog and error classes. Knows no rule.
 
+pub mod activity;
 mod begin;
 pub mod busy;
 pub mod catalog;

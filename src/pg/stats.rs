@@ -115,6 +115,11 @@ pub async fn now(tx: &Tx) -> Result<Timestamp> {
     tx.value("SELECT now()", &[]).await
 }
 
+/// This moment, by the server's clock.
+pub async fn clock(tx: &Tx) -> Result<Timestamp> {
+    tx.value("SELECT clock_timestamp()", &[]).await
+}
+
 /// By relation. It takes no lock.
 pub async fn live_rows(tx: &Tx) -> Result<BTreeMap<i64, i64>> {
     let statement =
@@ -126,4 +131,13 @@ pub async fn live_rows(tx: &Tx) -> Result<BTreeMap<i64, i64>> {
 pub async fn toasted(tx: &Tx, leaves: &[i64], bytes: i64) -> Result<Vec<i64>> {
     let statement = "SELECT oid::int8 FROM pg_class WHERE oid = ANY ($1::oid[]) AND pg_relation_size(nullif(reltoastrelid, 0)) > $2";
     tx.column(statement, &[&leaves, &bytes]).await
+}
+
+/// Cancels the statement that begins with `marker` if it has waited a moment for a table's lock, or if it `is_overdue`.
+pub async fn cancel_if_waiting(tx: &Tx, marker: &str, is_overdue: bool) -> Result<()> {
+    let cancel = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity a WHERE starts_with(query, $1) AND state = 'active' \
+         AND ($2 OR EXISTS (SELECT FROM pg_locks l WHERE l.pid = a.pid AND locktype = 'relation' \
+                            AND waitstart < clock_timestamp() - interval '150 ms'))";
+    tx.execute(cancel, &[&marker, &is_overdue]).await?;
+    tx.run("SELECT pg_stat_clear_snapshot()").await
 }

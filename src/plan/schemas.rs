@@ -63,18 +63,12 @@ impl Schema {
 }
 
 fn below(tables: &BTreeMap<TableName, Arc<Table>>, keys: &[ForeignKey], past_blocking_keys: bool) -> Vec<TableName> {
-    let mut by_parent = BTreeMap::<i64, Vec<&ForeignKey>>::new();
-    for (key, &leaf) in keys.iter().flat_map(|key| key.parent_leaves.iter().map(move |leaf| (key, leaf))) {
-        by_parent.entry(leaf).or_default().push(key);
-    }
-    let mut unvisited: Vec<i64> = tables.values().flat_map(|table| &table.members).map(|member| member.oid).collect();
+    let relations = tables.values().flat_map(|table| &table.members).map(|member| member.oid).collect();
     let mut names = BTreeSet::new();
-    while let Some(relation) = unvisited.pop() {
-        for key in by_parent.remove(&relation).unwrap_or_default() {
-            names.insert(key.child_name.clone());
-            unvisited.extend(key.child_leaves.iter().filter(|_| past_blocking_keys || !key.on_delete.blocks()));
-        }
-    }
+    ForeignKey::walk(keys, relations, |key| {
+        names.insert(key.child_name.clone());
+        past_blocking_keys || !key.on_delete.blocks()
+    });
     names.into_iter().collect()
 }
 

@@ -1,8 +1,6 @@
 //! The triggers on a parent table, and their function. This code runs inside the application's
 //! `DELETE`, so it reads none of pgsweep's rows, opens no subtransaction and never raises.
 
-pub mod search;
-
 use crate::pg::catalog::{Column, Kind, Member, Table};
 use crate::pg::{Sql, sql, stem_before};
 use crate::plan::prints_plainly;

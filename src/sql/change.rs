@@ -1,5 +1,8 @@
 //! Stage 2. An address is only a hint: each statement names one leaf and tests the rule again.
 
+pub mod adopt;
+pub mod table;
+
 use std::ops::Range;
 
 use super::condition::{address_and_key, aggregated, fenced, key_literals, only, pages, pending, searchable};

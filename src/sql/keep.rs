@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::pg::catalog::{Kind, Member, PlainColumn, Table};
 use crate::pg::{Sql, sql, stem_before};
-use crate::plan::{Assignment, Shape};
+use crate::plan::{Assignment, Rule, Shape};
 
 /// A position in a chunk has to fit an address.
 pub const MOST_ROWS: usize = 50_000;
@@ -45,7 +45,18 @@ pub struct Chunk<'a> {
     pub others: Vec<Sql>,
 }
 
-impl Chunk<'_> {
+impl<'a> Chunk<'a> {
+    pub fn of_own_rows(rule: &Rule, leaf: i64, label: &'a Label) -> Self {
+        let table = &rule.table;
+        let mut shape = Shape::new(rule, table, leaf, &rule.change.assignments).caused_by_link(rule);
+        if !shape.deletes() && table.identity().is_none() && table.user_triggers().any(|trigger| trigger.on_update()) {
+            let names = shape.columns.iter().map(|column| column.name.clone());
+            shape.touched = names.filter(|name| !shape.changed.contains(name)).collect();
+        }
+        let others = (0..shape.changed.len() + shape.touched.len()).map(returned).collect();
+        Self { label, shape, others }
+    }
+
     pub fn columns(&self) -> Sql {
         Sql::idents(self.shape.columns.iter().map(|column| &column.name))
     }

@@ -94,3 +94,14 @@ pub fn shares(table: &Table, columns: &[&Column], most_rows: i64) -> Sql {
         most_rows
     )
 }
+
+/// The app and the model of each content type.
+pub fn django_models(content_types: &Table, ids: &[String]) -> Sql {
+    let (table, ids) = (content_types.sql(), Sql::text_array(ids));
+    sql!("SELECT app_label::text, model::text FROM {table} WHERE id::text = ANY ({ids}) ORDER BY 1, 2", table, ids)
+}
+
+pub fn django_content_type(table: &Sql, app: &str, model: &str) -> Sql {
+    let (app, model) = (Sql::literal(app), Sql::literal(model));
+    sql!("SELECT id FROM {table} WHERE app_label = {app} AND model = {model}", table, app, model)
+}

@@ -48,15 +48,7 @@ pub fn begin(tx: &Tx, rule: &Rule, batch: &Batch) -> Result<Option<Label>> {
 impl<'a> Executor<'a> {
     /// For the rule's own rows.
     pub(super) fn own_chunk(&self) -> Option<Chunk<'a>> {
-        let (rule, table) = (self.rule, &self.rule.table);
-        let label = self.job.undo.as_ref()?;
-        let mut shape = Shape::new(rule, table, self.leaf.oid, &rule.change.assignments).caused_by_link(rule);
-        if !shape.deletes() && table.identity().is_none() && table.user_triggers().any(|trigger| trigger.on_update()) {
-            let names = shape.columns.iter().map(|column| column.name.clone());
-            shape.touched = names.filter(|name| !shape.changed.contains(name)).collect();
-        }
-        let others = (0..shape.changed.len() + shape.touched.len()).map(keep::returned).collect();
-        Some(Chunk { label, shape, others })
+        self.job.undo.as_ref().map(|label| Chunk::of_own_rows(self.rule, self.leaf.oid, label))
     }
 
     /// Groups the rows by table and by the key that takes them. Empty if undo is off.

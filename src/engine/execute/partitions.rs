@@ -4,18 +4,19 @@ use std::time::{Duration, Instant};
 
 use super::Executor;
 use super::change::Change;
-use crate::engine::scan::partitions::{self, Partition};
+use crate::engine::scan::partitions;
 use crate::error::{Error, Result};
-use crate::pg::{Bounds, Fault, Sql, Tx, sql};
+use crate::pg::{Bounds, Fault, Sql, Tx, sql, stats};
 use crate::plan::{DroppedPartition, Shape};
+use crate::sql::change::table::{self, Lock};
 use crate::store::batches::Batch;
 use crate::store::detached;
+use crate::store::partitions::{Partition, forget_unless_detached, note_detaching, noted_definition};
 use crate::store::tally::Tally;
 
 /// A concurrent detach waits for older transactions, which holds up no one but this worker.
 const DETACH_PATIENCE: Duration = Duration::from_secs(2);
 const WATCH_EVERY: Duration = Duration::from_millis(50);
-const REMEMBER: &str = "UPDATE pgsweep.rules SET detaching = $2::oid, detaching_definition = $3 WHERE name = $1";
 
 /// Does nothing if the partition can no longer be dropped: the next pass then takes its rows, if they are the rule's.
 pub async fn drop(executor: &Executor<'_>, batch: &mut Batch) -> Result<()> {
@@ -25,7 +26,7 @@ pub async fn drop(executor: &Executor<'_>, batch: &mut Batch) -> Result<()> {
     let may_have_exceptions = !partitions::exceptions(rule, &partition).is_empty();
     if may_have_exceptions {
         // Only its own writers wait while it is read. A concurrent detach would wait for this lock.
-        tx.run(sql!("LOCK TABLE {name} IN SHARE MODE", name)).await?;
+        tx.run(table::lock(&name, Lock::Share)).await?;
         if partitions::row_that_stays(tx, rule, &partition).await?.is_some() {
             return Ok(());
         }
@@ -34,10 +35,10 @@ pub async fn drop(executor: &Executor<'_>, batch: &mut Batch) -> Result<()> {
         detach(executor, &partition).await?;
     } else if partition.attached {
         // A drop takes this lock anyway, except after a detach that was begun.
-        let mode = Sql::from(if partition.pending { "SHARE UPDATE EXCLUSIVE" } else { "ACCESS EXCLUSIVE" });
-        tx.run(sql!("LOCK TABLE ONLY {table} IN {mode} MODE", table, mode)).await?;
+        let mode = if partition.pending { Lock::ShareUpdateExclusive } else { Lock::AccessExclusive };
+        tx.run(table::lock(&sql!("ONLY {table}", table), mode)).await?;
     }
-    tx.run(sql!("LOCK TABLE {name} IN ACCESS EXCLUSIVE MODE", name)).await?;
+    tx.run(table::lock(&name, Lock::AccessExclusive)).await?;
     // Under these locks, what was found stays true.
     let Some(partition) = find(executor, batch).await?.filter(|locked| locked.name().sql() == name) else {
         return Ok(());
@@ -47,11 +48,10 @@ pub async fn drop(executor: &Executor<'_>, batch: &mut Batch) -> Result<()> {
         ..Shape::new(rule, &rule.table, partition.oid, &[])
     };
     if partition.attached && (partition.pending || executor.job.undo.is_some()) {
-        let finalize = Sql::from(if partition.pending { " FINALIZE" } else { "" });
-        tx.run(sql!("ALTER TABLE {table} DETACH PARTITION {name}{finalize}", table, name, finalize)).await?;
+        tx.run(table::detach(&table, &name, if partition.pending { " FINALIZE" } else { "" })).await?;
     }
     let tables = executor.apply(Change::Partition { name: &name, shape: &shape }).await?;
-    tx.execute(REMEMBER, &[&rule.name, &None::<i64>, &serde_json::Value::Null]).await?;
+    note_detaching(tx, rule, None, None).await?;
     let label = partition.name().short().to_string();
     tracing::info!(rule = rule.name, partition = label, "dropped");
     batch.tally.0.add(Tally { tables, dropped: vec![label], ..Tally::default() });
@@ -62,10 +62,9 @@ async fn definition(executor: &Executor<'_>, partition: &Partition) -> Result<Op
     if partition.attached {
         return detached::describe(executor.tx, partition.oid).await;
     }
-    let remembered = "SELECT coalesce(detaching_definition, 'null') FROM pgsweep.rules WHERE name = $1";
     // Schema version 1 remembered nothing, so the user has to create such a partition again.
     let unknown = DroppedPartition { name: partition.name(), bound: None, statements: Vec::new() };
-    Ok(executor.tx.documents(remembered, &[&executor.rule.name]).await?.pop().flatten().or(Some(unknown)))
+    Ok(noted_definition(executor.tx, executor.rule).await?.or(Some(unknown)))
 }
 
 async fn find(executor: &Executor<'_>, batch: &Batch) -> Result<Option<Partition>> {
@@ -78,17 +77,14 @@ async fn detach(executor: &Executor<'_>, partition: &Partition) -> Result<()> {
     let Executor { tx: watch, rule, .. } = *executor;
     // Once it is detached, only this note says that the table is ours to drop.
     let tx = watch.database().begin().await?;
-    let definition = serde_json::json!(detached::describe(&tx, partition.oid).await?);
-    tx.execute(REMEMBER, &[&rule.name, &partition.oid, &definition]).await?;
+    note_detaching(&tx, rule, Some(partition.oid), detached::describe(&tx, partition.oid).await?).await?;
     tx.commit().await?;
     let Err(error) = detach_concurrently(watch, &rule.table.sql(), &partition.name().sql()).await else {
         return Ok(());
     };
     // Left in place, the note could claim a partition that someone later detaches to keep.
-    let forget = "UPDATE pgsweep.rules SET detaching = NULL WHERE name = $1 \
-                  AND EXISTS (SELECT FROM pg_inherits WHERE inhrelid = detaching)";
     let tx = watch.database().begin().await?;
-    tx.execute(forget, &[&rule.name]).await?;
+    forget_unless_detached(&tx, rule).await?;
     tx.commit().await.and(Err(error))
 }
 
@@ -97,22 +93,14 @@ async fn detach(executor: &Executor<'_>, partition: &Partition) -> Result<()> {
 async fn detach_concurrently(watch: &Tx, table: &Sql, name: &Sql) -> Result<()> {
     let marker = sql!("/* pgsweep {number} */", number = fastrand::i64(0..));
     let session = watch.database().session(Bounds::USUAL.statement).await?;
-    let mut detach = std::pin::pin!(session.run(sql!(
-        "{marker} ALTER TABLE {table} DETACH PARTITION {name} CONCURRENTLY",
-        marker,
-        table,
-        name
-    )));
+    let statement = sql!("{marker} {detach}", marker, detach = table::detach(table, name, " CONCURRENTLY"));
+    let mut detach = std::pin::pin!(session.run(statement));
     let started = Instant::now();
     let result = loop {
         if let Ok(result) = tokio::time::timeout(WATCH_EVERY, &mut detach).await {
             break result;
         }
-        let cancel = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity a WHERE starts_with(query, $1) AND state = 'active' \
-             AND ($2 OR EXISTS (SELECT FROM pg_locks l WHERE l.pid = a.pid AND locktype = 'relation' \
-                                AND waitstart < clock_timestamp() - interval '150 ms'))";
-        watch.execute(cancel, &[&marker.as_str(), &(started.elapsed() > DETACH_PATIENCE)]).await?;
-        watch.run("SELECT pg_stat_clear_snapshot()").await?;
+        stats::cancel_if_waiting(watch, marker.as_str(), started.elapsed() > DETACH_PATIENCE).await?;
     };
     result.map_err(|error| match error.is(Fault::TooSlow) {
         true => Error::database(Fault::Locked, format!("detaching {name} has to wait"), None),

@@ -3,30 +3,18 @@
 
 use crate::engine::job::verdict::Moved;
 use crate::error::Result;
-use crate::pg::{Tx, record, sql, stats};
+use crate::pg::activity::{self, Evidence};
+use crate::pg::{Tx, stats};
 use crate::store::controls;
 use crate::store::progress::{PageCursor, ReadingSpan};
 
 pub const UNCHECKED: &str = "the table is too large to read in one snapshot, so a row that was updated during \
                              this run may be left for the next";
 
-record! {
-    struct Evidence {
-        rewritten: bool,
-        /// Some transaction that could write has ended since the reading began, in any database.
-        any_commit: bool,
-        /// Counts that the server already has, or that some session may still be holding, show a write.
-        may_be_written: bool,
-    }
-}
-
 /// Call it before the first slice is read.
 pub async fn begin_span(tx: &Tx, cursor: &mut PageCursor) -> Result<()> {
-    let statement = "SELECT clock_timestamp(), pg_snapshot_xmin(pg_current_snapshot())::text::int8, \
-           coalesce(sum(pg_stat_get_tuples_inserted(leaf::oid) + pg_stat_get_tuples_updated(leaf::oid)), 0)::int8 \
-         FROM unnest($1) leaf";
     let leaves: Vec<i64> = cursor.files.iter().map(|file| file.0).collect();
-    let (began_at, oldest_xid, writes) = tx.one(statement, &[&leaves]).await?;
+    let (began_at, oldest_xid, writes) = activity::start_of_reading(tx, &leaves).await?;
     cursor.span = Some(ReadingSpan { began_at, ended_at: began_at, oldest_xid, writes });
     Ok(())
 }
@@ -34,7 +22,7 @@ pub async fn begin_span(tx: &Tx, cursor: &mut PageCursor) -> Result<()> {
 /// Call it after the last.
 pub async fn end_span(tx: &Tx, cursor: &mut PageCursor) -> Result<()> {
     if let Some(span) = &mut cursor.span {
-        span.ended_at = tx.value("SELECT clock_timestamp()", &[]).await?;
+        span.ended_at = stats::clock(tx).await?;
     }
     Ok(())
 }
@@ -60,13 +48,8 @@ pub async fn during_crawl(tx: &Tx, cursor: &PageCursor) -> Result<Moved> {
 
 async fn judge(tx: &Tx, cursor: &PageCursor, shows_writes: impl Fn(&Evidence) -> bool) -> Result<Moved> {
     let Some(span) = &cursor.span else { return Ok(Moved::Any) };
-    let (leaves, filenodes): (Vec<i64>, Vec<i64>) = cursor.files.iter().copied().unzip();
-    let evidence: Evidence = tx
-        .one(
-            sql!(include_str!("moves.sql"), is_own = stats::is_own_session()),
-            &[&leaves, &filenodes, &span.oldest_xid, &span.writes, &span.began_at, &span.ended_at],
-        )
-        .await?;
+    let evidence =
+        activity::evidence(tx, &cursor.files, span.oldest_xid, span.writes, span.began_at..span.ended_at).await?;
     Ok(match evidence {
         Evidence { rewritten: true, .. } => Moved::Any,
         _ if shows_writes(&evidence) => Moved::Since(span.oldest_xid),

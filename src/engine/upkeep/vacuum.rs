@@ -10,8 +10,9 @@ use tokio_util::task::TaskTracker;
 use crate::engine::Engine;
 use crate::engine::job::History;
 use crate::error::Result;
-use crate::pg::{Bounds, Database, Tx, sql, stats};
+use crate::pg::{Bounds, Database, Tx, stats};
 use crate::plan::Rule;
+use crate::sql::change::table;
 use crate::store::upkeep::VACUUM_INBOX;
 
 const LARGE: i64 = 10_000;
@@ -56,8 +57,7 @@ impl Engine {
     /// Runs beside the stages, since it can take hours. If it is lost, autovacuum does the same later.
     pub(in crate::engine) fn start_vacuum(&self, rule: &Rule) {
         let Ok(database) = self.databases.get(&rule.database).cloned() else { return };
-        // Truncating the file would lock the application out.
-        let statement = sql!("VACUUM (SKIP_LOCKED, TRUNCATE false, ANALYZE) {table}", table = rule.table.sql());
+        let statement = table::vacuum(&rule.table);
         let (table, turn) = (rule.table.label(), self.vacuums.turn.clone());
         self.vacuums.tasks.spawn(async move {
             let _one_connection = turn.lock().await;

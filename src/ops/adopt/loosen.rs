@@ -12,9 +12,9 @@ use crate::error::{Error, Result};
 use crate::ops::Script;
 use crate::ops::install::{self, Install};
 use crate::pg::catalog::{self, ForeignKey, Member, Trigger};
-use crate::pg::{Sql, sql};
 use crate::plan::Finding;
 use crate::sql::capture;
+use crate::sql::change::adopt::drop_key;
 use crate::store::rules;
 
 /// What replacing real keys with their links takes.
@@ -214,10 +214,7 @@ async fn drop_keys(pair: &Pair) -> Result<Script> {
         let current = |old: &RealKey| keys.iter().find(|key| (&key.name, &key.member) == (&old.name, &old.member));
         keys = wanted.iter().map(|old| current(old).unwrap_or(old).clone()).collect();
     }
-    let drops = pair.keys.iter().map(|key| {
-        let (table, name) = (key.child_name.sql(), Sql::ident(&key.name));
-        sql!("ALTER TABLE {table} DROP CONSTRAINT IF EXISTS {name};", table, name)
-    });
+    let drops = pair.keys.iter().map(drop_key);
     let mut script = Script::new(&pair.database);
     script.push([rules::remember_real_keys(&pair.rule, &serde_json::json!(keys))].into_iter().chain(drops));
     Ok(script)

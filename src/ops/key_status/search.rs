@@ -3,31 +3,12 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
-
 use crate::engine::survey::Survey;
 use crate::engine::{Engine, keys};
 use crate::error::{Error, Result};
-use crate::pg::{Database, Keys, record, with_keys};
+use crate::pg::Keys;
 use crate::plan::{Parent, Rule};
-use crate::sql::capture::search;
-use crate::store::sweeps;
-
-record! {
-    pub struct Pending {
-        pub run: String,
-        pub state: String,
-        pub cause: Option<String>,
-    }
-}
-
-record! {
-    struct Page {
-        last_at: Timestamp,
-        last_id: i64,
-        found_age: Option<f64>,
-    }
-}
+use crate::store::pending::{self, Pending, Waiting};
 
 /// Remembers what it has read, since the links of one parent share their keys.
 #[derive(Default)]
@@ -50,43 +31,40 @@ impl Search {
             let inbox = (parent.database.clone(), source.name.clone());
             let age = match self.inboxes.get(&inbox) {
                 Some(&age) => age,
-                None => in_inbox(home, &source.name, parent, key).await?,
+                None => pending::age_in_inbox(home, &source.name, parent, key).await?,
             };
             self.inboxes.insert(inbox, age);
             if let Some(age) = age {
                 let state = if age < delay { "delayed" } else { "queued" }.into();
                 return Ok(Some(Pending { run: String::new(), state, cause: None }));
             }
-            let unhanded = unhanded(home, &source.name, rule).await?;
-            let stored = "SELECT keys FROM pgsweep.sweeps WHERE run = $1";
-            if let Some(found) = self.among(engine, unhanded, home, stored, parent, key).await? {
+            let sweeps = Waiting::InSweeps { source: &source.name };
+            if let Some(found) = self.among(engine, sweeps, rule, parent, key).await? {
                 return Ok(Some(found));
             }
         }
         let Some(parent) = rule.parents().first() else { return Ok(None) };
-        let statement = "SELECT keyset AS run, cause, CASE WHEN hold = 'guard' THEN 'blocked' \
-               WHEN hold IS NULL AND newest + $2 * interval '1 s' > now() THEN 'delayed' ELSE pgsweep.job_state(j) END AS state \
-             FROM pgsweep.jobs j WHERE rule = $1 AND keyset IS NOT NULL ORDER BY cause IS NULL, j.state = 'settling', id";
-        let child = engine.databases.get(&rule.database)?;
-        let jobs = child.begin().await?.all(statement, &[&rule.name, &delay]).await?;
-        self.among(engine, jobs, child, "SELECT keys FROM pgsweep.keysets WHERE run = $1", parent, key).await
+        self.among(engine, Waiting::InJobs, rule, parent, key).await
     }
 
-    /// The first candidate whose keys, which `stored` reads from `database`, hold `key`.
+    /// The first of the link's sets of keys there that holds `key`.
     async fn among(
         &mut self,
         engine: &Engine,
-        candidates: Vec<Pending>,
-        database: &Database,
-        stored: &'static str,
+        place: Waiting<'_>,
+        link: &Rule,
         parent: &Parent,
         key: &Keys,
     ) -> Result<Option<Pending>> {
+        let home = engine.databases.get(&parent.database)?;
+        let database = if matches!(place, Waiting::InJobs) { engine.databases.get(&link.database)? } else { home };
+        let candidates = place.sets(&database.begin().await?, link).await?;
         for candidate in candidates {
             if !self.runs.contains_key(&candidate.run) {
-                let all = database.begin().await?.column(stored, &[&candidate.run]).await?.pop().map(Keys);
-                let Some(all) = all else { continue };
-                let holds = holds(engine.databases.get(&parent.database)?, parent, &all, key).await?;
+                let Some(all) = place.keys(&database.begin().await?, &candidate.run).await? else { continue };
+                let tx = home.begin().await?;
+                let all = keys::fitting(&tx, &parent.key, &all).await?.keys;
+                let holds = pending::is_among(&tx, parent, key, &all).await?;
                 self.runs.insert(candidate.run.clone(), holds);
             }
             if self.runs.get(&candidate.run) == Some(&true) {
@@ -94,33 +72,5 @@ impl Search {
             }
         }
         Ok(None)
-    }
-}
-
-async fn unhanded(home: &Database, source: &str, link: &Rule) -> Result<Vec<Pending>> {
-    let statement = "SELECT run, NULL::text AS cause, CASE WHEN settling #> ARRAY[$4, 'links'] ? $5 THEN 'settling' \
-           WHEN newest + $3 * interval '1 s' > now() THEN 'delayed' ELSE 'queued' END AS state \
-         FROM pgsweep.sweeps WHERE source = $1 AND $2 <> ALL (handed) ORDER BY settling ? $4, oldest";
-    let mark = sweeps::mark(&link.name, &link.database);
-    home.begin().await?.all(statement, &[&source, &mark, &link.delay().as_secs_f64(), &link.database, &link.name]).await
-}
-
-async fn holds(home: &Database, parent: &Parent, all: &Keys, key: &Keys) -> Result<bool> {
-    let tx = home.begin().await?;
-    let literals = [key.literals(), keys::fitting(&tx, &parent.key, all).await?.keys.literals()].concat();
-    let statement = search::among(parent);
-    tx.value(statement, &with_keys(&[], &literals)).await
-}
-
-/// The age of the oldest record that holds `key`, read a page at a time.
-async fn in_inbox(home: &Database, source: &str, parent: &Parent, key: &Keys) -> Result<Option<f64>> {
-    let statement = search::inbox_page(parent);
-    let (literals, mut at, mut id) = (key.literals(), Timestamp::UNIX_EPOCH, 0_i64);
-    loop {
-        let page = home.begin().await?.first(&statement, &with_keys(&[&source, &at, &id], &literals)).await?;
-        match page {
-            Some(Page { found_age: None, last_at, last_id }) => (at, id) = (last_at, last_id),
-            last => return Ok(last.and_then(|page| page.found_age)),
-        }
     }
 }

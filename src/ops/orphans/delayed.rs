@@ -8,7 +8,8 @@ use crate::error::Result;
 use crate::pg::Keys;
 use crate::pg::keys::unquote;
 use crate::plan::{Rule, recorded_names};
-use crate::store::{recent, sweeps};
+use crate::store::pending::{self, Waiting};
+use crate::store::sweeps;
 
 pub struct Delayed(HashSet<Vec<String>>);
 
@@ -25,12 +26,12 @@ impl Delayed {
             let tx = engine.databases.get(&parent.database)?.begin().await?;
             let names: Vec<String> = recorded_names(&parent.table).collect();
             for queue in survey.plan.queues.get(&parent.database).into_iter().flatten() {
-                found.extend(recent::in_gitlab_queue(&tx, queue, &names, delay).await?);
+                found.extend(pending::recent_in_gitlab_queue(&tx, queue, &names, delay).await?);
             }
-            found.extend(recent::in_inbox(&tx, &source.name, delay).await?);
-            found.extend(recent::in_sweeps(&tx, &source.name, delay).await?);
+            found.extend(pending::recent_in_inbox(&tx, &source.name, delay).await?);
+            found.extend(Waiting::InSweeps { source: &source.name }.recent(&tx, rule).await?);
         }
-        found.extend(recent::in_jobs(&engine.databases.get(&rule.database)?.begin().await?, &rule.name, delay).await?);
+        found.extend(Waiting::InJobs.recent(&engine.databases.get(&rule.database)?.begin().await?, rule).await?);
         if found.iter().map(Keys::count).sum::<usize>() >= sweeps::MOST_KEYS as usize {
             return Ok(None);
         }

@@ -72,6 +72,26 @@ impl KeyAction {
 }
 
 impl ForeignKey {
+    /// Visits each key that a change to `relations` sets off, once. `visit` says whether the change goes on to its child.
+    pub fn walk<'k>(
+        keys: impl IntoIterator<Item = &'k Self>,
+        mut relations: Vec<i64>,
+        mut visit: impl FnMut(&'k Self) -> bool,
+    ) {
+        let mut by_parent = BTreeMap::<i64, Vec<(usize, &Self)>>::new();
+        for (index, key) in keys.into_iter().enumerate() {
+            key.parent_leaves.iter().for_each(|&leaf| by_parent.entry(leaf).or_default().push((index, key)));
+        }
+        let mut visited = BTreeSet::new();
+        while let Some(relation) = relations.pop() {
+            for (index, key) in by_parent.remove(&relation).unwrap_or_default() {
+                if visited.insert(index) && visit(key) {
+                    relations.extend(&key.child_leaves);
+                }
+            }
+        }
+    }
+
     /// `child.column`, as a config or a flag names it.
     pub fn label(&self) -> String {
         let is_short = self.bare_names.contains(&self.child_name.name);

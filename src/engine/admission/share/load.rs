@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::control::{Observation, Traffic};
 use crate::error::Result;
-use crate::pg::{Database, before_exit, record, sql, stats};
+use crate::pg::activity::{self, Sample};
+use crate::pg::{Database, before_exit};
 
 /// Between samples: before the first decision, while the application is seen, and while it is not.
 const FIRST_PERIOD: Duration = Duration::from_millis(4);
@@ -21,16 +22,6 @@ const LONGEST_TRANSACTION: Duration = Duration::from_secs(1);
 /// One turn takes about this many transaction ids, its savepoints included.
 const XIDS_PER_TURN: f64 = 4.0;
 const PATIENCE: Duration = Duration::from_secs(2);
-
-record! {
-    struct Sample {
-        pgsweep_works: bool,
-        running: i64,
-        open: Vec<String>,
-        next_xid: i64,
-        commits: Option<i64>,
-    }
-}
 
 /// What this process has done since it started.
 #[derive(Clone, Copy, Default)]
@@ -94,9 +85,8 @@ impl Sampler {
         // On PostgreSQL 14 the counts take a while, and the first decision should not.
         let counts_commits = counts_commits && self.period != FIRST_PERIOD;
         let session = self.database.session(PATIENCE).await?;
-        let statement = sql!(include_str!("load.sql"), is_own = stats::is_own_session());
         let started = Instant::now();
-        let sample: Sample = session.one(statement, &[&counts_commits]).await?;
+        let sample = activity::sample(&session, counts_commits).await?;
         self.quickest = self.quickest.min(started.elapsed());
         if let Some(commits) = sample.commits
             && let Some((at, before)) = self.commits.replace((Instant::now(), commits))

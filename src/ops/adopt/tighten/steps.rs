@@ -7,6 +7,7 @@ use crate::ops::adopt::pair::Pair;
 use crate::ops::adopt::real_key::RealKey;
 use crate::pg::catalog::Kind;
 use crate::pg::{Sql, TableName, sql};
+use crate::sql::change::adopt::{add_key, validate_key};
 
 #[derive(Clone, Debug)]
 pub struct Steps {
@@ -44,11 +45,17 @@ impl Steps {
             let leaves = partitions(pair, &table);
             for leaf in leaves.as_deref().unwrap_or(std::slice::from_ref(&table)) {
                 let comment = key.comment.as_deref().filter(|_| leaves.is_none());
-                steps.add.push([add(pair, leaf, &key.name, &not_valid, comment)]);
+                steps.add.push([add_key(leaf, &pair.parent.table, &key.name, &not_valid, comment)]);
                 unproven.push((leaf.clone(), key.name.clone()));
             }
             if leaves.is_some() {
-                steps.attach.push([add(pair, &table, &key.name, &definition, key.comment.as_deref())]);
+                steps.attach.push([add_key(
+                    &table,
+                    &pair.parent.table,
+                    &key.name,
+                    &definition,
+                    key.comment.as_deref(),
+                )]);
                 steps.keys.push(format!("{} on {}", key.name, table.short()));
             }
         }
@@ -56,8 +63,7 @@ impl Steps {
         unproven.dedup();
         let attached = steps.keys.clone();
         for (table, name) in unproven {
-            let (table_sql, ident) = (table.sql(), Sql::ident(&name));
-            steps.validate.push([sql!("ALTER TABLE {table_sql} VALIDATE CONSTRAINT {ident};", table_sql, ident)]);
+            steps.validate.push([validate_key(&table, &name)]);
             if !attached.iter().any(|key| key.starts_with(&format!("{name} on "))) {
                 steps.keys.push(format!("{name} on {}", table.short()));
             }
@@ -69,12 +75,7 @@ impl Steps {
 /// The leaves of a partitioned table, which itself takes no `NOT VALID` key before PostgreSQL 18.
 fn partitions(pair: &Pair, table: &TableName) -> Option<Vec<TableName>> {
     let declared_on = pair.tables.get(table).filter(|table| table.kind == Kind::Partitioned)?;
-    Some(
-        declared_on
-            .leaves()
-            .map(|leaf| TableName { schema: Some(leaf.schema.clone()), name: leaf.name.clone() })
-            .collect(),
-    )
+    Some(declared_on.leaves().map(|leaf| leaf.full_name()).collect())
 }
 
 fn definition(pair: &Pair, key: &RealKey) -> Result<Sql> {
@@ -104,23 +105,4 @@ fn definition(pair: &Pair, key: &RealKey) -> Result<Sql> {
         references = Sql::idents(columns.iter().map(|pair| &pair.1)),
         options = key.options(&on_delete)
     ))
-}
-
-fn add(pair: &Pair, table: &TableName, name: &str, definition: &Sql, comment: Option<&str>) -> Sql {
-    let (table, ident) = (table.sql(), Sql::ident(name));
-    let comment = comment.map(|text| {
-        sql!("\n  COMMENT ON CONSTRAINT {ident} ON {table} IS {text};", ident, table, text = Sql::literal(text))
-    });
-    sql!(
-        "IF NOT EXISTS (SELECT FROM pg_constraint WHERE conname = {name}\n    \
-         AND conrelid = {child}::regclass AND confrelid = {parent}::regclass) THEN\n  \
-         ALTER TABLE {table} ADD CONSTRAINT {ident}\n    {definition};{comment}\nEND IF;",
-        name = Sql::literal(name),
-        child = Sql::literal(table.as_str()),
-        parent = Sql::literal(pair.parent.table.sql().as_str()),
-        table,
-        ident,
-        definition,
-        comment = comment.unwrap_or_default()
-    )
 }

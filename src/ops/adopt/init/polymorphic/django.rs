@@ -5,7 +5,8 @@ use crate::error::Result;
 use crate::ops::adopt::entry::scalar;
 use crate::ops::adopt::init::{Tables, tables_named};
 use crate::pg::catalog::{Column, Table};
-use crate::pg::{Database, Sql, sql};
+use crate::pg::{Database, Sql};
+use crate::sql::sample;
 
 pub const ADMIN_LOG: &str = "django_admin_log";
 const CONTENT_TYPES: &str = "django_content_type";
@@ -26,13 +27,8 @@ pub fn content_types<'t>(tables: &'t Tables, child: &Table) -> Option<&'t Table>
 
 /// The models that have these content type ids.
 pub async fn parent_types(database: &Database, content_types: &Table, ids: &[String]) -> Result<Vec<ParentType>> {
-    let statement = sql!(
-        "SELECT app_label::text, model::text FROM {table} WHERE id::text = ANY ({ids}) ORDER BY 1, 2",
-        table = content_types.sql(),
-        ids = Sql::text_array(ids)
-    );
     let tx = database.begin().await?;
-    let models: Vec<(String, String)> = tx.all(statement, &[]).await?;
+    let models: Vec<(String, String)> = tx.all(sample::django_models(content_types, ids), &[]).await?;
     tx.rollback();
     Ok(models.iter().map(|(app, model)| parent_type(content_types, app, model)).collect())
 }
@@ -40,12 +36,7 @@ pub async fn parent_types(database: &Database, content_types: &Table, ids: &[Str
 /// The condition looks the id up by name, since each environment numbers its content types in its own way.
 fn parent_type(content_types: &Table, app: &str, model: &str) -> ParentType {
     let table = if content_types.schema == "public" { Sql::trusted(CONTENT_TYPES) } else { content_types.sql() };
-    let query = sql!(
-        "SELECT id FROM {table} WHERE app_label = {app} AND model = {model}",
-        table,
-        app = Sql::literal(app),
-        model = Sql::literal(model)
-    );
+    let query = sample::django_content_type(&table, app, model);
     ParentType {
         label: format!("{app}.{model}"),
         likely_tables: vec![format!("{app}_{model}")],
