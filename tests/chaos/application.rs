@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use postgres::{Client, NoTls, SimpleQueryMessage};
 
-use super::{CI, MAIN, Site, cascades, ledger};
+use super::{CI, MAIN, Site, cascades, ledger, mail};
 use crate::support::wait_until;
 
 const CHILDREN: [(usize, &str); 3] = [(MAIN, "issues"), (CI, "pipelines"), (CI, "runners")];
@@ -60,7 +60,7 @@ impl<'a> Application<'a> {
 
     pub fn work_until(mut self, stop: &AtomicBool) -> Experience {
         while !stop.load(SeqCst) {
-            match self.random.u8(0..20) {
+            match self.random.u8(0..22) {
                 _ if self.alive.len() < 10 => self.create_project(),
                 0..3 => self.create_project(),
                 3..7 => self.delete_project(),
@@ -68,6 +68,7 @@ impl<'a> Application<'a> {
                 8..10 => self.restore_project(),
                 10..14 => self.move_children(),
                 14..17 => self.touch_children(),
+                17..19 => self.receive_mail(),
                 _ => self.expire_and_revive_logs(),
             }
             std::thread::sleep(Duration::from_millis(self.random.u64(0..80)));
@@ -166,6 +167,11 @@ impl<'a> Application<'a> {
         self.logs.push(first);
         let earlier = self.logs[self.random.usize(self.logs.len().saturating_sub(4)..self.logs.len())];
         self.run(CI, &ledger::reparent("logs", &format!("id BETWEEN {earlier} AND {earlier} + 15"), 1));
+    }
+
+    fn receive_mail(&mut self) {
+        let first = self.take_ids(10);
+        self.run(CI, &mail::insert(first));
     }
 
     fn recently_deleted(&mut self) -> Option<i64> {

@@ -10,7 +10,9 @@ use postgres::error::SqlState;
 use postgres::{Client, NoTls};
 
 use super::migrations::Migrations;
-use super::{CI, Site};
+use super::{CI, MAIN, Site, TIME_SHARES};
+use crate::oracle::lists::{LITIGATION, SPARED};
+use crate::oracle::rewrite::Rewrite;
 use crate::support::{Cli, Process};
 
 const PROCESSES: usize = 3;
@@ -19,6 +21,11 @@ const LONG_FREEZE: Duration = Duration::from_secs(12);
 const SNAPSHOT_LIFE: Duration = Duration::from_secs(30);
 const TABLES: [&[&str]; 2] = [&["projects", "issues"], &["pipelines", "runners", "builds_0", "builds_1", "logs"]];
 const OWN_TABLES: &[&str] = &["pgsweep.deleted", "pgsweep.jobs", "pgsweep.batches"];
+/// A `TRUNCATE` of a link's parent is a gap, so those are only altered.
+const PARENTS: [(usize, &str); 2] = [(MAIN, "projects"), (CI, "pipelines")];
+const RELOADED: [(usize, &str); 4] = [(MAIN, "issues"), (CI, "runners"), (CI, "builds"), (CI, "logs")];
+/// Enough that both a crawl and its batch are likely to meet one.
+const RELOADS_OF_A_LIST: usize = 25;
 
 pub struct Fleet<'a> {
     cli: &'a Cli,
@@ -54,13 +61,15 @@ impl<'a> Fleet<'a> {
             std::thread::sleep(Duration::from_millis(self.random.u64(0..300)));
             self.release(Instant::now());
             let (process, site) = (self.random.usize(..PROCESSES), self.random.usize(..2));
-            let dealt = match self.random.u8(0..135) {
+            let dealt = match self.random.u8(0..165) {
                 0..25 => self.kill(process),
                 25..53 => self.freeze(process),
                 53..80 => self.terminate_backends(site),
                 80..84 => self.crash(site),
                 84..97 => self.vacuum_full(site),
                 97..100 => self.hold_snapshot(site),
+                100..115 => self.rewrite_table(),
+                115..130 => self.reload_list(),
                 _ => self.migrations.run_one(&mut self.connect(CI), &mut self.random),
             };
             if let Some(name) = dealt {
@@ -82,8 +91,10 @@ impl<'a> Fleet<'a> {
         self.counts
     }
 
-    fn spawn(&self) -> Process {
-        Process::start(self.cli.command(["run"]).envs((!self.recheck).then_some(("PGSWEEP_FAIL_SKIP_RECHECK", "1"))))
+    fn spawn(&mut self) -> Process {
+        let config = format!("{}.yml", self.random.usize(..TIME_SHARES.len()));
+        let skip = (!self.recheck).then_some(("PGSWEEP_FAIL_SKIP_RECHECK", "1"));
+        Process::start(self.cli.command(["run", "--config", &config]).envs(skip))
     }
 
     fn release(&mut self, now: Instant) {
@@ -141,6 +152,31 @@ impl<'a> Fleet<'a> {
             Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => None,
             result => result.map(|()| Some("VACUUM FULL")).unwrap(),
         }
+    }
+
+    fn rewrite_table(&mut self) -> Option<&'static str> {
+        if self.random.bool() {
+            let (site, table) = self.random.choice(PARENTS)?;
+            self.rewrite(site, &Rewrite::Alter(table.into()), 1).map(|()| "rewritten parent")
+        } else {
+            let (site, table) = self.random.choice(RELOADED)?;
+            self.rewrite(site, &Rewrite::Reload(vec![table.into()]), 1).map(|()| "reloaded child")
+        }
+    }
+
+    fn reload_list(&mut self) -> Option<&'static str> {
+        let list = self.random.choice([SPARED, LITIGATION])?;
+        self.rewrite(CI, &Rewrite::Reload(vec![list.into()]), RELOADS_OF_A_LIST).map(|()| "reloaded list")
+    }
+
+    /// Each transaction lingers, so that a statement comes to wait for it. `None` if the table was busy.
+    fn rewrite(&self, site: usize, rewrite: &Rewrite, times: usize) -> Option<()> {
+        let mut client = self.connect(site);
+        let sql = format!("SET LOCAL lock_timeout = '300ms'; {} SELECT pg_sleep(0.02)", rewrite.sql());
+        (0..times).try_for_each(|_| match client.batch_execute(&sql) {
+            Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => None,
+            result => result.map(Some).unwrap(),
+        })
     }
 
     fn hold_snapshot(&mut self, site: usize) -> Option<&'static str> {

@@ -1,7 +1,7 @@
 //! What the tables should hold. The application notes each row that it writes in a ledger, in the same statement,
 //! and pgsweep never touches a ledger. A row is `optional` if its parent was gone for a while and came back.
 
-use super::cascades;
+use super::{cascades, mail};
 use crate::support::Session;
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -10,6 +10,9 @@ pub struct Errors {
     pub orphans: i64,
     /// Purged rows that are not in the archive exactly once, and archived rows that were not purged.
     pub misarchived: i64,
+    /// Rows that a trigger wrote wrongly, twice or not at all.
+    pub wrong_receipts: i64,
+    pub miscounts: Vec<String>,
     pub failed_statements: Vec<String>,
 }
 
@@ -22,7 +25,7 @@ fn table(name: &str, rest: &str) -> String {
     )
 }
 
-fn keyed(name: &str) -> String {
+pub fn keyed(name: &str) -> String {
     format!("{} ALTER TABLE {name} ADD PRIMARY KEY (id);", table(name, ""))
 }
 
@@ -75,12 +78,14 @@ pub fn check(main: &Session, ci: &Session) -> Errors {
         (ci, "builds", "IN (SELECT id FROM pipelines)"),
         (ci, "artifacts", "IN (SELECT id FROM pipelines)"),
         (ci, "logs", ">= 0"),
+        (ci, "mail", "> 0"),
     ] {
         errors.wrong_rows += db.number(&lost(table, alive));
         errors.orphans += db.count(&format!("{table} WHERE NOT (parent_id {alive}) AND parent_id IS NOT NULL"));
     }
     errors.wrong_rows += ci.count("runners_ledger") - ci.count("runners");
     errors.wrong_rows += cascades::mistreated(ci);
+    errors.wrong_receipts = mail::wrong_receipts(ci);
     let (purged, archived) = ("SELECT id FROM logs_ledger WHERE parent_id < 0", "SELECT id FROM old_logs");
     errors.misarchived =
         ci.count(&format!("(({purged} EXCEPT ALL {archived}) UNION ALL ({archived} EXCEPT ALL {purged})) d"));

@@ -4,7 +4,9 @@ mod application;
 mod cascades;
 mod faults;
 mod ledger;
+mod mail;
 mod migrations;
+mod reports;
 mod restores;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -13,14 +15,20 @@ use std::time::{Duration, Instant};
 use application::{Application, Experience};
 use faults::Fleet;
 use ledger::Errors;
+use mail::Mail;
 
+use crate::oracle::pace::Pace;
 use crate::support::{Cli, Cluster, Db, setting};
 
 /// The positions of the two sites.
 const MAIN: usize = 0;
 const CI: usize = 1;
 const APPLICATION_THREADS: u64 = 2;
+/// Each process draws one, since they need not agree. `None` is the default.
+const TIME_SHARES: [Option<&str>; 4] = [None, None, Some("50%"), Some("off")];
 const CONFIG: &str = "
+crawl: {every: 100ms}
+delete: {every: 200ms, batch_size: 40}
 loose_foreign_keys:
   issues: [{table: projects, column: parent_id, on_delete: async_delete}]
   pipelines: [{table: projects, column: parent_id, on_delete: async_delete}]
@@ -30,8 +38,6 @@ loose_foreign_keys:
   shortcuts: [{table: folders, column: folder_id, on_delete: async_nullify, undo: 1d}]
 purges:
   expired: {table: logs, where: parent_id < 0, archive_to: old_logs, every: 1s}
-crawl: {every: 100ms}
-delete: {every: 200ms, batch_size: 40}
 ";
 
 /// One server and its database.
@@ -61,11 +67,18 @@ impl Drop for StopOnDrop<'_> {
     }
 }
 
-fn run(faults: u64, seed: u64, recheck: bool) -> Errors {
-    let schemas = [ledger::main_schema() + restores::MAIN_SCHEMA, ledger::ci_schema() + restores::CI_SCHEMA];
+/// With no `settle`, it has the default.
+fn run(faults: u64, seed: u64, recheck: bool, settle: Option<&'static str>) -> Errors {
+    let mail = Mail::draw(&mut fastrand::Rng::with_seed(seed));
+    let schemas =
+        [ledger::main_schema() + restores::MAIN_SCHEMA, ledger::ci_schema() + restores::CI_SCHEMA + &mail.schema()];
     let sites = schemas.map(|schema| Site::new(&schema));
     let folders = restores::contents(&sites[MAIN].db, &sites[CI].db);
-    let cli = Cli::across(&[("main", &sites[0].db), ("ci", &sites[1].db)], CONFIG);
+    let cli = Cli::across(&[("main", &sites[0].db), ("ci", &sites[1].db)], &(CONFIG.to_owned() + &mail.config()));
+    for (number, time_share) in TIME_SHARES.into_iter().enumerate() {
+        cli.write(&format!("{number}.yml"), Pace { time_share, settle }.config(&cli));
+    }
+    Pace { time_share: None, settle }.apply(&cli);
     cli.ok("install");
     let (started, stop) = (Instant::now(), AtomicBool::new(false));
     let mut fleet = Fleet::start(&cli, &sites, seed, recheck);
@@ -82,16 +95,21 @@ fn run(faults: u64, seed: u64, recheck: bool) -> Errors {
     });
     let (struck, swept_meanwhile) = (started.elapsed(), cli.total("rows_done"));
 
-    // The survivors finish the work unaided: no `retry`, and no new process.
     let [main, ci] = sites.each_ref().map(|site| site.db.session());
-    let is_done = || ci.count("logs WHERE parent_id < 0") == 0 && cli.is_idle() && cli.is_idle();
+    let harmed_mails = mail::dismiss_the_archivist(&ci);
+    cli.ok("retry closed");
+
+    // The survivors finish all other work unaided: no `retry`, and no new process.
+    let is_purged = || ci.count("logs WHERE parent_id < 0") + ci.count("mail WHERE parent_id = 0") == 0;
+    let is_done = || is_purged() && cli.is_idle() && cli.is_idle();
     while !is_done() {
         assert!(started.elapsed() < struck + Duration::from_secs(600), "never became idle: {:#}", cli.status());
         std::thread::sleep(Duration::from_millis(200));
     }
     assert_eq!(restores::contents(&main, &ci), folders, "after {restored} restores");
     let mut errors = ledger::check(&main, &ci);
-    errors.wrong_rows += experience.wrong_rows;
+    errors.wrong_rows += experience.wrong_rows + harmed_mails;
+    errors.miscounts = reports::miscounts(&cli, &main, &ci);
     errors.failed_statements = experience.failures;
     println!("seed {seed}: {faults} faults in {struck:.0?}, idle {:.0?} later", started.elapsed() - struck);
     println!("faults: {:?}", fleet.finish());
@@ -106,7 +124,7 @@ fn run(faults: u64, seed: u64, recheck: bool) -> Errors {
 
 #[test]
 fn a_short_run_leaves_no_wrong_row_and_no_orphan() {
-    assert_eq!(run(35, 1, true), Errors::default());
+    assert_eq!(run(35, 1, true, Some("1s")), Errors::default());
 }
 
 #[test]
@@ -114,6 +132,6 @@ fn a_short_run_leaves_no_wrong_row_and_no_orphan() {
 fn long_run() {
     let recheck = setting("PGSWEEP_CHAOS_RECHECK", 1) == 1;
     assert!(recheck || cfg!(debug_assertions), "only a debug build can remove the re-check");
-    let errors = run(setting("PGSWEEP_CHAOS_FAULTS", 1000), setting("PGSWEEP_CHAOS_SEED", 1), recheck);
+    let errors = run(setting("PGSWEEP_CHAOS_FAULTS", 1000), setting("PGSWEEP_CHAOS_SEED", 1), recheck, None);
     assert_eq!(errors, Errors::default());
 }

@@ -1,13 +1,17 @@
-//! All that one seed stands for: a schema, a rule that deletes its roots, and perhaps a migration.
+//! All that one seed stands for: a schema, a rule that deletes its roots, and perhaps DDL in the middle of the run.
 
 use std::collections::BTreeSet;
 use std::fmt;
 
 use fastrand::Rng;
 
+use super::effects::Effect;
+use super::lists::{LITIGATION, Lookup, SPARED};
 use super::migration::Migration;
 use super::options::{Blocking, Choice, Options};
+use super::pace::Pace;
 use super::refusals::Refusal;
+use super::rewrite::Rewrite;
 use super::schema::{Key, OnDelete, Schema, Side};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,12 +27,19 @@ pub enum Rule {
 pub struct Case {
     pub schema: Schema,
     refusals: Vec<Refusal>,
+    effects: Vec<Effect>,
     pub migration: Option<Migration>,
+    pub rewrite: Option<Rewrite>,
     pub rule: Rule,
+    /// How its condition finds the owners that it spares, if they are in a list.
+    lookup: Option<Lookup>,
+    /// The condition that pgsweep is given.
+    filter: String,
     pub options: Options,
     batch_size: u32,
     workers: u32,
     pub has_undo: bool,
+    pub pace: Pace,
 }
 
 impl Case {
@@ -48,7 +59,64 @@ impl Case {
         let migration =
             (rule != Tree && !has_options && rng.u8(..5) < 2).then(|| Migration::draw(rng, &schema, !follows));
         let batch_size = if rng.u8(..4) == 0 { rng.u32(10..80) } else { rng.u32(2..10) };
-        Self { schema, refusals, migration, rule, options, batch_size, workers: rng.u32(1..4), has_undo: rng.bool() }
+        let (workers, has_undo, pace) = (rng.u32(1..4), rng.bool(), Pace::draw(rng));
+        // `check` refuses a rewrite rule where pgsweep needs the rows that it changes.
+        let allows_rules = !has_undo && !follows && options.blocking != Blocking::Nullify;
+        // Their code names tables and columns, which a migration may rename.
+        let effects = if migration.is_none() { Effect::draw_all(rng, &schema, allows_rules) } else { Vec::new() };
+        let lookup = Lookup::draw(rng).filter(|_| rule != Link);
+        let read =
+            [(rule == Link).then_some("owners"), lookup.and(Some(SPARED)), options.hold_lookup.and(Some(LITIGATION))];
+        let read: Vec<_> = read.into_iter().flatten().collect();
+        let rewrite = (migration.is_none() && rng.u8(..5) < 2).then(|| Rewrite::draw(rng, &schema, &read));
+        let filter = filter(rule, lookup);
+        Self {
+            schema,
+            refusals,
+            effects,
+            migration,
+            rewrite,
+            rule,
+            lookup,
+            filter,
+            options,
+            batch_size,
+            workers,
+            has_undo,
+            pace,
+        }
+    }
+
+    pub fn is_tree(&self) -> bool {
+        matches!(self.rule, Rule::Tree | Rule::TreeFollowingAll)
+    }
+
+    /// Whether the application acts between the crawl and the first batch.
+    pub fn is_paused(&self) -> bool {
+        self.migration.is_some() || self.rewrite.is_some()
+    }
+
+    /// Whether the rows of owner 3 are staged too, and then spared. A tree delete would have frozen them.
+    fn has_reprieve(&self) -> bool {
+        self.rewrite.is_some() && !self.is_tree()
+    }
+
+    /// What the application does once the rows are staged. Only a batch that reads it rightly leaves those rows.
+    pub fn reprieve(&self) -> String {
+        if self.has_reprieve() { self.sparing() } else { String::new() }
+    }
+
+    fn sparing(&self) -> String {
+        let owner = match (self.rule, self.lookup) {
+            (Rule::Link, _) => "INSERT INTO owners VALUES (3) ON CONFLICT DO NOTHING;\n".into(),
+            (_, Some(_)) => format!("INSERT INTO {SPARED} VALUES (3);\n"),
+            (_, None) => String::new(),
+        };
+        owner + &self.options.litigate()
+    }
+
+    pub fn delete_of_owners(&self) -> &'static str {
+        if self.has_reprieve() { "DELETE FROM owners WHERE id <> 2" } else { "DELETE FROM owners WHERE id = 1" }
     }
 
     pub fn twin_side(&self) -> Side {
@@ -64,14 +132,17 @@ impl Case {
         sql += &self.options.sql(side);
         sql.extend(self.refusals.iter().map(|refusal| refusal.sql(side)));
         sql.extend(self.migration.iter().map(Migration::preparation));
-        match self.rule {
-            Rule::Link => sql + "CREATE TABLE owners (id int PRIMARY KEY); INSERT INTO owners VALUES (1), (2);\n",
+        sql += &Effect::all_sql(&self.effects, side);
+        sql.extend(self.lookup.map(|lookup| format!("{}INSERT INTO {SPARED} VALUES (2);\n", lookup.sql(SPARED))));
+        sql += match self.rule {
+            Rule::Link => "CREATE TABLE owners (id int PRIMARY KEY); INSERT INTO owners VALUES (1), (2), (3);\n",
             Rule::PurgeByChildren => {
-                sql + "CREATE FUNCTION is_busy(root int) RETURNS bool STABLE \
+                "CREATE FUNCTION is_busy(root int) RETURNS bool STABLE \
                        RETURN (SELECT count(*) > 1 FROM t1 WHERE a = root) OR root % 4 = 0;\n"
             }
-            _ => sql,
-        }
+            _ => "",
+        };
+        if self.has_reprieve() { sql } else { sql + &self.sparing() }
     }
 
     /// True of the rows of `t0` that are to go.
@@ -88,8 +159,10 @@ impl Case {
             (Rule::Link, Choice::Indirectly) => "conditions: [{column: born, value: {sql: SELECT 1e12}}]".into(),
             (Rule::Link, _) => "settings: {app.purging: 1}".into(),
             (_, Choice::Indirectly) => "older_than: {column: born, age: 1d, stored_as: epoch_ms}".into(),
-            (_, Choice::KeepingNewest) => "where: owner = 1, keep_newest: {rows: 1, per: owner, by: id}".into(),
-            (_, Choice::Plainly) => format!("where: '{}'", self.condition()),
+            (_, Choice::KeepingNewest) => {
+                format!("where: {}, keep_newest: {{rows: 1, per: owner, by: id}}", self.filter)
+            }
+            (_, Choice::Plainly) => format!("where: {}", self.filter),
         };
         let (keys, protect) = (choice + &self.options.keys(&self.schema), self.options.protect());
         let rule = match self.rule {
@@ -106,11 +179,11 @@ impl Case {
         )
     }
 
-    pub fn command(&self) -> Vec<&'static str> {
-        let tree = ["delete", "t0", "--where", self.condition(), "--yes", "--json"];
+    pub fn command(&self) -> Vec<&str> {
+        let tree = ["delete", "t0", "--where", &self.filter, "--yes", "--json"];
         match self.rule {
             // `--until-idle` would not wait through the pause.
-            Rule::Link if self.migration.is_some() => vec!["run"],
+            Rule::Link if self.is_paused() => vec!["run"],
             Rule::Link => vec!["run", "--until-idle", "--json"],
             Rule::Purge | Rule::PurgeByChildren => vec!["purge", "roots", "--json"],
             Rule::Tree => tree.to_vec(),
@@ -161,23 +234,36 @@ impl Case {
             .into_iter()
             .chain(refusals)
             .chain(migration)
+            .chain(self.effects.iter().map(|effect| format!("{effect:?}")))
+            .chain(self.lookup.map(|lookup| format!("{lookup:?}")))
+            .chain(self.rewrite.iter().map(|rewrite| format!("{rewrite:?}")))
             .collect::<Vec<_>>()
             .join("; ")
     }
+}
+
+fn filter(rule: Rule, lookup: Option<Lookup>) -> String {
+    let owner = lookup.map_or("owner = 1".into(), |lookup| format!("NOT {}", lookup.condition("owner", SPARED)));
+    if rule == Rule::PurgeByChildren { owner + " AND public.is_busy(id)" } else { owner }
 }
 
 /// Enough to repeat it by hand.
 impl fmt::Display for Case {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(formatter, "--- schema\n{}--- pgsweep.yml\n{}", self.sql(Side::Ours), self.config())?;
+        write!(formatter, "{}", self.pace.keys())?;
         if self.rule == Rule::Link {
-            writeln!(formatter, "--- after `pgsweep install`\nDELETE FROM owners WHERE id = 1;")?;
+            writeln!(formatter, "--- after `pgsweep install`\n{};", self.delete_of_owners())?;
         }
         let quoted = |word: &str| if word.contains(' ') { format!("'{word}'") } else { word.to_owned() };
         let words: Vec<_> = self.command().into_iter().map(quoted).collect();
         writeln!(formatter, "--- command\npgsweep {}", words.join(" "))?;
-        match &self.migration {
-            Some(migration) => write!(formatter, "--- once staged, with deletes paused\n{}", migration.sql(Side::Ours)),
+        if self.is_paused() {
+            let migration = self.migration.as_ref().map(|migration| migration.sql(Side::Ours)).unwrap_or_default();
+            write!(formatter, "--- once staged, with deletes paused\n{}{migration}", self.reprieve())?;
+        }
+        match &self.rewrite {
+            Some(rewrite) => write!(formatter, "--- then, committed once a batch waits for it\n{}", rewrite.sql()),
             None => Ok(()),
         }
     }

@@ -13,6 +13,7 @@ pub struct Dump(BTreeMap<(String, i32), String>);
 pub struct Change {
     pub deleted: i64,
     pub updated: i64,
+    pub inserted: i64,
 }
 
 /// Good until a table is added or renamed.
@@ -22,7 +23,7 @@ impl Dumper {
     pub fn new(client: &mut Client) -> Self {
         let query = "SELECT string_agg(format('SELECT %1$L::text, id, %1$I::text FROM %1$I', relname), ' UNION ALL ')
                      FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'p')
-                     AND NOT relispartition AND relname <> 'owners'";
+                     AND NOT relispartition AND relname NOT IN ('owners', 'spared', 'litigation')";
         let query: String = client.query_one(query, &[]).unwrap().get(0);
         Self(client.prepare(&query).unwrap())
     }
@@ -52,6 +53,9 @@ impl Dump {
             } else {
                 change.deleted += 1;
             }
+        }
+        for (table, _) in later.0.keys().filter(|row| !self.0.contains_key(row)) {
+            changes.entry(table.clone()).or_default().inserted += 1;
         }
         changes
     }

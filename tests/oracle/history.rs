@@ -2,7 +2,8 @@
 
 use fastrand::Rng;
 
-use crate::support::{Cli, Db, Process};
+use super::pace::Pace;
+use crate::support::{Cli, Db, Process, wait_until};
 
 const STEPS: usize = 150;
 /// Each table and its parent. The first two are in `main`, and the others in `ci`.
@@ -24,6 +25,7 @@ pub struct World {
     oracle: Db,
     pair: [Db; 2],
     pub cli: Cli,
+    pace: Pace,
     recheck: bool,
     random: Rng,
     next_id: i32,
@@ -44,9 +46,11 @@ impl World {
             config += &format!("  {child}: [{{table: {parent}, column: parent_id, on_delete: async_{loose}}}]\n");
         }
         let cli = Cli::across(&[("main", &pair[0]), ("ci", &pair[1])], &config);
+        let (mut random, unswept, swept) = (Rng::with_seed(seed), Vec::new(), Vec::new());
+        let pace = Pace::draw(&mut random);
+        pace.apply(&cli);
         cli.ok("install");
-        let (random, unswept, swept) = (Rng::with_seed(seed), Vec::new(), Vec::new());
-        Self { oracle, pair, cli, recheck, random, next_id: 1, build_partitions: vec![0], unswept, swept }
+        Self { oracle, pair, cli, pace, recheck, random, next_id: 1, build_partitions: vec![0], unswept, swept }
     }
 
     fn loose(&self, table: usize) -> &Db {
@@ -160,6 +164,19 @@ impl World {
             let (real, loose) = (self.oracle.text(&query), self.loose(table).text(&query));
             (real != loose).then(|| format!("{name} with real keys:\n{real}\nwith links:\n{loose}"))
         })
+    }
+
+    /// Nothing is left to do, but to wait out the default `settle`.
+    pub fn assert_finished(&self) {
+        if self.pace.settle.is_some() {
+            return wait_until("the links have settled", || {
+                self.cli.drain();
+                self.cli.is_idle()
+            });
+        }
+        let status = self.cli.status();
+        let is_resting = |rule: &serde_json::Value| rule["state"] == "idle" || rule["state"] == "settling";
+        assert!(status["healthy"] == true && status["rules"].as_array().unwrap().iter().all(is_resting), "{status:#}");
     }
 
     pub fn first_difference(&mut self) -> Option<String> {

@@ -2,12 +2,16 @@
 //! `PGSWEEP_SEEDS` sets the number of seeds, and `PGSWEEP_FIRST_SEED` the first.
 
 mod case;
-mod counts;
+pub mod counts;
 mod dump;
+mod effects;
 mod history;
+pub mod lists;
 mod migration;
 mod options;
+pub mod pace;
 mod refusals;
+pub mod rewrite;
 pub mod schema;
 mod survey;
 mod sweep;
@@ -17,8 +21,12 @@ mod twin;
 use std::ops::Range;
 
 use history::World;
+use parking_lot::Mutex;
 
 use crate::support::setting;
+
+/// A seed spends much of its time waiting for a tick.
+const THREADS: usize = 4;
 
 pub fn seeds(usual: u64) -> Range<u64> {
     let first = setting("PGSWEEP_FIRST_SEED", 0);
@@ -27,14 +35,21 @@ pub fn seeds(usual: u64) -> Range<u64> {
 
 #[test]
 fn links_agree_with_real_foreign_keys() {
-    for seed in seeds(3) {
-        let mut world = World::new(seed, true);
-        if let Some(difference) = world.first_difference() {
-            panic!("seed {seed}: {difference}");
+    let seeds = Mutex::new(seeds(3));
+    std::thread::scope(|scope| {
+        for _ in 0..THREADS {
+            scope.spawn(|| std::iter::from_fn(|| seeds.lock().next()).for_each(compare_history));
         }
-        world.cli.assert_idle();
-        assert!(world.cli.total("rows_done") > 0, "seed {seed} gave pgsweep nothing to do");
+    });
+}
+
+fn compare_history(seed: u64) {
+    let mut world = World::new(seed, true);
+    if let Some(difference) = world.first_difference() {
+        panic!("seed {seed}: {difference}");
     }
+    world.assert_finished();
+    assert!(world.cli.total("rows_done") > 0, "seed {seed} gave pgsweep nothing to do");
 }
 
 #[test]

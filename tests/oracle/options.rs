@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 
+use super::lists::{LITIGATION, Lookup};
 use super::schema::{Key, OnDelete, ROWS, Schema, Side};
 
 /// What the rule does about `NO ACTION` and `RESTRICT` keys.
@@ -32,16 +33,20 @@ pub struct Options {
     pub choice: Choice,
     /// A table and a row of it.
     pub hold: Option<(usize, u32)>,
+    /// How the hold finds that row in a list, if it does.
+    pub hold_lookup: Option<Lookup>,
 }
 
 impl Options {
     pub fn draw(rng: &mut Rng, schema: &Schema) -> Self {
         let blocking = [Blocking::Fail, Blocking::FollowAll, Blocking::FollowAll, Blocking::Nullify, Blocking::Skip];
         let hold = (rng.usize(..schema.partitioned.len()), rng.u32(1..=ROWS / 2));
+        let hold = (rng.u8(..3) == 0).then_some(hold);
         Self {
             blocking: rng.choice(blocking).unwrap(),
             choice: rng.choice([Choice::Plainly, Choice::Indirectly, Choice::KeepingNewest]).unwrap(),
-            hold: (rng.u8(..3) == 0).then_some(hold),
+            hold,
+            hold_lookup: hold.and(Lookup::draw(rng)),
         }
     }
 
@@ -67,14 +72,20 @@ impl Options {
     }
 
     pub fn protect(self) -> String {
-        self.hold
-            .map(|(table, id)| format!("protect: {{case: {{table: t{table}, where: id = {id}}}}}\n"))
-            .unwrap_or_default()
+        let Some((table, id)) = self.hold else { return String::new() };
+        let condition = self.hold_lookup.map_or(format!("id = {id}"), |lookup| lookup.condition("id", LITIGATION));
+        format!("protect: {{case: {{table: t{table}, where: {condition}}}}}\n")
+    }
+
+    /// Puts the protected row on the hold's list.
+    pub fn litigate(self) -> String {
+        let listed = self.hold.filter(|_| self.hold_lookup.is_some());
+        listed.map(|(_, id)| format!("INSERT INTO {LITIGATION} VALUES ({id});\n")).unwrap_or_default()
     }
 
     /// In the twin, a trigger defends the protected row.
     pub fn sql(self, side: Side) -> String {
-        let mut sql = String::new();
+        let mut sql = self.hold_lookup.map(|lookup| lookup.sql(LITIGATION)).unwrap_or_default();
         if self.choice == Choice::Indirectly {
             sql += "ALTER TABLE t0 ADD born int8; UPDATE t0 SET born = CASE owner WHEN 1 THEN 1e12 ELSE 4e12 END;\n";
         }

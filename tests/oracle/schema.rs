@@ -1,9 +1,10 @@
 //! Random tables `t0`, `t1`, … with rows, and keys that point anywhere.
-//! The roots are the rows of `t0` with `owner = 1`.
+//! The roots are the rows of `t0` with `owner = 1`. Its last few belong to owner 3.
 
 use fastrand::Rng;
 
 pub const ROWS: u32 = 25;
+const OF_OWNER_3: u32 = 2;
 /// A partitioned table's first partition holds the ids below this.
 const LOW: u32 = 12;
 /// A table has up to one key on each of these: its columns, and the parent's.
@@ -158,7 +159,9 @@ impl Schema {
     pub fn sql(&self, side: Side) -> String {
         let mut sql = String::new();
         for table in 0..self.partitioned.len() {
-            let rows: Vec<_> = (1..=ROWS).map(|id| self.row(table, id)).collect();
+            let mut rows: Vec<_> = (1..=ROWS).map(|id| self.row(table, id)).collect();
+            // So that the first batch has the rows of owner 3, if they are staged.
+            rows.rotate_right(OF_OWNER_3 as usize);
             sql += &self.create(table);
             sql += &format!("INSERT INTO t{table} VALUES {};\n", rows.join(", "));
         }
@@ -189,7 +192,11 @@ impl Schema {
             let key = self.keys_of(table).find(|key| key.slot == slot)?;
             key.references.iter().find(|(row, _)| *row == id).map(|(_, parent)| *parent)
         });
-        let owner = if table == 0 && self.roots.contains(&id) { 1 } else { 2 };
+        let owner = match table {
+            0 if self.roots.contains(&id) => 1,
+            0 if id > ROWS - OF_OWNER_3 => 3,
+            _ => 2,
+        };
         format!("({id},{},{owner},{},{},{},{})", code(Some(id)), number(a), number(b), code(b), code(c))
     }
 }

@@ -5,11 +5,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use parking_lot::Mutex;
 
+use super::THREADS;
 use super::case::Case;
 use super::trial::{Bench, Verdict};
 
-/// A case spends much of its time waiting for a tick.
-const THREADS: usize = 4;
 /// Nothing vacuums the catalogs, so they get slow.
 const CASES_PER_BENCH: usize = 50;
 

@@ -1,78 +1,126 @@
 //! Has pgsweep do a case, and gathers what it reports.
 
+use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use super::case::{Case, Rule};
+use super::counts::joined;
+use super::rewrite::Rewrite;
 use super::schema::Side;
 use crate::support::{Cli, Db, Process, wait_until};
 
-pub struct Swept {
+pub struct Swept<'a> {
     pub is_blocked: bool,
     /// The JSON of a dry run beforehand.
     pub forecast: Option<Value>,
     /// Each JSON report of what was done, under the name of its command.
-    pub reports: Vec<(&'static str, Value)>,
+    pub reports: Vec<(&'a str, Value)>,
+    /// The entries of the history.
+    pub runs: Vec<Value>,
     pub log: String,
 }
 
-pub fn sweep(cli: &Cli, db: &Db, case: &Case) -> Swept {
-    let is_purge = matches!(case.rule, Rule::Purge | Rule::PurgeByChildren);
-    let forecast =
-        (case.rule == Rule::Purge && case.migration.is_none()).then(|| cli.ok("purge roots --dry-run --json"));
-    if case.rule == Rule::Link || case.migration.is_some() || case.options.hold.is_some() {
+pub fn sweep<'a>(cli: &Cli, db: &Db, case: &'a Case) -> Swept<'a> {
+    let forecast = (case.rule == Rule::Purge && !case.is_paused()).then(|| cli.ok("purge roots --dry-run --json"));
+    if case.rule == Rule::Link || case.is_paused() || case.options.hold.is_some() {
         cli.ok("install");
     }
     if case.rule == Rule::Link {
-        db.run("DELETE FROM owners WHERE id = 1");
+        db.run(case.delete_of_owners());
     }
     let process = start(cli, db, case);
     let mut swept = if case.command() == ["run"] { watch(cli, db, process) } else { finish(case, process) };
-    if case.rule == Rule::Link || is_purge {
+    if !case.is_tree() {
         swept.reports.push(("status", cli.status()["rules"][0].clone()));
+    }
+    // A tree delete that is refused installs nothing.
+    if !case.is_refused_at_once() {
+        swept.runs = history(cli);
+        swept.reports.push(("history", joined(&swept.runs)));
     }
     Swept { forecast: forecast.map(|output| output.json()), ..swept }
 }
 
-/// A migration lands once the process has read the catalog and staged its rows, and before it has changed any.
+fn history(cli: &Cli) -> Vec<Value> {
+    cli.ok("history --json").json()["runs"].as_array().unwrap().clone()
+}
+
+/// DDL lands once the process has read the catalog and staged its rows, and before it has changed any.
 fn start(cli: &Cli, db: &Db, case: &Case) -> Process {
-    let Some(migration) = &case.migration else { return Process::start(&mut cli.command(case.command())) };
+    if !case.is_paused() {
+        return Process::start(&mut cli.command(case.command()));
+    }
     cli.ok("pause --stage delete");
     let mut process = Process::start(&mut cli.command(case.command()));
     wait_until("the roots are staged", || db.count("pgsweep.batches") > 0 || !process.is_running());
-    db.run(&migration.sql(Side::Ours));
-    cli.ok("resume");
+    let has_batches = process.is_running();
+    db.run(&case.reprieve());
+    if let Some(migration) = &case.migration {
+        db.run(&migration.sql(Side::Ours));
+    }
+    match &case.rewrite {
+        Some(rewrite) if has_batches => resume_during(rewrite, cli, db, &mut process),
+        _ => drop(cli.ok("resume")),
+    }
     process
 }
 
-fn finish(case: &Case, process: Process) -> Swept {
+/// The rewrite commits while a batch waits for it, and so after the snapshot of one that locks too late.
+fn resume_during(rewrite: &Rewrite, cli: &Cli, db: &Db, process: &mut Process) {
+    // `resume` would itself wait for the rewrite, so it comes first, unseen by the process.
+    process.signal(Signal::SIGSTOP);
+    cli.ok("resume");
+    let application = db.begin(&rewrite.sql());
+    process.signal(Signal::SIGCONT);
+    let is_awaited = "EXISTS (SELECT FROM pg_locks WHERE NOT granted
+                              AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))";
+    let is_over = format!("SELECT {is_awaited} OR NOT EXISTS (SELECT FROM pgsweep.batches WHERE state <> 'done')");
+    wait_until("a batch waits for the rewrite, or none needs to", || db.text(&is_over) == "t" || !process.is_running());
+    application.commit();
+}
+
+fn finish(case: &Case, process: Process) -> Swept<'_> {
     let output = process.finish();
     assert!(matches!(output.code, Some(0 | 3)), "{output}");
     // A tree delete that is refused prints its preview, which counts nothing that was done.
     let reports = if case.is_refused_at_once() { Vec::new() } else { vec![(case.command()[0], output.json())] };
-    Swept { is_blocked: output.code == Some(3), forecast: None, reports, log: output.stderr }
+    Swept { is_blocked: output.code == Some(3), forecast: None, reports, runs: Vec::new(), log: output.stderr }
 }
 
 /// For a process that does not end by itself.
-fn watch(cli: &Cli, db: &Db, process: Process) -> Swept {
+fn watch(cli: &Cli, db: &Db, process: Process) -> Swept<'static> {
     // Far cheaper than asking `status` all the while.
-    db.wait_until_empty("pgsweep.jobs WHERE state IN ('crawling', 'deleting')");
+    db.wait_until_empty("pgsweep.batches WHERE state <> 'done'");
     let mut state = Value::Null;
-    wait_until("the link is idle or blocked", || {
+    wait_until("the link has done what it can", || {
         state = cli.status()["rules"][0]["state"].take();
-        state == "idle" || state == "blocked"
+        ["idle", "settling", "protected", "blocked"].iter().any(|resting| state == *resting)
     });
     let log = process.terminate().exits(0).stderr;
-    Swept { is_blocked: state == "blocked", forecast: None, reports: Vec::new(), log }
+    Swept { is_blocked: state == "blocked", forecast: None, reports: Vec::new(), runs: Vec::new(), log }
 }
 
-/// Undoes all that the case did, and returns what pgsweep said.
-pub fn restore(cli: &Cli, case: &Case) -> String {
-    if case.rule == Rule::Link {
-        return cli.run("restore owners --yes").text();
+pub struct Restored {
+    /// As in [`Swept`].
+    pub reports: Vec<(&'static str, Value)>,
+    pub log: String,
+}
+
+/// Undoes all that the case did.
+pub fn restore(cli: &Cli, case: &Case, swept: &Swept) -> Restored {
+    let restorable = swept.runs.iter().filter(|run| run["restorable_until"].is_string());
+    let subjects: Vec<String> = match case.rule {
+        Rule::Link => vec!["owners --where id=1".into()],
+        _ => restorable.map(|run| format!("--run {}", run["id"].as_str().unwrap())).collect(),
+    };
+    if subjects.is_empty() {
+        return Restored { reports: Vec::new(), log: "no run is restorable".into() };
     }
-    let history = cli.run("history --json");
-    // A tree delete that is refused installs nothing.
-    let runs = if history.code == Some(0) { history.json()["runs"].take() } else { Value::Null };
-    let restorable = runs.as_array().into_iter().flatten().filter(|run| run["restorable_until"].is_string());
-    restorable.map(|run| cli.run(&format!("restore --run {} --yes", run["id"].as_str().unwrap())).text()).collect()
+    let outputs: Vec<_> = subjects.iter().map(|subject| cli.ok(&format!("restore {subject} --yes --json"))).collect();
+    let results: Vec<_> = outputs.iter().map(|output| output.json()).collect();
+    let recorded = joined(history(cli).iter().filter(|run| run["kind"] == "restore"));
+    Restored {
+        reports: vec![("restore", joined(&results)), ("history", recorded)],
+        log: outputs.iter().map(|output| output.text()).collect(),
+    }
 }

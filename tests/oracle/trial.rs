@@ -3,10 +3,11 @@
 use postgres::{Client, NoTls};
 
 use super::case::Case;
-use super::counts::miscount;
+use super::counts::{miscount, miscount_of_keys};
 use super::dump::{Dump, Dumper};
+use super::effects::COPIES;
 use super::schema::Side;
-use super::sweep::{Swept, restore, sweep};
+use super::sweep::{Restored, Swept, restore, sweep};
 use super::twin::{self, Ending, Expected};
 use crate::support::{Cli, Db};
 
@@ -42,7 +43,7 @@ struct Trial<'a> {
     end: Dump,
     /// Of the endings that are allowed, the nearest to that.
     ending: &'a Ending,
-    swept: Swept,
+    swept: Swept<'a>,
 }
 
 impl Bench {
@@ -57,6 +58,7 @@ impl Bench {
         let Some(Expected { start, endings }) = self.expect(case) else { return Verdict::DependsOnOrder };
         self.ours.run(&format!("{EMPTY} {}", case.sql(Side::Ours)));
         let cli = Cli::new(&self.ours, &case.config());
+        case.pace.apply(&cli);
         let swept = sweep(&cli, &self.ours, case);
         let end = Dumper::new(&mut self.reader).dump(&mut self.reader);
         let distance = |ending: &&Ending| (ending.rows.differences(&end).len(), end.differences(&ending.rows).len());
@@ -88,7 +90,10 @@ fn wrong_rows(trial: &Trial) -> Option<String> {
 }
 
 fn missed_rows(trial: &Trial) -> Option<String> {
-    trial.list("missed rows", &trial.end.differences(&trial.ending.rows))
+    let mut uncopied = trial.ending.rows.differences(&trial.end);
+    uncopied.retain(|(table, _)| table == COPIES);
+    let missed = trial.list("missed rows", &trial.end.differences(&trial.ending.rows));
+    missed.or_else(|| trial.list("missed copies", &uncopied))
 }
 
 fn wrong_ending(trial: &Trial) -> Option<String> {
@@ -109,21 +114,28 @@ fn wrong_counts(trial: &Trial) -> Option<String> {
     })
 }
 
-/// A dry run does not know of refusals.
+/// A dry run does not know of refusals, or of what triggers write.
 fn wrong_forecast(trial: &Trial) -> Option<String> {
     let forecast = trial.swept.forecast.as_ref().filter(|_| trial.ending.causes.is_empty())?;
-    let fault = miscount(trial.case, forecast, &trial.start.changes_until(&trial.end))?;
+    let fault = miscount_of_keys(trial.case, forecast, "deleted", &trial.start.changes_until(&trial.end))?;
     Some(format!("wrong count from a dry run: {fault}\n{forecast}"))
 }
 
-/// Delete, sweep, restore: every table is as it was at first.
+/// Delete, sweep, restore: every table is as it was at first, and the reports say what came back. Copies stay.
 fn wrong_restore(cli: &Cli, reader: &mut Client, trial: &Trial) -> Option<String> {
-    let log = restore(cli, trial.case);
+    let Restored { reports, log } = restore(cli, trial.case, &trial.swept);
     let restored = Dumper::new(reader).dump(reader);
-    let rows = [trial.start.differences(&restored), restored.differences(trial.start)].concat();
+    let mut rows = [trial.start.differences(&restored), restored.differences(trial.start)].concat();
+    rows.retain(|(table, _)| table != COPIES);
     let line = |row| format!("\n{row:?}: {}, but at first {}", restored.describe(row), trial.start.describe(row));
-    (!rows.is_empty())
-        .then(|| format!("wrong restore: {}{}\n{log}", rows.len(), rows.iter().map(line).collect::<String>()))
+    if !rows.is_empty() {
+        return Some(format!("wrong restore: {}{}\n{log}", rows.len(), rows.iter().map(line).collect::<String>()));
+    }
+    let real = trial.start.changes_until(&trial.end);
+    reports.iter().find_map(|(command, report)| {
+        let fault = miscount_of_keys(trial.case, report, "inserted", &real)?;
+        Some(format!("wrong count of restored rows from `{command}`: {fault}\n{report}"))
+    })
 }
 
 impl Trial<'_> {
