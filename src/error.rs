@@ -70,6 +70,11 @@ impl Error {
         &self.rows
     }
 
+    pub(crate) fn advise(mut self, advice: impl fmt::Display) -> Self {
+        self.message = format!("{}; {advice}", self.message);
+        self
+    }
+
     pub(crate) fn fault(&self) -> Option<Fault> {
         self.fault
     }

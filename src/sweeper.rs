@@ -12,7 +12,7 @@ use crate::ops::adopt::tighten::{self, Tightened, Tightening};
 use crate::ops::explain::{self, Explain, Explained};
 use crate::ops::key_status::{self, KeyStatus};
 use crate::ops::undo::{forget, restore};
-use crate::ops::{approve, check, control, history, install, orphans, purge, run, status, tree, uninstall};
+use crate::ops::{approve, cancel, check, control, history, install, orphans, purge, run, status, tree, uninstall};
 use crate::{
     Check, Config, Delete, Fixed, History, HistoryFilter, Install, InstallPlan, Installed, Orphans, PendingApproval,
     PendingDelete, PendingForget, PendingRestore, Progress, Purge, PurgePlan, Purged, Ran, Restore, Run, Script, Stage,
@@ -117,7 +117,7 @@ impl Sweeper {
     /// Discards the work of one rule or all that waits for one stage or either, and returns how
     /// many jobs that was. A link that loses keys has a known gap afterwards.
     pub async fn cancel(&self, rule: Option<&str>, stage: Option<Stage>) -> Result<i64> {
-        control::cancel(&self.engine, rule, stage).await
+        cancel::cancel(&self.engine, rule, stage).await
     }
 
     /// Counts the children of one link, or of all, whose parent is missing. A link with none has

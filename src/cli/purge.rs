@@ -108,7 +108,9 @@ pub fn ending(ending: Ending, causes: &[String]) -> Vec<String> {
         Ending::Done => Vec::new(),
         Ending::Protected => causes.iter().map(|cause| format!("protected: {cause}")).collect(),
         Ending::Blocked => causes.iter().map(|cause| format!("blocked: {cause}")).collect(),
-        Ending::Interrupted => vec!["interrupted: the same command resumes it".into()],
+        Ending::Interrupted => {
+            vec!["interrupted, and paused in every process: the same command or `pgsweep resume` goes on".into()]
+        }
         Ending::Cancelled => vec!["cancelled".into()],
     }
 }

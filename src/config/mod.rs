@@ -1,5 +1,6 @@
 //! YAML to typed values. Knows no database.
 
+mod asked;
 mod column_value;
 mod database;
 mod link;
@@ -19,6 +20,7 @@ mod yaml;
 use std::path::Path;
 use std::time::Duration;
 
+pub use asked::{Asked, Rows, Session, Task};
 pub use column_value::ColumnValue;
 pub use database::{DatabaseConfig, table_matches};
 use jiff::tz::TimeZone;
@@ -164,6 +166,11 @@ impl Config {
         // The purge's cascades may have to fill these links' archives.
         let links = self.links.iter().filter(|link| link.archive_to.is_some()).cloned().collect();
         Self { links, track: Vec::new(), undo_tables: Vec::new(), purges: vec![purge], ..self.clone() }
+    }
+
+    /// For a purge or a tree delete from the command line. Only a tree reaches through the links.
+    pub(crate) fn with_one_off(&self, purge: Purge) -> Self {
+        if purge.tree.is_some() { Self { purges: vec![purge], ..self.clone() } } else { self.only(purge) }
     }
 
     /// Apart from those of the command line.

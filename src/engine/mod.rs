@@ -12,6 +12,7 @@ pub mod upkeep;
 pub mod keys;
 mod probe;
 mod quiet;
+mod requests;
 mod round;
 mod served;
 pub mod survey;
@@ -24,6 +25,7 @@ pub use execute::unlink_released;
 use parking_lot::RwLock;
 use round::Round;
 use serde::Serialize;
+pub use served::Scope;
 use served::Served;
 
 use crate::config::{Config, DatabaseConfig};
@@ -31,7 +33,6 @@ use crate::error::Result;
 use crate::job;
 use crate::pg::{Database, Databases};
 use crate::plan::Rule;
-use crate::store::requests::OwnWork;
 use crate::store::tally::ByTable;
 
 /// Connections per database beyond one per worker. Other databases' workers probe through them,
@@ -81,12 +82,7 @@ pub struct Engine {
     pub databases: Databases,
     pub observer: OnceLock<Observer>,
     served: RwLock<Arc<Served>>,
-    /// The names of the rules to serve, if not all.
-    only: RwLock<Option<Vec<String>>>,
-    /// Rules that come from no config, and so from no survey.
-    unlisted: RwLock<Vec<Arc<Rule>>>,
-    own_work: RwLock<Arc<OwnWork>>,
-    pub refusals: execute::Refusals,
+    scope: RwLock<Scope>,
     resurvey: upkeep::resurvey::Requests,
     brakes: admission::Brakes,
     ledgers: admission::Ledgers,
@@ -121,10 +117,7 @@ impl Engine {
             databases,
             observer: OnceLock::new(),
             served: RwLock::default(),
-            only: RwLock::default(),
-            unlisted: RwLock::default(),
-            own_work: RwLock::default(),
-            refusals: Default::default(),
+            scope: RwLock::default(),
             resurvey: Default::default(),
             brakes: Default::default(),
             ledgers: Default::default(),

@@ -8,18 +8,30 @@ use parking_lot::Mutex;
 
 use super::Engine;
 use super::quiet::QuietQueues;
+use super::requests::Planned;
 use super::survey::Survey;
 use crate::error::{Error, Result};
 use crate::pg::Database;
 use crate::plan::{Queue, Rule};
-use crate::store::requests::OwnWork;
+use crate::store::requests::Request;
 
 /// One database's links, by the source of their keys.
 pub type Feeds = BTreeMap<String, Vec<Arc<Rule>>>;
 
+/// Which work a process takes.
+#[derive(Clone, Default)]
+pub enum Scope {
+    /// That of its config, and of the requests that no command is waiting for.
+    #[default]
+    All,
+    /// That of one request, and of these links. The rest is for other processes.
+    Request { name: String, links: Vec<String> },
+}
+
 #[derive(Default)]
 pub struct Served {
     pub rules: Vec<Arc<Rule>>,
+    pub requests: Vec<Planned>,
     /// By the parents' database.
     pub feeds: BTreeMap<String, Feeds>,
     pub queues: BTreeMap<String, Vec<Queue>>,
@@ -28,18 +40,26 @@ pub struct Served {
     pub quiet: QuietQueues,
     /// By database and purge: until when its next slot is known not to be due.
     pub not_due: Mutex<BTreeMap<(String, String), Instant>>,
-    /// For the keys of this process's tree delete.
-    link_variants: Vec<Arc<Rule>>,
+    survey: Option<Arc<Survey>>,
     /// Why other rules are not served.
     complaints: Vec<String>,
     /// The rules whose tables have changed since the survey.
     outdated: Mutex<BTreeSet<String>>,
 }
 
+impl Scope {
+    fn has_rule(&self, rule: &Rule) -> bool {
+        match self {
+            Self::All => true,
+            Self::Request { name, links } => rule.name == *name || links.contains(&rule.name),
+        }
+    }
+}
+
 impl Served {
-    fn new(survey: &Survey, names: Option<&[String]>) -> Self {
-        let mut served = Self { queues: survey.plan.queues.clone(), ..Self::default() };
-        for rule in survey.runnable().filter(|rule| names.is_none_or(|names| names.contains(&rule.name))) {
+    fn new(survey: &Arc<Survey>, scope: &Scope, requests: Vec<Planned>) -> Self {
+        let mut served = Self { queues: survey.plan.queues.clone(), requests, ..Self::default() };
+        for rule in survey.runnable().filter(|rule| scope.has_rule(rule) && !rule.is_adhoc()) {
             served.rules.push(Arc::clone(rule));
             for parent in rule.parents() {
                 let Some(source) = survey.source(rule, parent) else { continue };
@@ -47,15 +67,57 @@ impl Served {
                 feeds.entry(source.name.clone()).or_default().push(Arc::clone(rule));
             }
         }
+        let own: Vec<_> = served.rules_of_requests().filter(|rule| rule.is_adhoc()).cloned().collect();
+        served.rules.extend(own);
         for tracked in survey.plan.tracked.iter().filter(|tracked| tracked.keep_pending) {
             let sources = survey.sites.get(&tracked.database).into_iter().flat_map(|site| &site.sources);
             let own = sources.filter(|source| source.parent == tracked.table.oid);
             served.left_to_gitlab.extend(own.map(|source| (tracked.database.clone(), source.name.clone())));
         }
-        served.link_variants.clone_from(&survey.plan.link_variants);
         served.complaints.extend(survey.unreachable.values().map(Error::to_string));
         served.complaints.extend(survey.complaints().into_iter().map(|complaint| complaint.1));
-        served
+        Self { survey: Some(Arc::clone(survey)), ..served }
+    }
+
+    fn rules_of_requests(&self) -> impl Iterator<Item = &Arc<Rule>> {
+        self.requests.iter().flat_map(|planned| planned.rules.iter().flatten())
+    }
+
+    /// Those under which this process can work.
+    pub fn revisions(&self) -> Vec<&str> {
+        self.rules_of_requests().filter_map(|rule| rule.revision.as_deref()).collect()
+    }
+
+    /// The tags of the requests whose keys wait for no `delay`.
+    pub fn undelayed(&self) -> Vec<String> {
+        let requests = self.requests.iter().map(|planned| &planned.request);
+        requests.filter(|request| request.skips_delay).map(|request| request.tag.clone()).collect()
+    }
+
+    /// The rule as it runs for a job that is under this revision of a request, or under none.
+    pub fn rule_for(&self, database: &Database, name: &str, revision: Option<&String>) -> Option<Arc<Rule>> {
+        let mut all = self.rules.iter().chain(self.rules_of_requests());
+        all.find(|rule| rule.name == name && rule.database == database.name() && rule.revision.as_ref() == revision)
+            .cloned()
+    }
+
+    /// `None` unless this very revision has been planned.
+    pub fn planned(&self, request: &Request) -> Option<&Planned> {
+        self.requests.iter().find(|planned| planned.request.revision == request.revision)
+    }
+
+    /// Fails unless the rule can run in this database.
+    pub fn rule(&self, database: &str, name: &str) -> Result<Arc<Rule>> {
+        let found = self.rules.iter().find(|rule| rule.name == name && rule.database == database);
+        found.cloned().ok_or_else(|| self.refusal(name))
+    }
+
+    pub fn survey(&self) -> Result<&Survey> {
+        self.survey.as_deref().ok_or_else(|| self.refusal("the work"))
+    }
+
+    fn refusal(&self, subject: &str) -> Error {
+        Error::failed(format!("{subject} cannot go on: {}", self.complaints.join("; ")))
     }
 
     pub fn is_outdated(&self, rule: &Rule) -> bool {
@@ -64,57 +126,38 @@ impl Served {
 }
 
 impl Engine {
-    pub fn serve(&self, survey: &Survey) {
-        let mut served = Served::new(survey, self.only.read().as_deref());
-        served.rules.extend(self.unlisted.read().iter().cloned());
-        *self.served.write() = Arc::new(served);
-    }
-
-    /// Adds rules to those of the next surveys. They cannot be planned again, so each ends if its tables change.
-    pub fn serve_also(&self, rules: &[Arc<Rule>]) {
-        *self.unlisted.write() = rules.to_vec();
-    }
-
-    /// Serves some rules and leaves the rest to other processes.
-    pub fn serve_only(&self, survey: &Survey, names: &[&str]) {
-        *self.only.write() = Some(names.iter().map(|&name| name.to_owned()).collect());
-        self.serve(survey);
-    }
-
-    /// Makes this the process of a tree delete.
-    pub fn take_on(&self, work: OwnWork) {
-        *self.own_work.write() = Arc::new(work);
-    }
-
-    pub fn own_work(&self) -> Arc<OwnWork> {
-        Arc::clone(&self.own_work.read())
-    }
-
-    /// The rule as it runs for one job. A tree delete's choices hold below a link for its own keys alone.
-    pub(super) fn rule_for(&self, rule: &Arc<Rule>, request: Option<&String>) -> Arc<Rule> {
-        if !request.is_some_and(|request| self.own_work().requests.contains(request)) {
-            return Arc::clone(rule);
-        }
-        let served = self.served();
-        let is_its_variant = |variant: &&Arc<Rule>| variant.database == rule.database && variant.name == rule.name;
-        Arc::clone(served.link_variants.iter().find(is_its_variant).unwrap_or(rule))
-    }
-
-    /// Fails if one of the rules has stopped being able to run.
-    pub fn require_served(&self, rules: &[Arc<Rule>]) -> Result<()> {
-        let served = self.served();
-        let is_served = |rule: &Arc<Rule>| {
-            served.rules.iter().any(|other| other.name == rule.name && other.database == rule.database)
+    pub async fn serve(&self, survey: &Arc<Survey>) {
+        let (scope, before) = (self.scope.read().clone(), self.served());
+        let is_wanted = |request: &&Request| match &scope {
+            Scope::All => !request.paused && (!request.is_attended || before.planned(request).is_some()),
+            Scope::Request { name, .. } => request.name == *name,
         };
-        match rules.iter().find(|rule| !is_served(rule)) {
-            Some(rule) if rule.restore().is_some() => Err(Error::failed("a table was altered meanwhile; run it again")),
-            Some(rule) => Err(Error::failed(format!("{} cannot go on: {}", rule.name, served.complaints.join("; ")))),
-            None => Ok(()),
+        let mut requests = Vec::new();
+        for request in survey.requests().filter(is_wanted) {
+            requests.push(self.plan_request(survey, request).await);
         }
+        *self.served.write() = Arc::new(Served::new(survey, &scope, requests));
     }
 
-    pub(super) fn served(&self) -> Arc<Served> {
+    pub async fn serve_afresh(&self) -> Result<Arc<Survey>> {
+        // A database that was down at the start may still have an older schema.
+        let survey = Arc::new(self.survey_upgraded().await?);
+        self.serve(&survey).await;
+        Ok(survey)
+    }
+
+    /// It holds from the next survey on.
+    pub fn set_scope(&self, scope: Scope) {
+        *self.scope.write() = scope;
+    }
+
+    pub fn served(&self) -> Arc<Served> {
         Arc::clone(&self.served.read())
+    }
+
+    /// The rule's database, in which SQL means what it did to the rule's author.
+    pub fn database_of(&self, rule: &Rule) -> Result<Database> {
+        Ok(self.databases.get(&rule.database)?.within(rule.context.as_ref()))
     }
 
     /// The rules that change rows in `database`.
@@ -124,7 +167,6 @@ impl Engine {
 
     /// Holds the rule back until a new survey has planned it again.
     pub(super) fn plan_again(&self, rule: &Rule) {
-        self.unlisted.write().retain(|unlisted| unlisted.name != rule.name);
         self.served().outdated.lock().insert(rule.name.clone());
         self.resurvey.at_once();
     }

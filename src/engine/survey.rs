@@ -9,8 +9,9 @@ use super::Engine;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::pg::{Bounds, Database, TableName, Tx, pipeline};
-use crate::plan::{self, KeysWanted, Parent, Plan, Rule, Schema, StoredHold};
+use crate::plan::{self, Finding, KeysWanted, Parent, Plan, Rule, Schema, StoredHold};
 use crate::store::pairing::{self, Pairing, Standing};
+use crate::store::requests::{self, Request};
 use crate::store::rules::{self, Registered};
 use crate::store::schema::{self, Subscribers, Version};
 use crate::store::sources::{self, Source};
@@ -35,6 +36,7 @@ pub struct Site {
     all_keys: BTreeMap<String, BTreeSet<String>>,
     pub sources: Vec<Source>,
     pub holds: Vec<StoredHold>,
+    pub requests: Vec<Request>,
 }
 
 /// What it means that the config says nothing of a hold, or of a rule's `undo` or `guard`.
@@ -153,9 +155,10 @@ impl Site {
             Version::Missing => Default::default(),
             _ => pipeline(pipeline(pairing::read(tx), holds), pipeline(registered, sources::all(tx))).await?,
         };
+        let requests = if version == Version::Current { requests::read(tx, None).await? } else { Vec::new() };
         let database = tx.database().clone();
         let identity = database.identity().unwrap_or_default();
-        Ok(Self { database, identity, version, may_create, pairing, rules, all_keys, sources, holds })
+        Ok(Self { database, identity, version, may_create, pairing, rules, all_keys, sources, holds, requests })
     }
 
     pub fn is_installed(&self) -> bool {
@@ -226,9 +229,7 @@ impl Survey {
     /// Whether `install` registered this very definition, on these very tables.
     pub fn is_installed(&self, rule: &Rule) -> bool {
         let Some((_, registered)) = self.registration(&rule.database, rule) else { return false };
-        registered.target_name.as_deref() == Some(rule.table.sql().as_str())
-            && !registered.has_keys_of_another(rule)
-            && rule.parents().iter().all(|parent| self.source(rule, parent).is_some())
+        registered.is_on_table_of(rule) && rule.parents().iter().all(|parent| self.source(rule, parent).is_some())
     }
 
     fn registration(&self, database: &str, rule: &Rule) -> Option<(&Site, &Registered)> {
@@ -240,6 +241,39 @@ impl Survey {
         let (site, registered) = self.registration(&parent.database, rule)?;
         let source = site.sources.iter().find(|source| Some(&source.name) == registered.source.as_ref())?;
         Some(source).filter(|source| source.captures(&parent.table, &parent.columns(), parent.gitlab))
+    }
+
+    /// The shards of one rule, or why there are none.
+    pub fn checked(&self, name: &str) -> Result<Vec<Arc<Rule>>> {
+        let is_about_it =
+            |finding: &&Finding| finding.is_error() && finding.rule.as_ref().is_none_or(|rule| rule == name);
+        let errors: Vec<String> = self.plan.findings.iter().filter(is_about_it).map(ToString::to_string).collect();
+        if !errors.is_empty() {
+            return Err(Error::invalid(errors.join("\n")));
+        }
+        let rules: Vec<_> = self.plan.rules.iter().filter(|rule| rule.name == name).cloned().collect();
+        let mut shards = rules.iter().flat_map(|rule| &rule.shards);
+        if rules.is_empty() || shards.any(|shard| self.unreachable.contains_key(shard)) {
+            self.require_reachable()?;
+        }
+        self.require_paired().map(|()| rules)
+    }
+
+    /// Each request once, as its home has it.
+    pub fn stored_requests(&self) -> impl Iterator<Item = &Request> {
+        self.sites.iter().flat_map(|(name, site)| site.requests.iter().filter(move |request| request.home() == name))
+    }
+
+    pub fn request(&self, name: &str) -> Option<&Request> {
+        self.stored_requests().find(|request| request.name == name)
+    }
+
+    /// Those that this process could work on.
+    pub fn requests(&self) -> impl Iterator<Item = &Request> {
+        let is_paired = self.require_paired().is_ok();
+        let is_known = |name: &String| self.sites.contains_key(name) || self.unreachable.contains_key(name);
+        self.stored_requests()
+            .filter(move |request| is_paired && request.asked.is_some() && request.databases.iter().all(is_known))
     }
 
     /// The rules that can run.

@@ -15,6 +15,10 @@ use serde::{Deserialize, Serialize};
 use tally::{ByTable, Hold, Obstacle, Tally, add_tables};
 use verdict::Verdict;
 
+use crate::pg::Address;
+
+/// A request gives up on locked rows after so many tries, which take about 15 s.
+pub const LOCK_TRIES: i64 = 5;
 const MAY_HAVE_LOST: &str = "a row that stays may have lost descendants, which go first if they fill a batch";
 
 /// Its fields, flattened, are columns of `pgsweep.jobs`.
@@ -166,6 +170,8 @@ pub struct History {
     pub awaiting: Count,
     /// How many of a tree's sets of roots have resisted since then.
     pub blocked_keysets: i64,
+    /// A restore's rows that PostgreSQL would not take back.
+    pub refused: Vec<Address>,
     pub facts: BTreeSet<Fact>,
     /// Transactions that were writing to a link's table at its first crawl, and were still when last seen.
     pub writers: Option<Vec<String>>,
@@ -251,6 +257,7 @@ impl Job {
     pub fn collect(&mut self, mut tally: Tally) {
         let history = &mut self.history;
         history.rows_done += tally.changed;
+        history.refused.append(&mut tally.refused);
         add_tables(&mut history.tables, &std::mem::take(&mut tally.tables));
         history.notes.extend(tally.dropped.drain(..).map(|name| format!("dropped partition {name}")));
         history.facts.extend((tally.spared > 0).then_some(Fact::ParentsReturned));
@@ -258,6 +265,12 @@ impl Job {
         if let State::Crawling(pass) | State::Deleting(pass) = &mut self.state {
             pass.tally.add(tally);
         }
+    }
+
+    /// Whether it is blocked by something that is unlikely to pass by itself.
+    pub fn is_stuck(&self) -> bool {
+        let may_pass = |obstacle: &Obstacle| obstacle.hold == Hold::Lock && self.history.failures < LOCK_TRIES;
+        matches!(self.state, State::Blocked(_)) && !self.history.obstacle.as_ref().is_some_and(may_pass)
     }
 
     /// How long it waits before its next step, when it has just been blocked.

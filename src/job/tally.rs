@@ -6,7 +6,7 @@ use std::ops::AddAssign;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
-use crate::pg::Fault;
+use crate::pg::{Address, Fault};
 
 pub type ByTable = BTreeMap<String, Counts>;
 
@@ -57,6 +57,9 @@ pub struct Tally {
     /// Partitions that were dropped whole.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub dropped: Vec<String>,
+    /// Kept rows that PostgreSQL would not take back.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<Address>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,6 +126,7 @@ impl Tally {
         self.cascaded += other.cascaded;
         add_tables(&mut self.tables, &other.tables);
         self.dropped.extend(other.dropped);
+        self.refused.extend(other.refused);
         self.spared += other.spared;
         self.missed += other.missed;
         self.halted |= other.halted;

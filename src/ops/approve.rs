@@ -90,6 +90,11 @@ pub async fn prepare(engine: &Engine, selector: Option<&str>) -> Result<PendingA
     Ok(pending)
 }
 
+/// Empty if the rule has gone meanwhile.
+pub async fn held_of(engine: &Engine, rule: &str) -> Result<Vec<Held>> {
+    Ok(prepare(engine, None).await?.held.into_iter().filter(|held| held.rule == rule).collect())
+}
+
 impl PendingApproval {
     /// What waits.
     pub fn held(&self) -> &[Held] {

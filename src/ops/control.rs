@@ -7,7 +7,7 @@ use crate::engine::survey::Survey;
 use crate::engine::{Engine, Stage};
 use crate::error::{Error, Result};
 use crate::store::history::Event;
-use crate::store::{controls, gaps, gitlab, jobs, rules, runs, sweeps};
+use crate::store::{controls, jobs, rules};
 
 /// The registered rules that `selector` picks, or all of them.
 pub fn select(survey: &Survey, selector: Option<&str>) -> Result<Vec<String>> {
@@ -42,37 +42,14 @@ pub async fn retry(engine: &Engine, selector: Option<&str>) -> Result<i64> {
     survey.require_reachable().map(|()| woken)
 }
 
-/// Discards the rules' pending work, and returns how many jobs that was. A link that loses keys gets a known gap.
-pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage>) -> Result<i64> {
-    let survey = &engine.survey_upgraded().await?;
-    survey.require_paired()?;
-    let (rules, mut cancelled) = (&select(survey, selector)?, 0);
-    // Queues first, so that nothing is handed on to a database whose jobs are already gone.
-    for site in survey.installed().filter(|_| stage != Some(Stage::Delete)) {
-        for link in site.rules.iter().filter(|rule| rules.contains(&rule.name)) {
-            let Some(source) = &link.source else { continue };
-            while site.database.retrying(|tx| async move { sweeps::withhold(&tx, source, link).await }).await? {}
-        }
-    }
-    for site in survey.installed() {
-        let cancel = site.database.retrying(|tx| async move {
-            let jobs = jobs::lock_all(&tx, rules, stage.map(|stage| stage == Stage::Delete)).await?;
-            keep_pending(engine, survey, &jobs::sweeps_of(&tx, &jobs).await?).await?;
-            gaps::record_cancelled(&tx, &jobs).await?;
-            runs::end(&tx, &jobs, "cancelled", None).await?;
-            sweeps::drop_handed(&tx).await?;
-            sweeps::drop_unused_keysets(&tx).await.map(|()| jobs.len() as i64)
-        });
-        cancelled += cancel.await?;
-    }
-    if cancelled > 0 {
-        record(survey, "cancel", selector, rules, stage).await;
-    }
-    survey.require_reachable().map(|()| cancelled)
-}
-
 /// It has been done, so a failure to record it is only logged.
-async fn record(survey: &Survey, verb: &'static str, selector: Option<&str>, rules: &[String], stage: Option<Stage>) {
+pub(super) async fn record(
+    survey: &Survey,
+    verb: &'static str,
+    selector: Option<&str>,
+    rules: &[String],
+    stage: Option<Stage>,
+) {
     let stage = stage.map(|stage| format!("the {} stage of ", stage.name())).unwrap_or_default();
     let event = Event::new(verb, format!("{verb} {stage}{}", selector.unwrap_or("all rules")));
     for site in survey.installed() {
@@ -80,19 +57,6 @@ async fn record(survey: &Survey, verb: &'static str, selector: Option<&str>, rul
             tracing::warn!(database = site.database.name(), cause = error.to_string(), "it is not in the history");
         }
     }
-}
-
-/// Comes before the jobs go, because a sweep with no job left counts as done.
-async fn keep_pending(engine: &Engine, survey: &Survey, runs: &[String]) -> Result<()> {
-    for listed in engine.listed.iter().filter(|listed| listed.gitlab && !runs.is_empty()) {
-        if let Some(error) = survey.unreachable.get(&listed.name) {
-            return Err(error.clone());
-        }
-    }
-    for site in survey.installed().filter(|site| site.sources.iter().any(|source| source.is_gitlab())) {
-        site.database.retrying(|tx| async move { gitlab::keep_pending(&tx, runs).await }).await?;
-    }
-    Ok(())
 }
 
 /// Returns the rules' names. It acts in every database that answers before it reports one that does not.

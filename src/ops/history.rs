@@ -17,7 +17,7 @@ use crate::store::tally::{ByTable, Counts, Writes, add_tables};
 const USUAL_LIMIT: i64 = 100;
 /// A run has the first of these that one of its parts has.
 const OUTCOMES: [&str; 8] =
-    ["awaiting_approval", "running", "blocked", "protected", "failed", "interrupted", "cancelled", "superseded"];
+    ["awaiting_approval", "interrupted", "running", "blocked", "protected", "failed", "cancelled", "superseded"];
 
 /// Which runs to list.
 #[derive(Clone, Debug, Default)]

@@ -1,9 +1,10 @@
 //! `orphans`: children whose parent is missing, whatever the triggers saw.
 
 mod delayed;
-mod drain;
 mod fix;
 mod search;
+
+pub use fix::advance;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use search::{Found, Search};
 use serde::Serialize;
 
 use super::control::select_among;
-use super::foreground::Progress;
+use super::requests::Progress;
 use super::tables::TableChange;
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
@@ -131,10 +132,9 @@ pub async fn fix(
     if found.orphans == 0 {
         return Ok(Fixed { rows: 0, tables: Vec::new(), remaining: found.clone() });
     }
-    let done = fix::fix(engine, found, &mut report, stop).await?;
-    let done = done.ok_or_else(|| Error::failed("interrupted; `pgsweep run` finishes the keys that were submitted"))?;
+    let done = fix::fix(engine, found, force, &mut report, stop).await?;
     let remaining = find(engine, found.selector.as_deref(), |_| {}).await?;
-    Ok(Fixed { rows: done.rows, tables: TableChange::list(done.tables), remaining })
+    Ok(Fixed { rows: done.rows(), tables: TableChange::list(done.tables()), remaining })
 }
 
 /// A link that cannot be searched is an error, never a count of zero.

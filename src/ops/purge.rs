@@ -3,21 +3,27 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::approve::{self, Held};
 use super::count;
-use super::foreground::{self, Ending, Progress};
+use super::requests::wait::Awaited;
+use super::requests::{self, Ending, Look, Progress, Standing, Submission};
 use super::tables::TableChange;
 use super::unknown_links;
 use crate::config::{self, Config, Place, suggestion};
+use crate::config::{Asked, Setting, Task};
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
 use crate::pg::TableName;
+use crate::pg::Tx;
 use crate::plan::{Rule, fingerprint};
 use crate::store::history::Event;
+use crate::store::requests::{self as stored, Request};
+use crate::store::runs;
 use crate::store::tally::{ByTable, add_tables};
 use crate::store::{allowances, backlog};
 
@@ -170,24 +176,22 @@ pub async fn purge(
     let survey = engine.survey_upgraded().await?;
     let (plan, shards) = plan(&engine, config, &survey, false).await?;
     planned(&plan);
-    start_shards(&engine, &survey, &shards).await?;
-    for (rule, _) in shards.iter().filter(|(rule, _)| request.approved && rule.guard().is_some()) {
-        let database = engine.databases.get(&rule.database)?;
-        database.retrying(|tx| async move { allowances::approve_run(&tx, &rule.name).await }).await?;
-        let event = Event::new("approve", format!("approve this run of {}", rule.name));
-        event.record(database, std::slice::from_ref(&rule.name)).await?;
-    }
-    let rules: Vec<Arc<Rule>> = shards.into_iter().map(|shard| shard.0).collect();
-    let seen = foreground::see_through(&engine, &rules, report, stop).await?;
-    let tables = TableChange::list(seen.tables);
+    let (stored, joined) = submit(&engine, &survey, &shards, &plan, request.approved).await?;
+    // A one-off purge is planned from what was stored, here as in any other process.
+    let engine =
+        if stored.plans_own_rule { Arc::new(engine.with_config(engine.config.without_purges())) } else { engine };
+    let mut awaited = Awaited::new(&engine, stored, advance, Vec::new());
+    awaited.runs.extend(joined);
+    let seen = awaited.see_through(report, stop).await?;
+    let tables = TableChange::list(seen.tables());
     let awaiting_approval = match seen.ending {
-        Ending::Blocked => approve::prepare(&engine, Some(&plan.name)).await?.held().to_vec(),
+        Ending::Blocked => approve::held_of(&engine, &plan.name).await?,
         _ => Vec::new(),
     };
     Ok(Purged {
         plan,
         ending: seen.ending,
-        rows: seen.rows,
+        rows: seen.rows(),
         tables,
         awaiting_approval,
         causes: seen.causes,
@@ -200,16 +204,74 @@ pub async fn purge(
 pub async fn start(engine: &Engine, request: &Purge) -> Result<()> {
     let engine = request.engine(engine)?;
     let survey = engine.survey_upgraded().await?;
-    start_shards(&engine, &survey, &plan(&engine, &engine.config, &survey, false).await?.1).await
+    let (plan, shards) = plan(&engine, &engine.config, &survey, false).await?;
+    let (stored, _) = submit(&engine, &survey, &shards, &plan, false).await?;
+    engine.set_scope(crate::engine::Scope::Request { name: stored.name.clone(), links: Vec::new() });
+    engine.serve_afresh().await?;
+    if let Some(look) = Look::take(&engine, &stored).await? {
+        advance(&engine, &look).await?;
+    }
+    requests::end(&engine, &stored, Ending::Done, &[]).await
 }
 
-/// The purge in one database, and about how many rows it has there.
-type Shard = (Arc<Rule>, i64);
+/// Also returns the ids of the runs that it takes up.
+async fn submit(
+    engine: &Engine,
+    survey: &Survey,
+    shards: &[Arc<Rule>],
+    plan: &PurgePlan,
+    approved: bool,
+) -> Result<(Request, Vec<String>)> {
+    let mut runs = Vec::new();
+    for rule in shards.iter().filter(|rule| survey.is_installed(rule)) {
+        runs.extend(backlog::run_of(&engine.databases.get(&rule.database)?.begin().await?, &rule.name).await?);
+    }
+    let asked = requests::asked_for(engine, shards, |rows| Some(Task::Purge { rows, approved })).await?;
+    let request = Request {
+        plans_own_rule: asked.rows().is_some(),
+        databases: shards.iter().map(|rule| rule.database.clone()).collect(),
+        estimated_rows: plan.rows,
+        ..Request::new(&plan.name, asked, Setting::Unset)
+    };
+    // A blocked run gives way to a new one, which has counts of its own.
+    let replaces = !runs.is_empty() && runs.iter().all(|run| run.resting);
+    let request = requests::submit(survey, Submission { request, shards, replaces, ..Submission::default() }).await?;
+    Ok((request, runs.into_iter().filter(|run| !run.resting).map(|run| run.id).collect()))
+}
 
-async fn start_shards(engine: &Engine, survey: &Survey, shards: &[Shard]) -> Result<()> {
-    for (rule, rows) in shards {
-        foreground::register(engine, survey, rule).await?;
-        foreground::start(engine, rule, *rows).await?;
+pub fn advance<'a>(engine: &'a Arc<Engine>, look: &'a Look) -> BoxFuture<'a, Result<Standing>> {
+    Box::pin(async move {
+        for database in &look.unstarted {
+            start_run(engine, &look.request, &*engine.served().rule(database, &look.request.name)?).await?;
+        }
+        Ok(match look.standing() {
+            _ if !look.unstarted.is_empty() => Standing::Moved,
+            // It takes what it may. A purge of the config stays blocked as its rule, and needs no request for that.
+            Standing::Stuck(ending) if ending == Ending::Protected || !look.request.plans_own_rule => {
+                Standing::Finished(ending, Vec::new())
+            }
+            standing => standing,
+        })
+    })
+}
+
+async fn start_run(engine: &Engine, request: &Request, rule: &Rule) -> Result<()> {
+    let is_approved = |asked: &Asked| matches!(asked.task, Task::Purge { approved: true, .. });
+    let approves = rule.guard().is_some() && request.asked.as_ref().is_some_and(is_approved);
+    let start = |tx: Arc<Tx>| async move {
+        if !stored::start(&tx, request).await? {
+            return Ok(false);
+        }
+        runs::start(&tx, rule, request.first_job(None)).await?;
+        if approves {
+            allowances::approve_run(&tx, &rule.name).await?;
+        }
+        Ok(true)
+    };
+    let database = engine.databases.get(&rule.database)?;
+    if database.retrying(start).await? && approves {
+        let event = Event::new("approve", format!("approve this run of {}", rule.name));
+        event.record(database, std::slice::from_ref(&rule.name)).await?;
     }
     Ok(())
 }
@@ -223,8 +285,8 @@ async fn start_time(engine: &Engine, survey: &Survey, rule: &Rule) -> Result<(Op
 }
 
 /// `config` is the whole of it, of which `engine` knows only the purge.
-async fn plan(engine: &Engine, config: &Config, survey: &Survey, exact: bool) -> Result<(PurgePlan, Vec<Shard>)> {
-    let rules = &foreground::checked(survey, engine.config.purges.first().map_or("", |purge| &purge.name))?;
+async fn plan(engine: &Engine, config: &Config, survey: &Survey, exact: bool) -> Result<(PurgePlan, Vec<Arc<Rule>>)> {
+    let rules = &survey.checked(engine.config.purges.first().map_or("", |purge| &purge.name))?;
     let mut rows_by_shard = Vec::new();
     let mut tables = ByTable::new();
     let mut resumes = false;
@@ -260,7 +322,7 @@ async fn plan(engine: &Engine, config: &Config, survey: &Survey, exact: bool) ->
         resumes,
         warnings: unknown_links::warnings(config, survey, rules.iter().map(|rule| &**rule)),
     };
-    Ok((plan, rules.iter().cloned().zip(rows_by_shard).collect()))
+    Ok((plan, rules.clone()))
 }
 
 fn expected_time(engine: &Engine, rule: &Rule, rows: i64, batches: i64) -> Duration {

@@ -4,11 +4,14 @@ use std::future::Future;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::status::{self, Problem, ProblemKind, RuleStatus};
 use super::tables::TableChange;
+use super::tend;
+use crate::engine::runner::{Outcome, Until};
 use crate::engine::survey::Survey;
 use crate::engine::upkeep::audit;
 use crate::engine::{Engine, Stage, runner};
@@ -64,13 +67,7 @@ pub async fn run(engine: &Arc<Engine>, request: &Run, stop: impl Future<Output =
         stop.await;
         stopped = true;
     };
-    let outcome = runner::run(
-        engine,
-        &stages,
-        if request.until_idle { runner::Until::Idle } else { runner::Until::Stopped },
-        stop,
-    )
-    .await;
+    let outcome = work(engine, &stages, if request.until_idle { Until::Idle } else { Until::Stopped }, stop).await;
     let tables = TableChange::list(outcome.tables);
     if stopped {
         return Ok(Ran { rows: outcome.rows, tables, problems: Vec::new() });
@@ -101,12 +98,40 @@ pub async fn run(engine: &Arc<Engine>, request: &Run, stop: impl Future<Output =
     Ok(Ran { rows: outcome.rows, tables, problems })
 }
 
+/// Runs the workers. With the crawl stage come the steps of the requests whose commands have gone.
+pub async fn work(engine: &Arc<Engine>, stages: &[Stage], until: Until, stop: impl Future<Output = ()>) -> Outcome {
+    if !stages.contains(&Stage::Crawl) {
+        return runner::run(engine, stages, until, stop).await;
+    } else if until == Until::Stopped {
+        return tokio::select! {
+            outcome = runner::run(engine, stages, until, stop) => outcome,
+            never = Box::pin(tend::for_ever(engine)) => never,
+        };
+    }
+    let (stop, mut total) = (stop.shared(), Outcome::default());
+    loop {
+        total.follow(runner::run(engine, stages, until, stop.clone()).await);
+        let tended = async {
+            tend::outlast_dead_commands(engine).await;
+            tend::once(engine).await
+        };
+        tokio::select! {
+            biased;
+            () = stop.clone() => return total,
+            moved = Box::pin(tended) => match moved {
+                Ok(true) => {}
+                moved => return Outcome { errors: total.errors.into_iter().chain(moved.err()).collect(), ..total },
+            },
+        }
+    }
+}
+
 /// Gives the engine the rules that can run. Returns what keeps the others from it, and the triggers' faults.
-pub async fn serve(engine: &Engine) -> Result<(Survey, Vec<String>, Vec<String>)> {
-    let survey = engine.survey_upgraded().await?;
+pub async fn serve(engine: &Engine) -> Result<(Arc<Survey>, Vec<String>, Vec<String>)> {
+    let survey = Arc::new(engine.survey_upgraded().await?);
     let complaints = require_runnable(&survey)?;
     survey.pair().await?;
-    engine.serve(&survey);
+    engine.serve(&survey).await;
     let faults = audit::audit(&survey).await.faults.into_iter().map(|fault| fault.1).collect();
     Ok((survey, complaints, faults))
 }

@@ -13,7 +13,7 @@ pub use report::{HoldStatus, Problem, ProblemKind, RuleStatus, Status, Unlinked}
 use super::tables::TableChange;
 use crate::engine::survey::{Site, Survey};
 use crate::engine::upkeep::audit;
-use crate::engine::{Brake, Engine};
+use crate::engine::{Brake, Engine, Stage};
 use crate::error::Result;
 use crate::pg::Bounds;
 use crate::store::backlog::{self, Inbox, RuleWork, Unhanded};
@@ -42,6 +42,7 @@ async fn gather(engine: &Engine) -> Result<Status> {
     }
     let mut status = Status::default();
     describe_setup(&survey, &mut status).await;
+    describe_requests(engine, &survey, &mut status).await;
     let mut readings = Vec::new();
     for (site, reading) in
         survey.installed().zip(join_all(survey.installed().map(|site| read(engine, &survey, site))).await)
@@ -125,6 +126,22 @@ async fn describe_setup(survey: &Survey, status: &mut Status) {
     }
 }
 
+/// One that no command attends is for `run`, which has to be able to plan it.
+async fn describe_requests(engine: &Engine, survey: &Survey, status: &mut Status) {
+    for request in survey.requests().filter(|request| !request.paused && !request.is_attended) {
+        if let Err(error) = engine.plan_request(survey, request).await.rules {
+            status.complain(ProblemKind::Broken, Some(request.home()), Some(&request.name), error.to_string());
+        }
+    }
+}
+
+fn paused_stages(site: &Site, rule: &str) -> Vec<String> {
+    match site.requests.iter().any(|request| request.name == rule && (request.paused || request.asked.is_none())) {
+        true => Stage::BOTH.map(|stage| stage.name().to_owned()).into(),
+        false => site.registered(rule).map(|rule| rule.paused.clone()).unwrap_or_default(),
+    }
+}
+
 fn describe_work(site: &Site, reading: &Reading, status: &mut Status) {
     let database = site.database.name();
     status.brakes.extend(reading.brakes.iter().cloned());
@@ -139,7 +156,7 @@ fn describe_work(site: &Site, reading: &Reading, status: &mut Status) {
             name: work.name.clone(),
             kind: site.registered(&work.name).map(|rule| rule.kind.clone()).unwrap_or_default(),
             database: database.to_owned(),
-            paused: site.registered(&work.name).map(|rule| rule.paused.clone()).unwrap_or_default(),
+            paused: paused_stages(site, &work.name),
             waits: stalls::Waits {
                 crawl_due: work.crawl_due,
                 crawl_served: work.crawl_served,

@@ -10,6 +10,7 @@ mod preview;
 mod protected;
 mod receipt;
 mod roots;
+mod steps;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -18,21 +19,22 @@ use std::time::Duration;
 use gaps::{Coverage, Survivors};
 pub use gaps::{Gap, GapKind};
 use holders::Recheck;
-use prepare::Findings;
 pub use prepare::prepare;
 pub use preview::{Preview, TreeEdge};
 pub use receipt::{DatabaseIdentity, Receipt};
+use steps::Findings;
+pub use steps::{advance, forget_if_asked};
 
-use super::foreground::{self, Ending, Progress, Seen};
+use super::requests::wait::{Awaited, Seen};
+use super::requests::{self, Ending, Progress, Submission};
 use super::undo::unkept::Unkept;
-use crate::config::{self, Choices, Keyless, Setting};
+use crate::config::{self, Choices, Keyless, Setting, Task};
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
 use crate::pg::Database;
 use crate::plan::{Rule, Tree};
-use crate::store::requests::{OwnWork, Request};
-use crate::store::{jobs, requests};
+use crate::store::requests::{Request, Tag};
 use crate::text::plural;
 
 /// A request to delete some rows and all that is below them.
@@ -152,13 +154,12 @@ pub struct PendingDelete {
     taken: Vec<Keyless>,
     /// Those that an earlier attempt saw under rows which it then deleted. No search can find them again.
     out_of_reach: Survivors,
+    unkept: Option<Unkept>,
 }
 
 struct Shard {
     rule: Arc<Rule>,
     tree: Arc<Tree>,
-    resumes: bool,
-    rows: i64,
     /// As the preview counted them.
     survivors: Survivors,
     links: Recheck,
@@ -176,31 +177,39 @@ impl PendingDelete {
         if !self.preview.refusals.is_empty() {
             return Err(Error::invalid(self.preview.refusals.join("\n")));
         }
-        let mut stop = std::pin::pin!(stop);
-        let unkept = Box::pin(self.begin_forgetting()).await?;
-        let requests = self.start_all().await?;
-        let rules: Vec<Arc<Rule>> = self.shards.iter().map(|shard| Arc::clone(&shard.rule)).collect();
-        let mut seen = foreground::see_through(&self.engine, &rules, &mut progress, &mut stop).await?;
+        let request = Box::pin(self.submit()).await?;
+        let engine = Arc::new(self.engine.with_config(self.engine.config.without_purges()));
+        let links = request.links.clone();
+        let awaited = Awaited::new(&engine, request, advance, links);
+        let (seen, survivors) = match awaited.unless_stopped(self.see_through(&awaited, &mut progress), stop).await? {
+            Some(seen) => seen,
+            None => (awaited.seen(Ending::Interrupted).await?, self.foreseen_survivors()),
+        };
+        Box::pin(self.receipt(&awaited.request, seen, &survivors)).await
+    }
+
+    /// The request ends only after the last checks, so that the history says what they have found.
+    async fn see_through(
+        &self,
+        awaited: &Awaited<'_>,
+        progress: &mut impl FnMut(&Progress),
+    ) -> Result<(Seen, Survivors)> {
+        let mut seen = awaited.work(&mut *progress).await?;
+        if seen.ending == Ending::Blocked && !awaited.request.links.is_empty() {
+            steps::retry_links(awaited.engine, &awaited.request).await?;
+            seen = awaited.work(&mut *progress).await?;
+        }
         if seen.ending == Ending::Done {
-            Box::pin(self.see_links_through(&mut seen, progress, stop)).await?;
+            Box::pin(self.check_links(awaited.engine, &mut seen, progress)).await?;
         }
         let mut survivors = self.foreseen_survivors();
         if seen.ending == Ending::Done {
             self.count_roots_left(&mut seen).await?;
-            survivors = Box::pin(self.count_survivors(&requests, &mut seen)).await?;
+            survivors = Box::pin(self.count_survivors(&mut seen)).await?;
         }
-        if let Some(unkept) = unkept {
-            Box::pin(unkept.finish(&self.engine, &self.survey)).await?;
-        }
-        let receipt = Box::pin(self.receipt(&requests, seen, &survivors)).await?;
-        if matches!(receipt.ending, Ending::Done | Ending::Cancelled) {
-            self.reserve_links(&[]).await?;
-        }
-        for rule in rules.iter().filter(|_| receipt.ending == Ending::Done) {
-            let database = self.engine.databases.get(&rule.database)?;
-            database.retrying(|tx| async move { requests::close(&tx, rule).await }).await?;
-        }
-        Ok(receipt)
+        forget_if_asked(&self.engine, &self.survey, &awaited.request).await?;
+        awaited.end(&seen).await?;
+        Ok((Seen { entries: awaited.seen(seen.ending).await?.entries, ..seen }, survivors))
     }
 
     /// Those in which it may change rows.
@@ -210,54 +219,48 @@ impl PendingDelete {
         names.into_iter().map(|name| self.engine.databases.get(name)).collect()
     }
 
-    /// `None` unless undo is turned off.
-    async fn begin_forgetting(&self) -> Result<Option<Unkept>> {
-        let Delete { table, condition, undo: Setting::Off, .. } = &self.request else { return Ok(None) };
-        let reach: Vec<_> = self.shards.iter().map(|shard| &*shard.tree.reach).collect();
-        Unkept::begin(&self.engine, &self.survey, &reach, table, condition).await.map(Some)
-    }
-
-    /// Returns the shards' requests. They are all the same, unless some shard resumes an earlier one.
-    async fn start_all(&self) -> Result<Vec<String>> {
-        let new = Request::new(self.request.undo);
-        let mut requests = Vec::new();
-        for shard in &self.shards {
-            requests.push(self.open(&shard.rule, &new).await?.to_string());
-        }
-        self.save_findings(&requests, self.foreseen_survivors()).await?;
-        self.reserve_links(&requests).await?;
-        self.engine.take_on(OwnWork { requests: requests.clone(), skips_delay: self.request.skips_delay });
-        for shard in &self.shards {
-            self.start(shard).await?;
-        }
-        Ok(requests)
-    }
-
-    async fn open(&self, rule: &Rule, new: &Request) -> Result<Request> {
-        let database = self.engine.databases.get(&rule.database)?;
-        foreground::register(&self.engine, &self.survey, rule).await?;
-        let reason = self.request.reason.as_deref();
-        let request = database.retrying(|tx| async move { requests::open(&tx, rule, new, reason).await }).await?;
-        if request.undo != new.undo && new.undo != Setting::Unset {
+    async fn submit(&self) -> Result<Request> {
+        let (name, Delete { undo, skips_delay, reason, .. }) = (&self.preview.name, &self.request);
+        let earlier = self.survey.request(name);
+        if earlier.is_some_and(|earlier| *undo != Setting::Unset && Tag::parse(&earlier.tag).undo != *undo) {
             return Err(Error::invalid(format!(
-                "it was begun with another --undo; repeat that, or run `pgsweep cancel {}` first",
-                rule.name
+                "it was begun with another --undo; repeat that, or run `pgsweep cancel {name}` first"
             )));
         }
-        Ok(request)
+        let shards: Vec<Arc<Rule>> = self.shards.iter().map(|shard| Arc::clone(&shard.rule)).collect();
+        let mut databases: Vec<String> = shards.iter().map(|rule| rule.database.clone()).collect();
+        let below = self.databases()?.into_iter().map(|database| database.name().to_owned());
+        databases.extend(Vec::from_iter(below.filter(|name| !databases.contains(name))));
+        let changed_links = self.shards.iter().flat_map(|shard| shard.tree.link_cascades.keys());
+        let asked = requests::asked_for(&self.engine, &shards, |rows| rows.map(Task::Tree)).await?;
+        let request = Request {
+            plans_own_rule: true,
+            databases,
+            links: self.links().into_iter().map(str::to_owned).collect(),
+            changed_links: changed_links.map(|(_, link)| link.clone()).collect(),
+            skips_delay: *skips_delay,
+            estimated_rows: self.preview.deleted + self.preview.updated,
+            reason: reason.clone(),
+            ..Request::new(name, asked, *undo)
+        };
+        let unkept = self.begin_forgetting().await?;
+        let findings = Findings { taken: self.taken.clone(), survivors: self.foreseen_survivors(), unkept };
+        let words = ("tree", shards.first().map_or("", |rule| rule.definition.as_str()));
+        let findings = Some(serde_json::json!(findings));
+        requests::submit(
+            &self.survey,
+            Submission { request, shards: &shards, words, findings, ..Submission::default() },
+        )
+        .await
     }
 
-    async fn start(&self, shard: &Shard) -> Result<()> {
-        let rule = &shard.rule;
-        let database = self.engine.databases.get(&rule.database)?;
-        if !rule.is_frozen() {
-            foreground::start(&self.engine, rule, shard.rows).await?;
-        } else if shard.resumes {
-            database.retrying(|tx| async move { jobs::retry(&tx, std::slice::from_ref(&rule.name)).await }).await?;
-        } else {
-            roots::freeze(&self.engine.pacer(database), rule, &shard.tree, shard.rows).await?;
-        }
-        Ok(())
+    /// `None` unless undo is turned off. An earlier attempt has the listing from before any row went.
+    async fn begin_forgetting(&self) -> Result<Option<Unkept>> {
+        let (Delete { table, condition, undo: Setting::Off, .. }, None) = (&self.request, &self.unkept) else {
+            return Ok(self.unkept.clone());
+        };
+        let reach: Vec<_> = self.shards.iter().map(|shard| &*shard.tree.reach).collect();
+        Unkept::begin(&self.engine, &self.survey, &reach, table, condition).await.map(Some)
     }
 
     /// The last check for roots that could not be frozen.
@@ -280,7 +283,7 @@ impl PendingDelete {
     }
 
     /// The last check for columns with no key. Nothing kept the application, or a trigger, from writing to them.
-    async fn count_survivors(&self, requests: &[String], seen: &mut Seen) -> Result<Survivors> {
+    async fn count_survivors(&self, seen: &mut Seen) -> Result<Survivors> {
         let mut survivors = Survivors::new();
         for shard in &self.shards {
             let mut found = shard.keyless.survivors(&self.engine, &shard.tree.reach).await?;
@@ -297,16 +300,7 @@ impl PendingDelete {
             ));
         }
         add_survivors(&mut survivors, &self.out_of_reach);
-        self.save_findings(requests, survivors.clone()).await.map(|()| survivors)
-    }
-
-    async fn save_findings(&self, requests: &[String], survivors: Survivors) -> Result<()> {
-        let notes = &serde_json::json!(Findings { taken: self.taken.clone(), survivors });
-        for (shard, request) in self.shards.iter().zip(requests) {
-            let (database, request) = (self.engine.databases.get(&shard.rule.database)?, &Request::parse(request));
-            database.retrying(|tx| async move { requests::save_notes(&tx, request, notes).await }).await?;
-        }
-        Ok(())
+        Ok(survivors)
     }
 }
 

@@ -67,6 +67,9 @@ impl Database {
             // Not `set_config`: a SELECT would take the snapshot before the tables are locked.
             session.queue(sql!("SET LOCAL search_path = {schemas}", schemas = Sql::trusted(schemas)));
         }
+        if let Some(context) = &self.1 {
+            session.queue(context.set());
+        }
         Ok(session)
     }
 

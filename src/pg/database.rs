@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::connect::{Connection, connect};
 use super::settings::Defaults;
-use super::{ConnInfo, Fault};
+use super::{ConnInfo, Fault, SqlContext};
 use crate::error::{Error, Result};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
@@ -22,7 +22,7 @@ pub const FROZEN: &str = "`default_transaction_read_only` is on, and pgsweep cha
 pub(super) const SILENT: &str = "the server stopped answering";
 
 #[derive(Clone)]
-pub struct Database(pub(super) Arc<Shared>);
+pub struct Database(pub(super) Arc<Shared>, pub(super) Option<Arc<SqlContext>>);
 
 pub(super) struct Shared {
     name: String,
@@ -88,14 +88,22 @@ impl Database {
             .queue_mode(QueueMode::Lifo)
             .build()
             .map_err(Error::failed)?;
-        Ok(Self(Arc::new(Shared {
-            name: name.to_owned(),
-            timezone: timezone.map(str::to_owned),
-            pool,
-            outage: Mutex::default(),
-            defaults: Mutex::default(),
-            quickest_reply: Mutex::new(Duration::MAX),
-        })))
+        Ok(Self(
+            Arc::new(Shared {
+                name: name.to_owned(),
+                timezone: timezone.map(str::to_owned),
+                pool,
+                outage: Mutex::default(),
+                defaults: Mutex::default(),
+                quickest_reply: Mutex::new(Duration::MAX),
+            }),
+            None,
+        ))
+    }
+
+    /// The same connections. With a `context`, their transactions read SQL under that.
+    pub fn within(&self, context: Option<&SqlContext>) -> Self {
+        Self(Arc::clone(&self.0), context.cloned().map(Arc::new).or_else(|| self.1.clone()))
     }
 
     pub fn name(&self) -> &str {

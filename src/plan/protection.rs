@@ -51,6 +51,11 @@ impl Protections {
     }
 
     /// Whether one may object to a change of `table`.
+    /// Each in words, with whether it is installed.
+    pub fn names(&self) -> impl Iterator<Item = (String, bool)> {
+        self.in_force.iter().map(|hold| (format!("the legal hold {}", hold.name), hold.is_installed))
+    }
+
     pub fn covers(&self, table: &Table) -> bool {
         self.on(table).chain(self.reading(table)).next().is_some()
     }

@@ -17,8 +17,8 @@ use super::mapping::Restore;
 use super::protection::Protections;
 use super::ranking::Ranking;
 use crate::config::{self, ColumnValue, Guard, Options, Safeguards};
-use crate::pg::Sql;
 use crate::pg::catalog::{Column, Rewrites, Table};
+use crate::pg::{Sql, SqlContext};
 
 /// One rule in one database. A sharded table has one per shard, all with the same name.
 #[derive(Clone, Debug)]
@@ -68,6 +68,10 @@ pub struct Rule {
     pub definition: String,
     /// Why its real cascades are left to PostgreSQL, uncounted.
     pub blind_cascade: Option<String>,
+    /// That of the request whose choices it has, if it has any.
+    pub revision: Option<String>,
+    /// Set if its SQL was written in another session than this process's.
+    pub context: Option<SqlContext>,
     pub kind: Kind,
 }
 
@@ -201,6 +205,8 @@ impl Rule {
             installed_safeguards: Safeguards::default(),
             definition: String::new(),
             blind_cascade: None,
+            revision: None,
+            context: None,
             kind,
         }
     }
@@ -265,14 +271,18 @@ impl Rule {
     /// Its batches name kept rows, and nothing crawls for it. `table` is any of those that it fills.
     pub fn for_restore(name: &str, database: &str, table: &Arc<Table>, restore: Restore, batch_size: i64) -> Self {
         let change = Change::new(table, Vec::new());
-        // Its own, so that no other process takes these batches for its restore's.
-        let fingerprint = fingerprint(&fastrand::u64(..));
-        Self { batch_size, ..Self::new(name, &fingerprint, database, table, change, Kind::Restore(Arc::new(restore))) }
+        Self { batch_size, ..Self::new(name, "", database, table, change, Kind::Restore(Arc::new(restore))) }
     }
 
     /// It comes from the command line, so `install` neither adds nor retires it.
     pub fn is_adhoc(&self) -> bool {
         self.restore().is_some() || self.purge().is_some_and(|purge| purge.config.adhoc)
+    }
+
+    /// In words, the holds and the archives that bind it, each with whether every process knows of it.
+    pub fn protections(&self) -> impl Iterator<Item = (String, bool)> {
+        let edges = self.cascade.iter().flat_map(|cascade| &cascade.edges).filter(|edge| edge.archive.is_some());
+        self.holds.names().chain(edges.map(|edge| (format!("an archive for the rows of {}", edge.name), false)))
     }
 
     pub fn guard(&self) -> Option<Guard> {

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::payload::{Payload, TimeUnit};
 use super::queue::Queue;
-use crate::engine::runner::{self, Until};
+use crate::engine::runner::Until;
 use crate::engine::{Engine, Stage};
 use crate::error::{Error, Result};
 use crate::ops::{purge, run};
@@ -81,7 +81,7 @@ impl Waker {
         };
         let patience = (stage == Stage::Delete).then(|| self.patience.try_lock());
         let until = if matches!(patience, Some(Err(_))) { Until::Paced } else { Until::Idle };
-        let outcome = Box::pin(runner::run(&self.engine, &[stage], until, stop)).await;
+        let outcome = Box::pin(run::work(&self.engine, &[stage], until, stop)).await;
         drop(patience);
         if cut_short || (stage == Stage::Delete && outcome.rows > 0) {
             self.queue.top_up(CRAWL, 1, unit).await?;

@@ -64,30 +64,21 @@ record! {
 record! {
     /// A purge's run that is under way.
     pub struct Running {
+        /// In the history.
+        pub id: String,
         pub started_at: jiff::Timestamp,
         pub rows_done: i64,
-        /// The job's counts, and those of its batches.
-        pub tables: Json<Vec<ByTable>>,
         pub staged_rows: i64,
         pub estimated_rows: Option<i64>,
-        pub paused: bool,
         pub resting: bool,
-        pub on_lock: bool,
-        pub is_protected: bool,
-        pub failures: i64,
-        pub cause: Option<String>,
     }
 }
 
 pub async fn run_of(tx: &Tx, rule: &str) -> Result<Option<Running>> {
-    let statement = "SELECT newest AS started_at, \
-           coalesce(batches.tables, '[]') || j.tables AS tables, \
-           estimated_rows, failures, cause, paused <> '{}' AS paused, \
-           state = 'blocked' AS resting, hold IS NOT DISTINCT FROM 'lock' AS on_lock, hold IS NOT DISTINCT FROM 'protected' AS is_protected, \
+    let statement = "SELECT pgsweep.run_id(j) AS id, newest AS started_at, estimated_rows, state = 'blocked' AS resting, \
            (j.rows_done + coalesce(changed, 0))::int8 AS rows_done, coalesce(staged, 0)::int8 AS staged_rows \
-         FROM pgsweep.jobs j JOIN pgsweep.rules r ON r.name = j.rule, LATERAL ( \
-           SELECT sum((tally ->> 'changed')::int8) AS changed, sum(size - taken) FILTER (WHERE b.state <> 'done') AS staged, \
-             jsonb_agg(tally -> 'tables') FILTER (WHERE tally ? 'tables') AS tables \
+         FROM pgsweep.jobs j, LATERAL ( \
+           SELECT sum((tally ->> 'changed')::int8) AS changed, sum(size - taken) FILTER (WHERE b.state <> 'done') AS staged \
            FROM pgsweep.batches b WHERE job = j.id) batches \
          WHERE rule = $1 AND run = 'purge'";
     tx.first(statement, &[&rule]).await

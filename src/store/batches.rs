@@ -6,12 +6,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Json;
 
-use super::requests::OwnWork;
+use super::due::{OF_REQUEST, REVISION};
 use super::rules::identify;
 use super::schema;
 use super::tally::Tally;
 use crate::error::Result;
-use crate::pg::{Address, Keys, Tx, record};
+use crate::pg::{Address, Keys, Sql, Tx, record, sql};
 use crate::plan::Rule;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,7 +38,7 @@ pub enum BatchState {
 pub struct Ready {
     pub job: i64,
     pub rule: String,
-    pub request: Option<String>,
+    pub revision: Option<String>,
     pub state: BatchState,
     pub paused: bool,
     /// Seconds until the rule's `interval` allows a batch.
@@ -118,38 +118,52 @@ pub async fn open(tx: &Tx) -> Result<i64> {
 }
 
 /// A few jobs of each rule. Picking at random shares out turns with no state to keep in step.
-pub async fn ready(tx: &Tx, rules: &[Arc<Rule>], own: &OwnWork) -> Result<Vec<Ready>> {
+pub async fn ready(tx: &Tx, rules: &[Arc<Rule>], revisions: &[&str]) -> Result<Vec<Ready>> {
     let (names, fingerprints) = identify(rules);
-    let statement = "SELECT to_jsonb(ready) FROM ( \
-           SELECT b.*, j.rule, j.request, row_number() OVER (PARTITION BY j.rule ORDER BY random()) AS turn, \
+    let statement = sql!(
+        "SELECT to_jsonb(ready) FROM ( \
+           SELECT b.*, j.rule, {revision} AS revision, row_number() OVER (PARTITION BY j.rule ORDER BY random()) AS turn, \
              'delete' = ANY (r.paused) AS paused, \
              coalesce(extract(epoch FROM next_batch_at - clock_timestamp()), 0)::float8 AS wait \
            FROM (SELECT DISTINCT job, state FROM pgsweep.batches WHERE state <> 'done') b \
-           JOIN pgsweep.jobs j ON j.id = b.job \
+           JOIN pgsweep.jobs j ON j.id = b.job {request} \
            JOIN pgsweep.rules r ON r.name = j.rule AND r.fingerprint = j.fingerprint \
            WHERE (r.name, r.fingerprint) IN (SELECT * FROM unnest($1, $2)) \
-             AND (j.request = ANY ($3) OR NOT EXISTS (SELECT FROM pgsweep.requests WHERE id = j.request || '/' || j.rule)) \
+             AND q.paused IS NOT TRUE AND ({revision} IS NULL OR {revision} = ANY ($3)) \
              AND j.pass ->> 'clearance' IS DISTINCT FROM 'pending') ready \
-         WHERE turn <= 4 ORDER BY turn, random()";
-    tx.documents(statement, &[&names, &fingerprints, &own.requests]).await
+         WHERE turn <= 4 ORDER BY turn, random()",
+        request = Sql::from(OF_REQUEST),
+        revision = Sql::from(REVISION)
+    );
+    tx.documents(statement, &[&names, &fingerprints, &revisions]).await
 }
 
 /// Locks the job's first free batch, if it was staged under the definition that the caller holds and has
-/// not been paused since it was listed. Keys that this transaction deletes will carry the job's request.
+/// not been paused since it was listed. Keys that this transaction deletes will carry the job's request,
+/// unless that is a purge, which asks for no more than its own rows.
 pub async fn claim(tx: &Tx, ready: &Ready, rule: &Rule) -> Result<Option<Batch>> {
-    let statement = "SELECT b.job, b.id, leaf, size, taken, part_size, tally, addresses, keys, path, j.newest AS as_of, keyset, \
+    let statement = sql!(
+        "SELECT b.job, b.id, leaf, size, taken, part_size, tally, addresses, keys, path, j.newest AS as_of, keyset, \
            witnesses, witness_leaves, ARRAY(SELECT id FROM pgsweep.holds ORDER BY id) AS holds, \
            pass ->> 'on_miss' IS NOT DISTINCT FROM 'chase' AS may_chase, \
            'descendants_deleted' = ANY (facts) OR coalesce((tally -> 'descendants_deleted')::bool, false) AS descendants_deleted, \
            pass ->> 'clearance' IS NOT DISTINCT FROM 'granted' AS is_guarded, \
            j.request, pgsweep.run_id(j), oldest, safeguards, \
-           set_config('pgsweep.request', coalesce(j.request, ''), true) \
-         FROM pgsweep.batches b JOIN pgsweep.jobs j ON j.id = b.job JOIN pgsweep.rules r ON r.name = j.rule \
-         WHERE b.job = $1 AND b.state = $2 #>> '{}' AND j.fingerprint = $3 AND r.fingerprint = $3 AND 'delete' <> ALL (r.paused) \
+           set_config('pgsweep.request', CASE WHEN kind <> 'purge' THEN coalesce(j.request, '') ELSE '' END, true) \
+         FROM pgsweep.batches b JOIN pgsweep.jobs j ON j.id = b.job JOIN pgsweep.rules r ON r.name = j.rule {request} \
+         WHERE b.job = $1 AND q.paused IS NOT TRUE AND {revision} IS NOT DISTINCT FROM $5 \
+           AND b.state = $2 #>> '{{}}' AND j.fingerprint = $3 AND r.fingerprint = $3 AND 'delete' <> ALL (r.paused) \
            AND pgsweep.schema_version() = $4 AND pass ->> 'clearance' IS DISTINCT FROM 'pending' \
            AND b.id NOT IN (SELECT above FROM pgsweep.batches WHERE job = $1 AND state <> 'done' AND above IS NOT NULL) \
-         ORDER BY b.id LIMIT 1 FOR UPDATE OF b SKIP LOCKED";
-    tx.first(statement, &[&ready.job, &serde_json::json!(ready.state), &rule.fingerprint, &schema::VERSION]).await
+         ORDER BY b.id LIMIT 1 FOR UPDATE OF b SKIP LOCKED",
+        request = Sql::from(OF_REQUEST),
+        revision = Sql::from(REVISION)
+    );
+    tx.first(
+        statement,
+        &[&ready.job, &serde_json::json!(ready.state), &rule.fingerprint, &schema::VERSION, &rule.revision],
+    )
+    .await
 }
 
 pub async fn save(tx: &Tx, batch: &Batch, state: BatchState) -> Result<()> {

@@ -49,6 +49,9 @@ pub async fn set_paused(tx: &Tx, rules: &[String], stages: &[&str], paused: bool
                           WHERE CASE WHEN stage = ANY ($2) THEN $3 ELSE stage = ANY (paused) END) \
          WHERE name = ANY ($1)";
     tx.execute(statement, &[&rules, &stages, &paused]).await?;
+    if !paused || stages.len() > 1 {
+        super::requests::set_paused(tx, rules, paused).await?;
+    }
     if and_later {
         tx.run("INSERT INTO pgsweep.controls DEFAULT VALUES ON CONFLICT DO NOTHING").await?;
         let statement = "UPDATE pgsweep.controls SET paused = ARRAY(SELECT stage FROM unnest('{crawl,delete}'::text[]) stage \

@@ -5,12 +5,20 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::requests::OwnWork;
 use super::rules::identify;
 use super::schema;
 use crate::error::Result;
-use crate::pg::{Tx, record};
+use crate::pg::{Param, Sql, Tx, record, sql};
 use crate::plan::Rule;
+
+/// Joins each job `j` with the request `q` that it is of, if that has not ended.
+pub const OF_REQUEST: &str = "LEFT JOIN pgsweep.requests q ON q.name = j.rule OR q.tag = j.request";
+/// Set if the job runs under that request's choices, and not as its rule is configured.
+pub const REVISION: &str =
+    "CASE WHEN q.plans_own_rule AND q.name = j.rule OR j.rule = ANY (q.changed_links) THEN q.revision END";
+/// Of a blocked job `j`. The rows that held its own by a real key may just have gone with another rule.
+pub const BLOCKED_IS_DUE: &str = "j.due_at <= now() OR j.hold = 'key' AND j.failures <= 3 AND j.due_at < now() + interval '1 d' \
+     AND EXISTS (SELECT FROM pgsweep.rules WHERE changed_at > j.pass_started_at)";
 
 /// A crawl waits while its job has this many batches staged.
 const MOST_STAGED: i64 = 100;
@@ -23,7 +31,7 @@ record! {
     pub struct Due {
         pub id: i64,
         pub rule: String,
-        pub request: Option<String>,
+        pub revision: Option<String>,
         /// Set if the step is going to need the job's keys.
         pub keyset: Option<String>,
         pub paused: bool,
@@ -41,24 +49,25 @@ pub async fn any_may_be(tx: &Tx, settle: Duration) -> Result<bool> {
 }
 
 /// A few jobs of each rule, those that have waited longest for a turn first.
-pub async fn list(tx: &Tx, rules: &[Arc<Rule>], own: &OwnWork, settle: Duration, in_turns: bool) -> Result<Vec<Due>> {
+pub async fn list(
+    tx: &Tx,
+    rules: &[Arc<Rule>],
+    revisions: &[&str],
+    settle: Duration,
+    in_turns: bool,
+) -> Result<Vec<Due>> {
     let most_staged = if in_turns { MOST_STAGED_IN_TURNS } else { MOST_STAGED };
     let (names, fingerprints) = identify(rules);
     let delays: Vec<f64> = rules.iter().map(|rule| rule.delay().as_secs_f64()).collect();
-    tx.all(
+    let statement = sql!(
         include_str!("due_jobs.sql"),
-        &[
-            &names,
-            &fingerprints,
-            &delays,
-            &settle.as_secs_f64(),
-            &most_staged,
-            &MOST_STAGING_JOBS,
-            &own.requests,
-            &own.undelayed(),
-        ],
-    )
-    .await
+        request = Sql::from(OF_REQUEST),
+        revision = Sql::from(REVISION),
+        blocked_is_due = Sql::from(BLOCKED_IS_DUE)
+    );
+    let params: [&dyn Param; 7] =
+        [&names, &fingerprints, &delays, &settle.as_secs_f64(), &most_staged, &MOST_STAGING_JOBS, &revisions];
+    tx.all(statement, &params).await
 }
 
 /// The names of the rules whose jobs a claim would not refuse.

@@ -27,7 +27,10 @@ record! {
         /// `None` for a job that has not ended.
         pub finished_at: Option<Timestamp>,
         pub outcome: String,
+        /// The rule's own. For a tree, all.
+        pub rows: i64,
         pub tables: Json<ByTable>,
+        pub notes: Vec<String>,
     }
 }
 
@@ -78,29 +81,34 @@ impl Event {
 pub async fn newest(tx: &Tx, rules: Option<&[String]>, since: Option<Timestamp>, limit: i64) -> Result<Vec<String>> {
     let statement = "(SELECT id FROM pgsweep.history WHERE ($1 OR rule = ANY ($2)) AND finished_at >= coalesce($3, '-infinity') \
            ORDER BY finished_at DESC LIMIT $4) \
-         UNION SELECT pgsweep.run_id(j) FROM pgsweep.jobs j WHERE $1 OR rule = ANY ($2)";
+         UNION SELECT pgsweep.run_id(j) FROM pgsweep.jobs j WHERE $1 OR rule = ANY ($2) \
+         UNION SELECT id FROM pgsweep.requests WHERE $1 OR name = ANY ($2)";
     let params: [&dyn Param; 4] = [&rules.is_none(), &rules.unwrap_or_default(), &since, &limit];
     tx.column(statement, &params).await
 }
 
 pub async fn read(tx: &Tx, ids: &[String]) -> Result<Vec<Entry>> {
-    tx.all(include_str!("history.sql"), &[&ids]).await
+    tx.all(sql!(include_str!("history.sql"), request = Sql::from(super::due::OF_REQUEST)), &[&ids]).await
 }
 
 pub async fn rules(tx: &Tx) -> Result<Vec<String>> {
     tx.column("SELECT DISTINCT rule FROM pgsweep.history WHERE rule <> ''", &[]).await
 }
 
-/// Removes some entries that are too old or too many, and returns whether more may be.
+/// Removes some entries that are too old or too many, and returns whether more may be. A command has yet to read those of
+/// its request. What a guard let through outlives the request, so that repeating a command does not get around it.
 pub async fn prune(tx: &Tx, keep_for: Duration) -> Result<bool> {
     let statement = "WITH RECURSIVE rule AS ( \
            SELECT min(rule) AS name FROM pgsweep.history \
            UNION ALL SELECT (SELECT min(rule) FROM pgsweep.history WHERE rule > name) FROM rule WHERE name IS NOT NULL \
          ), old AS ( \
            SELECT id, rule FROM pgsweep.history WHERE finished_at < now() - $1 * interval '1 s' \
+             AND NOT EXISTS (SELECT FROM pgsweep.requests q WHERE q.id = history.id OR q.name = rule) \
            UNION ALL SELECT surplus.* FROM rule, LATERAL ( \
              SELECT id, rule FROM pgsweep.history WHERE rule = name ORDER BY finished_at DESC OFFSET $2) surplus \
-           LIMIT $3) \
+           LIMIT $3 \
+         ), spent AS ( \
+           DELETE FROM pgsweep.allowances WHERE at < now() - interval '32 d' AND rule NOT IN (SELECT name FROM pgsweep.rules)) \
          DELETE FROM pgsweep.history h USING old WHERE (h.id, h.rule) = (old.id, old.rule)";
     Ok(tx.execute(statement, &[&keep_for.as_secs_f64(), &MOST_PER_RULE, &PRUNED_AT_ONCE]).await? >= PRUNED_AT_ONCE)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::due::Due;
+use super::due::{Due, OF_REQUEST, REVISION};
 use super::schema;
 use super::sweeps::Origin;
 use crate::config::Safeguards;
@@ -21,7 +21,7 @@ pub const ONLY_RUN: &str = "purge";
 
 /// The columns that a [`Job`] has.
 const JOB_COLUMNS: &str = "state, pass, rows_done, tables, notes, passes, failures, hold, cause, awaiting, \
-     blocked_keysets, facts, writers, pass_started_at, settle_from";
+     blocked_keysets, refused, facts, writers, pass_started_at, settle_from";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobRow {
@@ -33,7 +33,8 @@ pub struct JobRow {
     pub oldest: Timestamp,
     pub newest: Timestamp,
     pub due_at: Timestamp,
-    request: Option<String>,
+    /// It is of a tree delete, a fix or a restore, which a person has agreed to with all that follows.
+    is_agreed: bool,
     approved: bool,
     /// If a person was shown an exact count: the total of rows up to which their approval holds.
     approved_total: Option<i64>,
@@ -55,7 +56,7 @@ pub enum Approval {
 
 impl JobRow {
     pub fn approval(&self) -> Approval {
-        match (self.approved || self.request.is_some(), self.approved_total) {
+        match (self.approved || self.is_agreed, self.approved_total) {
             (false, _) => Approval::Rows(0),
             (true, Some(total)) => Approval::Rows((total - all_rows(&self.job.history.tables)).max(0)),
             (true, None) => Approval::All,
@@ -113,7 +114,8 @@ pub async fn create_for_sweep(tx: &Tx, rules: &[Arc<Rule>], run: &str, origin: &
 /// `clauses` pick among the jobs `j` of the rules `r`, and may lock them.
 pub(super) async fn read(tx: &Tx, clauses: impl Into<Sql>, params: &[&dyn Param]) -> Result<Vec<JobRow>> {
     let statement = sql!(
-        "SELECT to_jsonb(j) - 'merged_runs' || jsonb_build_object('now', clock_timestamp(), 'safeguards', safeguards) \
+        "SELECT to_jsonb(j) - 'merged_runs' || jsonb_build_object('now', clock_timestamp(), 'safeguards', safeguards, \
+           'is_agreed', j.request IS NOT NULL AND kind <> 'purge') \
          FROM pgsweep.jobs j JOIN pgsweep.rules r ON r.name = j.rule {clauses}",
         clauses = clauses.into()
     );
@@ -126,9 +128,14 @@ pub async fn peek(tx: &Tx, job: i64) -> Result<Option<JobRow>> {
 
 /// Locks the job, unless someone has it or has served it since it was listed.
 pub async fn claim(tx: &Tx, due: &Due, rule: &Rule) -> Result<Option<JobRow>> {
-    let clauses = "WHERE j.id = $1 AND j.served_at IS NOT DISTINCT FROM $2 AND r.fingerprint = $3 \
-         AND 'crawl' <> ALL (r.paused) AND pgsweep.schema_version() = $4 FOR NO KEY UPDATE OF j SKIP LOCKED";
-    Ok(read(tx, clauses, &[&due.id, &due.served_at, &rule.fingerprint, &schema::VERSION]).await?.pop())
+    let clauses = sql!(
+        "{request} WHERE j.id = $1 AND j.served_at IS NOT DISTINCT FROM $2 AND r.fingerprint = $3 \
+           AND 'crawl' <> ALL (r.paused) AND q.paused IS NOT TRUE AND {revision} IS NOT DISTINCT FROM $5 \
+           AND pgsweep.schema_version() = $4 FOR NO KEY UPDATE OF j SKIP LOCKED",
+        request = Sql::from(OF_REQUEST),
+        revision = Sql::from(REVISION)
+    );
+    Ok(read(tx, clauses, &[&due.id, &due.served_at, &rule.fingerprint, &schema::VERSION, &rule.revision]).await?.pop())
 }
 
 /// For jobs that this transaction has locked.
@@ -179,10 +186,11 @@ pub async fn retry(tx: &Tx, rules: &[String]) -> Result<i64> {
     tx.execute(statement, &[&rules]).await
 }
 
-/// Ends the waits for other transactions, which may be over by now.
+/// Ends the waits for other transactions, which may be over by now. A request that is stuck has no such wait.
 pub async fn end_waits(tx: &Tx) -> Result<()> {
     let statement = "UPDATE pgsweep.jobs SET due_at = now() WHERE id IN (SELECT id FROM pgsweep.jobs \
-           WHERE due_at > now() AND (state = 'settling' OR hold IN ('lock', 'guard', 'protected')) FOR NO KEY UPDATE SKIP LOCKED)";
+           WHERE due_at > now() AND due_at < now() + interval '1 d' \
+             AND (state = 'settling' OR hold IN ('lock', 'guard', 'protected')) FOR NO KEY UPDATE SKIP LOCKED)";
     tx.execute(statement, &[]).await.map(drop)
 }
 
@@ -218,6 +226,28 @@ async fn lock_with_batches(tx: &Tx, condition: &'static str, params: &[&dyn Para
     );
     let jobs = tx.column(statement, params).await?;
     tx.execute("SELECT FROM pgsweep.batches WHERE job = ANY ($1) FOR UPDATE", &[&jobs]).await.map(|_| jobs)
+}
+
+/// Removes jobs of any kind, adds them to their rules' totals, and puts them in the history.
+pub async fn end(tx: &Tx, jobs: &[i64], outcome: &str, cutoff: Option<Timestamp>) -> Result<()> {
+    if jobs.is_empty() {
+        return Ok(());
+    }
+    tx.execute(ending(sql!("$1"), sql!("$2"), sql!("$3")), &[&jobs, &outcome, &cutoff]).await.map(drop)
+}
+
+/// [`end`] for a script. `jobs` is an array.
+pub fn end_statement(jobs: Sql, outcome: &str) -> Sql {
+    ending(jobs, Sql::literal(outcome), sql!("NULL::timestamptz"))
+}
+
+fn ending(jobs: Sql, outcome: Sql, cutoff: Sql) -> Sql {
+    sql!(include_str!("end_jobs.sql"), jobs, outcome, cutoff)
+}
+
+/// One name for each job.
+pub async fn rules_of(tx: &Tx, jobs: &[i64]) -> Result<Vec<String>> {
+    tx.column("SELECT rule FROM pgsweep.jobs WHERE id = ANY ($1)", &[&jobs]).await
 }
 
 /// The sweeps that these jobs belong to.

@@ -1,15 +1,19 @@
 //! The undo store: which chunks it has, and which of their rows are back or erased.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use tokio_postgres::types::Json;
 
 use crate::error::Result;
 use crate::pg::{Param, Sql, TableName, Tx, record, sql};
-use crate::plan::Shape;
+use crate::pg::{catalog, inventory};
+use crate::plan::{Mapping, Shape};
 use crate::sql::kept::Positions;
 
+/// The chunks that a restore has yet to finish with. Their windows do not end meanwhile.
+pub const PINNED: &str = "(SELECT unnest(chunks) FROM pgsweep.requests)";
 const CHUNKS_PER_PAGE: i64 = 2000;
 const CHOSEN: &str =
     "(SELECT chunk, ranges::int4multirange AS wanted FROM unnest($1, $2) given (chunk, ranges)) chosen";
@@ -50,8 +54,36 @@ pub struct Filter<'a> {
     pub transactions: Option<&'a [String]>,
 }
 
+/// Each shape by its id, with how it fits its table of today, unless that is gone.
+pub async fn mapped_shapes(tx: &Tx) -> Result<Vec<(i64, Shape, Option<Arc<Mapping>>)>> {
+    let shapes = shapes(tx).await?;
+    let name = |stored: &StoredShape| stored.table.as_ref().map_or(&stored.shape.0.table, |name| &name.0).clone();
+    let tables = catalog::tables(tx, &Vec::from_iter(BTreeSet::from_iter(shapes.iter().map(name)))).await?;
+    let mut mapped = Vec::new();
+    for stored in shapes {
+        let mut mapping = None;
+        if let Some(table) = tables.get(&name(&stored)) {
+            let virtuals = inventory::virtual_expressions(tx, table).await?;
+            mapping = Some(Arc::new(Mapping::new(stored.shape.0.clone(), Arc::clone(table), virtuals)));
+        }
+        mapped.push((stored.id, stored.shape.0, mapping));
+    }
+    Ok(mapped)
+}
+
+/// Makes those who pin chunks and those who remove them take turns, until the end of the transaction.
+pub async fn lock_expiry(tx: &Tx) -> Result<()> {
+    tx.execute("SELECT pg_advisory_xact_lock('pgsweep.kept'::regclass::oid::int4, 0)", &[]).await.map(drop)
+}
+
+/// For how many more seconds all of the chunks are sure to be kept.
+pub async fn seconds_left(tx: &Tx, chunks: &[i64]) -> Result<Option<f64>> {
+    let statement = "SELECT extract(epoch FROM min(coalesce(ends_at - now(), keep_for)))::float8 FROM pgsweep.kept WHERE id = ANY ($1)";
+    tx.value(statement, &[&chunks]).await
+}
+
 /// One index lookup for each.
-pub async fn shapes(tx: &Tx) -> Result<Vec<StoredShape>> {
+async fn shapes(tx: &Tx) -> Result<Vec<StoredShape>> {
     let statement = "WITH RECURSIVE shape AS ( \
            (SELECT shape_id, shape, target FROM pgsweep.kept ORDER BY shape_id, id LIMIT 1) \
            UNION ALL SELECT next.* FROM shape, LATERAL (SELECT shape_id, shape, target FROM pgsweep.kept \
@@ -63,11 +95,14 @@ pub async fn shapes(tx: &Tx) -> Result<Vec<StoredShape>> {
 
 /// The next few chunks of a shape, in the order of their ids.
 pub async fn chunks(tx: &Tx, shape: i64, filter: Filter<'_>, after: i64) -> Result<Vec<Chunk>> {
-    let statement = "SELECT id::int8, size::int8, positions::text FROM pgsweep.kept, LATERAL ( \
-           SELECT int4multirange(int4range(1, size + 1)) - erased - CASE WHEN $4 THEN '{}' ELSE closed END AS positions) open \
-         WHERE shape_id = $1 AND id > $2 AND NOT isempty(positions) AND ($4 OR coalesce(ends_at > now(), true)) \
+    let statement = sql!(
+        "SELECT id::int8, size::int8, positions::text FROM pgsweep.kept, LATERAL ( \
+           SELECT int4multirange(int4range(1, size + 1)) - erased - CASE WHEN $4 THEN '{{}}' ELSE closed END AS positions) open \
+         WHERE shape_id = $1 AND id > $2 AND NOT isempty(positions) AND ($4 OR coalesce(ends_at > now(), true) OR id IN {pinned}) \
            AND ($5 IS NULL OR at >= $5) AND ($6 IS NULL OR run = $6) AND ($7 OR transaction::text = ANY ($8)) \
-         ORDER BY kept.id LIMIT $3";
+         ORDER BY kept.id LIMIT $3",
+        pinned = Sql::from(PINNED)
+    );
     let Filter { scope, since, run, transactions } = filter;
     let params: [&dyn Param; 8] = [
         &shape,

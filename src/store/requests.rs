@@ -1,46 +1,64 @@
-//! Requests: one command that a person has agreed to, over all the times that it is resumed and all the links
-//! that it reaches. No guard holds its work.
-//!
-//! `pgsweep.requests` has a row with each request's counts. Beside it, `ID/notes` holds what an earlier attempt
-//! found, and `REQUEST/LINK` says that only the command itself may work on that link's jobs for it.
+//! Requests: the one-off commands that have not ended. Each has a row, and a rule of its name, in every database
+//! that it reaches. The row in the first of those, its home, says that it exists.
 
 use std::fmt;
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio_postgres::types::Json;
 
-use super::sweeps;
-use super::tally::{ByTable, sum_tables};
-use crate::config::Setting;
-use crate::error::Result;
-use crate::pg::{Sql, Tx, sql};
-use crate::plan::Rule;
+use super::jobs::{New, ONLY_RUN};
+use super::{history, kept, sweeps};
+use crate::config::{Asked, Setting};
+use crate::error::{Error, Result};
+use crate::pg::{Address, Param, Sql, Tx, record, sql};
 
-/// It travels with the deleted keys, as `ID` or `ID:SECONDS`. Zero seconds is `--undo off`.
+static THIS_PROCESS: LazyLock<String> = LazyLock::new(history::new_id);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Request {
+    /// In the history.
+    pub id: String,
+    /// It comes from what was asked, so the same command finds the same request again.
+    pub name: String,
+    /// A [`Tag`].
+    pub tag: String,
+    /// Stands for `asked`. A job is only worked on by a process that has planned this one.
+    pub revision: String,
+    /// `None` if it was begun under schema version 2, which did not store that. The same command gives it.
+    pub asked: Option<Asked>,
+    /// Whether its rule comes from `asked`, rather than from a config.
+    pub plans_own_rule: bool,
+    pub databases: Vec<String>,
+    /// The links whose work it waits for.
+    pub links: Vec<String>,
+    /// Those below which its choices hold.
+    pub changed_links: Vec<String>,
+    pub skips_delay: bool,
+    pub estimated_rows: i64,
+    pub asked_by: Option<String>,
+    pub reason: Option<String>,
+    pub paused: bool,
+    /// Its first jobs in this database have been made.
+    pub started: bool,
+    pub attended_at: Option<Timestamp>,
+    /// A command, or another process, has shown in the last seconds that it is seeing to it.
+    #[serde(default)]
+    pub is_attended: bool,
+}
+
+/// It travels with the keys that a request deletes, as `ID` or `ID:SECONDS`, so that their children are counted and
+/// kept as its own even if it has ended by then. Zero seconds is `--undo off`.
+pub struct Tag {
     pub id: String,
     pub undo: Setting<Duration>,
 }
 
-/// The requests of the tree delete in this process. Any other process has none.
-#[derive(Clone, Default)]
-pub struct OwnWork {
-    pub requests: Vec<String>,
-    pub skips_delay: bool,
-}
-
-impl OwnWork {
-    /// The requests whose keys wait for no `delay`.
-    pub fn undelayed(&self) -> &[String] {
-        if self.skips_delay { &self.requests } else { &[] }
-    }
-}
-
-impl Request {
-    pub fn new(undo: Setting<Duration>) -> Self {
-        Self { id: super::history::new_id(), undo }
-    }
-
+impl Tag {
     pub fn parse(text: &str) -> Self {
         let (id, seconds) = text.split_once(':').unwrap_or((text, ""));
         let undo = match seconds.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()) {
@@ -52,7 +70,7 @@ impl Request {
     }
 }
 
-impl fmt::Display for Request {
+impl fmt::Display for Tag {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.undo {
             Setting::Unset => formatter.write_str(&self.id),
@@ -61,74 +79,171 @@ impl fmt::Display for Request {
     }
 }
 
-/// The rule's unfinished request, which is `new` if it has none.
-pub async fn open(tx: &Tx, rule: &Rule, new: &Request, reason: Option<&str>) -> Result<Request> {
-    let statement = "UPDATE pgsweep.rules SET request = coalesce(request, $2), \
-                     request_reason = coalesce($3, CASE WHEN request IS NOT NULL THEN request_reason END) WHERE name = $1 RETURNING request";
-    let request: String = tx.value(statement, &[&rule.name, &new.to_string(), &reason]).await?;
-    // A job from schema version 1 has none.
-    tx.execute("UPDATE pgsweep.jobs SET request = $2 WHERE rule = $1 AND request IS NULL", &[&rule.name, &request])
-        .await?;
-    Ok(Request::parse(&request))
+impl Request {
+    pub fn new(name: &str, asked: Asked, undo: Setting<Duration>) -> Self {
+        let tag = Tag { id: history::new_id(), undo };
+        Self {
+            name: name.to_owned(),
+            tag: tag.to_string(),
+            id: tag.id,
+            asked: Some(asked),
+            asked_by: Some(history::who()),
+            ..Self::default()
+        }
+    }
+
+    pub fn home(&self) -> &str {
+        self.databases.first().map_or("", String::as_str)
+    }
+
+    /// For its own rule in one database.
+    pub fn first_job<'a>(&self, keyset: Option<&'a str>) -> New<'a> {
+        let estimated_rows = Some(self.estimated_rows / self.databases.len().max(1) as i64);
+        New { run: ONLY_RUN, keyset, origin: self.origin(), estimated_rows, job: Default::default() }
+    }
+
+    /// For the jobs that it makes.
+    pub fn origin(&self) -> sweeps::Origin {
+        sweeps::Origin { request: Some(self.tag.clone()), asked_by: self.asked_by.clone(), ..Default::default() }
+    }
 }
 
-/// The rule's unfinished request.
-pub async fn current(tx: &Tx, rule: &Rule) -> Result<Option<Request>> {
-    let statement = "SELECT request FROM pgsweep.rules WHERE name = $1 AND request IS NOT NULL";
-    Ok(tx.column::<String>(statement, &[&rule.name]).await?.first().map(|text| Request::parse(text)))
+/// All, or the one of this name.
+pub async fn read(tx: &Tx, name: Option<&str>) -> Result<Vec<Request>> {
+    let statement = "SELECT to_jsonb(open) FROM ( \
+           SELECT id, name, tag, revision, asked, plans_own_rule, databases, links, changed_links, skips_delay, estimated_rows, \
+             asked_by, reason, paused, started, attended_at, \
+             coalesce(attended_at > now() - interval '2 s', false) AND attended_by IS DISTINCT FROM $2 AS is_attended \
+           FROM pgsweep.requests WHERE coalesce(name = $1, true) ORDER BY created_at) open";
+    let stored: Vec<Value> = tx.documents(statement, &[&name, &*THIS_PROCESS]).await?;
+    stored.into_iter().map(|request| in_own_names(tx, request["databases"].clone(), request)).collect()
 }
 
-/// Stores what a later attempt at the request could not find out again.
-pub async fn save_notes(tx: &Tx, request: &Request, notes: &serde_json::Value) -> Result<()> {
-    let statement = "INSERT INTO pgsweep.requests (id, tables) VALUES ($1 || '/notes', $2) \
-                     ON CONFLICT (id) DO UPDATE SET tables = excluded.tables, changed_at = now()";
-    tx.execute(statement, &[&request.id, notes]).await.map(drop)
+/// A config may give the only database of a request another name than its command did.
+fn in_own_names<T: DeserializeOwned>(tx: &Tx, databases: Value, mut stored: Value) -> Result<T> {
+    fn rename(value: &mut Value, is_name: bool, from: &Value, to: &str) {
+        match value {
+            _ if is_name && value == from => *value = to.into(),
+            Value::Array(items) => items.iter_mut().for_each(|item| rename(item, is_name, from, to)),
+            Value::Object(fields) => {
+                for (key, field) in fields {
+                    rename(field, matches!(key.as_str(), "database" | "databases" | "parent_database"), from, to);
+                }
+            }
+            _ => {}
+        }
+    }
+    if let Some([only]) = databases.as_array().map(Vec::as_slice) {
+        rename(&mut stored, false, only, tx.database().name());
+    }
+    serde_json::from_value(stored).map_err(|error| Error::failed(format!("a stored request cannot be read: {error}")))
 }
 
-pub async fn notes<T: DeserializeOwned>(tx: &Tx, request: &Request) -> Result<Option<T>> {
-    Ok(tx.documents("SELECT tables FROM pgsweep.requests WHERE id = $1 || '/notes'", &[&request.id]).await?.pop())
-}
-
-/// Keeps other processes off the jobs that `links` get for `requests`, since they do not know the choices of
-/// the tree delete `owner`. It replaces what that had reserved before, so with no links it releases all.
-pub async fn reserve(tx: &Tx, owner: &str, requests: &[String], links: &[String]) -> Result<()> {
-    tx.execute("DELETE FROM pgsweep.requests WHERE tables ->> 'owner' = $1", &[&owner]).await?;
-    let statement = "INSERT INTO pgsweep.requests (id, tables) \
-         SELECT request || '/' || link, jsonb_build_object('owner', $1) FROM unnest($2) request, unnest($3) link \
-         ON CONFLICT DO NOTHING";
-    tx.execute(statement, &[&owner, &requests, &links]).await.map(drop)
-}
-
-/// Whether this database has keys of the requests that one of `links` has yet to act on.
-pub async fn has_link_work(tx: &Tx, requests: &[String], links: &[&str]) -> Result<bool> {
+/// Stores the request, or takes up the one of its name unless that has the id `replaced`. Returns the tag that it has
+/// then. The caller attends it.
+pub async fn store(tx: &Tx, request: &Request, replaced: Option<&str>) -> Result<Tag> {
     let statement = sql!(
-        "{unhanded} SELECT EXISTS (SELECT FROM pgsweep.deleted WHERE request = ANY ($1) \
-                                   AND source IN (SELECT source FROM pgsweep.rules WHERE name = ANY ($2))) \
+        "INSERT INTO pgsweep.requests AS q (id, name, tag, asked_by, reason, attended_at, {given}) \
+         SELECT id, name, tag, asked_by, reason, now(), {given} FROM jsonb_populate_record(NULL::pgsweep.requests, $1) \
+         ON CONFLICT (name) DO UPDATE SET (reason, submitted_at, attended_at, attended_by, {given}) = ( \
+           SELECT coalesce(reason, q.reason), now(), now(), NULL, {given} FROM (SELECT excluded.*) new) \
+         RETURNING tag",
+        given = sql!(
+            "revision, asked, plans_own_rule, databases, links, changed_links, skips_delay, estimated_rows, paused, started"
+        )
+    );
+    tx.execute("DELETE FROM pgsweep.requests WHERE id = $1", &[&replaced]).await?;
+    Ok(Tag::parse(&tx.value::<String>(statement, &[&serde_json::json!(request)]).await?))
+}
+
+/// Comes in the transaction that makes its first jobs here. Returns `false` if another process has been quicker.
+pub async fn start(tx: &Tx, request: &Request) -> Result<bool> {
+    let statement = "UPDATE pgsweep.requests SET started = true WHERE id = $1 AND revision = $2 AND NOT started";
+    Ok(tx.execute(statement, &[&request.id, &request.revision]).await? > 0)
+}
+
+/// Who shows that they are seeing to a request. That only spares others the same work.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Attendant {
+    Command,
+    Worker,
+    Nobody,
+}
+
+pub async fn attend(tx: &Tx, request: &Request, attendant: Attendant) -> Result<()> {
+    let statement =
+        "UPDATE pgsweep.requests SET attended_at = CASE WHEN $2 THEN now() END, attended_by = $3 WHERE id = $1";
+    let worker = (attendant == Attendant::Worker).then_some(THIS_PROCESS.as_str());
+    tx.execute(statement, &[&request.id, &(attendant != Attendant::Nobody), &worker]).await.map(drop)
+}
+
+pub async fn set_paused(tx: &Tx, names: &[String], paused: bool) -> Result<()> {
+    tx.execute("UPDATE pgsweep.requests SET paused = $2 WHERE name = ANY ($1)", &[&names, &paused]).await.map(drop)
+}
+
+/// What its command and its workers have found out so far, and how often that has been saved.
+pub async fn findings<T: DeserializeOwned>(tx: &Tx, name: &str) -> Result<Option<(T, i64)>> {
+    let statement = "SELECT findings, saves FROM pgsweep.requests WHERE name = $1 AND findings IS NOT NULL";
+    let Some((mut stored, saves)) = tx.first::<(Value, i64)>(statement, &[&name]).await? else { return Ok(None) };
+    Ok(Some((in_own_names(tx, stored["databases"].take(), stored["found"].take())?, saves)))
+}
+
+/// With `seen`, it returns `false` and saves nothing if someone else has saved since.
+pub async fn save_findings(tx: &Tx, request: &Request, found: &Value, seen: Option<i64>) -> Result<bool> {
+    let statement = "UPDATE pgsweep.requests SET saves = saves + 1, findings = jsonb_build_object('databases', $3, 'found', $2) \
+         WHERE name = $1 AND coalesce(saves = $4, true)";
+    Ok(tx.execute(statement, &[&request.name, found, &request.databases, &seen]).await? > 0)
+}
+
+/// Keeps these chunks of the undo store from expiring until the request ends. Returns how many are gone already.
+pub async fn pin(tx: &Tx, request: &Request, chunks: &[i64]) -> Result<i64> {
+    kept::lock_expiry(tx).await?;
+    let statement = "UPDATE pgsweep.requests SET chunks = ARRAY(SELECT unnest(chunks) UNION SELECT unnest($2)) WHERE id = $1 \
+         RETURNING cardinality($2) - (SELECT count(*) FROM pgsweep.kept WHERE id = ANY ($2))";
+    Ok(tx.column(statement, &[&request.id, &chunks]).await?.pop().unwrap_or_default())
+}
+
+/// Removes the request, and its rule unless that is the config's. With an `outcome`, its entry in the history says so.
+pub async fn remove(tx: &Tx, id: &str, outcome: Option<&str>, notes: &[String]) -> Result<()> {
+    tx.execute(include_str!("end_request.sql"), &[&id, &outcome, &notes]).await.map(drop)
+}
+
+/// Removes the row of a request that has none at home, unless its command may be about to store that.
+pub async fn remove_stray(tx: &Tx, id: &str) -> Result<()> {
+    let statement = "SELECT FROM pgsweep.requests WHERE id = $1 AND attended_at > now() - interval '2 min'";
+    if tx.execute(statement, &[&id]).await? == 0 { remove(tx, id, None, &[]).await } else { Ok(()) }
+}
+
+record! {
+    /// Jobs of a request that are alike. Those that are only settling do not count.
+    pub struct Jobs {
+        pub rule: String,
+        /// They go on only if someone acts, or after a back-off.
+        pub is_stuck: bool,
+        pub is_protected: bool,
+        pub cause: Option<String>,
+        pub paused: bool,
+        /// Of the oldest, in seconds.
+        pub age: f64,
+        pub staged_rows: i64,
+        pub refused: Json<Vec<Address>>,
+    }
+}
+
+pub async fn jobs(tx: &Tx, request: &Request) -> Result<Vec<Jobs>> {
+    let statement = sql!(include_str!("request_jobs.sql"), is_due = Sql::from(super::due::BLOCKED_IS_DUE));
+    let params: [&dyn Param; 4] = [&request.name, &request.tag, &request.links, &crate::job::LOCK_TRIES];
+    tx.all(statement, &params).await
+}
+
+/// Whether keys that the request has deleted here have yet to become jobs of its links.
+pub async fn has_queued_keys(tx: &Tx, request: &Request) -> Result<bool> {
+    let statement = sql!(
+        "{unhanded} SELECT EXISTS (SELECT FROM pgsweep.requests q, pgsweep.deleted d WHERE q.tag = $1 AND d.request = $1 \
+             AND d.source = ANY (ARRAY(SELECT source FROM pgsweep.rules WHERE name = ANY ($2))) AND d.at >= q.created_at) \
            OR EXISTS (SELECT FROM unhanded JOIN pgsweep.sweeps USING (run) \
-                      WHERE request = ANY ($1) AND rule = ANY ($2) AND settling_since IS NULL) \
-           OR EXISTS (SELECT FROM pgsweep.jobs WHERE request = ANY ($1) AND rule = ANY ($2) AND state <> 'settling' \
-                      AND (state, hold) IS DISTINCT FROM ('blocked', 'protected'))",
+             WHERE request = $1 AND rule = ANY ($2) AND settling_since IS NULL)",
         unhanded = Sql::from(sweeps::WITH_UNHANDED)
     );
-    tx.value(statement, &[&requests, &links]).await
-}
-
-/// Why those of the requests' jobs that wait at a legal hold do so.
-pub async fn protections(tx: &Tx, requests: &[String]) -> Result<Vec<String>> {
-    let statement =
-        "SELECT DISTINCT cause FROM pgsweep.jobs WHERE request = ANY ($1) AND hold = 'protected' AND cause IS NOT NULL";
-    tx.column(statement, &[&requests]).await
-}
-
-pub async fn close(tx: &Tx, rule: &Rule) -> Result<()> {
-    tx.execute("UPDATE pgsweep.rules SET request = NULL WHERE name = $1", &[&rule.name]).await.map(drop)
-}
-
-/// What the requests have changed in this database so far.
-pub async fn changes(tx: &Tx, requests: &[String]) -> Result<ByTable> {
-    let statement = "SELECT tables FROM pgsweep.requests WHERE id = ANY ($1) \
-         UNION ALL SELECT tables FROM pgsweep.jobs WHERE request = ANY ($1) \
-         UNION ALL SELECT coalesce(tally -> 'tables', '{}') FROM pgsweep.batches b JOIN pgsweep.jobs j ON j.id = b.job \
-                   WHERE request = ANY ($1)";
-    Ok(sum_tables(&tx.documents::<ByTable>(statement, &[&requests]).await?))
+    tx.value(statement, &[&request.tag, &request.links]).await
 }

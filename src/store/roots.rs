@@ -1,7 +1,5 @@
 //! A tree's frozen roots: a chain of keysets that its job takes in turn.
 
-use super::jobs::{self, New, ONLY_RUN};
-use super::runs;
 use crate::error::Result;
 use crate::pg::{Keys, Tx};
 use crate::plan::Rule;
@@ -10,14 +8,6 @@ use crate::plan::Rule;
 pub async fn freeze(tx: &Tx, rule: &Rule, keys: &Keys, next: Option<&str>) -> Result<String> {
     let statement = "INSERT INTO pgsweep.keysets (run, size, keys, owner, next) VALUES (gen_random_uuid(), $1, $2, $3, $4) RETURNING run";
     tx.value(statement, &[&(keys.count() as i64), &keys.0, &rule.name, &next]).await
-}
-
-/// Starts the job, now that all its roots are frozen.
-pub async fn start(tx: &Tx, rule: &Rule, first: &str, estimated_rows: i64) -> Result<()> {
-    let origin = runs::origin(tx, rule, &super::history::who()).await?;
-    let new =
-        New { run: ONLY_RUN, keyset: Some(first), origin, estimated_rows: Some(estimated_rows), ..New::default() };
-    jobs::create(tx, [rule], &new).await.map(drop)
 }
 
 /// The keysets that the rule's job has yet to finish, in turn.

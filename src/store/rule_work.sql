@@ -11,7 +11,8 @@ WITH staged AS (
     CASE WHEN j.newest + d.delay * interval '1 s' > now() AND j.hold IS NULL AND j.state <> 'settling' THEN 'delayed'
       ELSE pgsweep.job_state(j) END AS shown,
     greatest(j.due_at, j.newest + d.delay * interval '1 s',
-      CASE j.state WHEN 'settling' THEN j.settle_from + $3 * interval '1 s' END) AS crawl_due_at
+      CASE j.state WHEN 'settling' THEN j.settle_from + $3 * interval '1 s' END) AS crawl_due_at,
+    EXISTS (SELECT FROM pgsweep.requests WHERE tag = j.request AND (paused OR asked IS NULL)) AS is_interrupted
   FROM pgsweep.jobs j LEFT JOIN staged ON staged.job = j.id LEFT JOIN pgsweep.keysets k ON k.run = j.keyset
   LEFT JOIN unnest($1, $2) d (rule, delay) USING (rule)
 )
@@ -31,9 +32,9 @@ SELECT r.name, r.jobs_done,
   count(*) FILTER (WHERE shown = 'protected') AS protected,
   coalesce(sum(batches), 0)::int8 AS staged_batches,
   coalesce(sum(rows), 0)::int8 AS staged_rows,
-  extract(epoch FROM now() - min(crawl_due_at) FILTER (WHERE shown NOT IN ('awaiting_approval', 'protected')))::float8 AS crawl_due,
+  extract(epoch FROM now() - min(crawl_due_at) FILTER (WHERE shown NOT IN ('awaiting_approval', 'protected') AND NOT is_interrupted))::float8 AS crawl_due,
   extract(epoch FROM now() - greatest(r.served_at, max(job.served_at)))::float8 AS crawl_served,
-  CASE WHEN sum(batches) > 0 THEN extract(epoch FROM now() - greatest(
+  CASE WHEN sum(batches) FILTER (WHERE NOT is_interrupted) > 0 THEN extract(epoch FROM now() - greatest(
     min(staged_at), max(worked_at), max(collected_at), r.changed_at, r.served_at, r.next_batch_at))::float8 END AS delete_idle,
   coalesce((array_agg(DISTINCT cause) FILTER (WHERE shown = 'blocked'))[:5], '{}') AS causes,
   coalesce((array_agg(DISTINCT cause) FILTER (WHERE shown = 'protected'))[:5], '{}') AS protections

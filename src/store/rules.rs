@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{jobs, runs};
+use super::jobs;
 use crate::config::Safeguards;
 use crate::error::Result;
+use crate::pg::catalog::Table;
 use crate::pg::{Sql, Tx, sql};
 use crate::plan::Rule;
 
@@ -32,10 +33,11 @@ pub struct Registered {
 }
 
 impl Registered {
-    /// Whether it froze a tree's roots in a table, or by columns, whose names have since passed to others.
-    pub fn has_keys_of_another(&self, rule: &Rule) -> bool {
+    /// Not if it was registered for a table, or froze a tree's roots by columns, whose names have since passed to others.
+    pub fn is_on_table_of(&self, rule: &Rule) -> bool {
         let has_same_key = self.columns.iter().eq(rule.key.iter().map(|column| &column.name));
-        rule.tree().is_some() && !(self.target == Some(rule.table.oid) && has_same_key)
+        self.target_name.as_deref() == Some(rule.table.sql().as_str())
+            && (rule.tree().is_none() || (self.target == Some(rule.table.oid) && has_same_key))
     }
 }
 
@@ -110,28 +112,38 @@ fn end_stale_work(rule: &Rule) -> Sql {
         "UPDATE pgsweep.rules SET slot = NULL, followed = '{{}}' WHERE name IN (SELECT rule {stale} AND hold = 'guard');\n\
          IF EXISTS (SELECT {stale}) THEN\n{end};\nEND IF;\n{recount}",
         stale,
-        end = runs::end_statement(&sql!("ARRAY(SELECT id {stale})", stale), "superseded"),
+        end = jobs::end_statement(sql!("ARRAY(SELECT id {stale})", stale), "superseded"),
         recount
     )
 }
 
 /// Its jobs follow it.
 pub fn rename(from: &str, to: &str) -> Sql {
-    sql!("UPDATE pgsweep.rules SET name = {to} WHERE name = {from};", from = Sql::literal(from), to = Sql::literal(to))
+    sql!(
+        "UPDATE pgsweep.rules SET name = {to} WHERE name = {from};\nUPDATE pgsweep.allowances SET rule = {to} WHERE rule = {from};",
+        from = Sql::literal(from),
+        to = Sql::literal(to)
+    )
 }
 
 /// Its jobs go with it.
 pub fn retire(name: &str) -> Sql {
     let name = Sql::literal(name);
-    let end = runs::end_statement(&sql!("ARRAY(SELECT id FROM pgsweep.jobs WHERE rule = {name})", name), "cancelled");
+    let end = jobs::end_statement(sql!("ARRAY(SELECT id FROM pgsweep.jobs WHERE rule = {name})", name), "cancelled");
     sql!("{end};\nDELETE FROM pgsweep.rules WHERE name = {name};", end, name)
 }
 
-/// For a restore's, unless another has taken its name.
-pub async fn remove(tx: &Tx, rule: &Rule) -> Result<()> {
-    tx.execute("DELETE FROM pgsweep.rules WHERE name = $1 AND fingerprint = $2", &[&rule.name, &rule.fingerprint])
-        .await
-        .map(drop)
+/// For a request in a database where it has no rule of its own to plan. It starts out unpaused, since pausing everything
+/// is the first thing to do after a mistake, and must not hold up its repair.
+pub async fn register_request(
+    tx: &Tx,
+    name: &str,
+    (kind, definition): (&str, &str),
+    table: Option<&Table>,
+) -> Result<()> {
+    let statement = "INSERT INTO pgsweep.rules (name, kind, definition, target, fingerprint, adhoc) VALUES ($1, $2, $3, $4::oid, $2, true) \
+         ON CONFLICT (name) DO UPDATE SET definition = $3";
+    tx.execute(statement, &[&name, &kind, &definition, &table.map(|table| table.oid)]).await.map(drop)
 }
 
 /// Comes before [`retire`], for a rule that may be a link with its child here.

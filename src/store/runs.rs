@@ -4,15 +4,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::jobs::{self, New, ONLY_RUN};
-use super::sweeps::Origin;
 use crate::error::Result;
 use crate::job::Job;
 use crate::job::tally::Hold;
-use crate::pg::{Sql, Tx, record};
+use crate::pg::{Tx, record};
 use crate::plan::Rule;
 
-const KEPT_RUNS: i64 = 10;
-const END_JOBS: &str = include_str!("end_jobs.sql");
+const SHOWN_RUNS: i64 = 10;
 
 /// One finished run of a purge.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,20 +72,15 @@ pub async fn take_slot(
 
 /// Starts a run unless one is under way: all of a purge's jobs have one `run`, so they cannot overlap.
 /// A blocked one gives way, or one bad row would freeze the cutoff for all the others.
-pub async fn start(tx: &Tx, rule: &Rule, estimated_rows: Option<i64>, asked_by: &str) -> Result<bool> {
+pub async fn start(tx: &Tx, rule: &Rule, new: New<'_>) -> Result<bool> {
     let blocked = "WHERE rule = $1 AND run = $2 AND state = 'blocked' FOR UPDATE OF j SKIP LOCKED";
     let mut job = Job::default();
     if let Some(blocked) = jobs::read(tx, blocked, &[&rule.name, &ONLY_RUN]).await?.pop() {
         job.history.obstacle = blocked.job.history.obstacle.filter(|obstacle| obstacle.hold != Hold::Protected);
-        end(tx, &[blocked.id], if job.history.obstacle.is_some() { "superseded" } else { "protected" }, None).await?;
+        jobs::end(tx, &[blocked.id], if job.history.obstacle.is_some() { "superseded" } else { "protected" }, None)
+            .await?;
     }
-    let new = New { run: ONLY_RUN, keyset: None, origin: origin(tx, rule, asked_by).await?, estimated_rows, job };
-    Ok(!jobs::create(tx, [rule], &new).await?.is_empty())
-}
-
-pub async fn origin(tx: &Tx, rule: &Rule, asked_by: &str) -> Result<Origin> {
-    let request = tx.value("SELECT request FROM pgsweep.rules WHERE name = $1", &[&rule.name]).await?;
-    Ok(Origin { request, asked_by: Some(asked_by.to_owned()), ..Origin::default() })
+    Ok(!jobs::create(tx, [rule], &New { run: ONLY_RUN, job, ..new }).await?.is_empty())
 }
 
 /// A purge that has only protected rows left has done all that it may, so those that come `after` it need not wait.
@@ -97,31 +90,10 @@ pub async fn release_followers(tx: &Tx, rule: &Rule) -> Result<()> {
         .map(drop)
 }
 
-/// Removes jobs of any kind, adds them to their rules' totals, and puts purges' in the history.
-pub async fn end(tx: &Tx, jobs: &[i64], outcome: &str, applied_until: Option<Timestamp>) -> Result<()> {
-    if jobs.is_empty() {
-        return Ok(());
-    }
-    tx.execute(END_JOBS, &[&jobs, &outcome, &applied_until, &KEPT_RUNS]).await.map(drop)
-}
-
-/// [`end`] for a script. `jobs` is an array.
-pub fn end_statement(jobs: &Sql, outcome: &str) -> Sql {
-    let text = END_JOBS.split_once('\n').map_or(END_JOBS, |(_comment, statement)| statement).trim_end();
-    let text = text.replace("$2", Sql::literal(outcome).as_str()).replace("$3", "NULL::timestamptz");
-    // Last, because it holds a user's text.
-    Sql::trusted(text.replace("$4", &KEPT_RUNS.to_string()).replace("$1", jobs.as_str()))
-}
-
 /// Each purge's last runs, newest first.
 pub async fn histories(tx: &Tx) -> Result<Vec<(String, Vec<PastRun>)>> {
-    tx.documents("SELECT jsonb_build_array(name, history) FROM pgsweep.rules WHERE history <> '{}'", &[]).await
-}
-
-/// Forgets requests from the command line that ended a week ago. Their counts stay longer, for one that is resumed late.
-pub async fn forget_old_requests(tx: &Tx, except: &str) -> Result<()> {
-    let statement = "DELETE FROM pgsweep.rules r WHERE adhoc AND name <> $1 AND (history[1] ->> 'finished_at')::timestamptz < now() - interval '7 d' \
-                     AND NOT EXISTS (SELECT FROM pgsweep.jobs WHERE rule = r.name)";
-    tx.execute(statement, &[&except]).await?;
-    tx.run("DELETE FROM pgsweep.requests WHERE changed_at < now() - interval '90 d'").await
+    let statement = "SELECT jsonb_build_array(name, ARRAY( \
+           SELECT to_jsonb(h) FROM pgsweep.history h WHERE rule = r.name AND kind = r.kind ORDER BY finished_at DESC LIMIT $1)) \
+         FROM pgsweep.rules r WHERE kind = 'purge'";
+    tx.documents(statement, &[&SHOWN_RUNS]).await
 }

@@ -1,6 +1,6 @@
 //! When kept rows expire. A chunk's window starts once no unfinished work can add to its family.
 
-use super::sweeps;
+use super::{kept, sweeps};
 use crate::error::Result;
 use crate::pg::{Param, Sql, Tx, record, sql};
 
@@ -105,14 +105,16 @@ fn as_arrays(known: &[Unfinished]) -> (Vec<&str>, Vec<f64>, Vec<f64>) {
 
 /// Removes some expired chunks, and returns whether there were any. Those that a restore is putting back stay.
 pub async fn expire(tx: &Tx) -> Result<bool> {
-    let statement = "WITH due AS ( \
+    kept::lock_expiry(tx).await?;
+    let statement = sql!(
+        "WITH due AS ( \
            SELECT id, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before FROM ( \
-             SELECT id, pg_column_size(columns) AS bytes FROM pgsweep.kept WHERE ends_at <= now() AND NOT EXISTS ( \
-               SELECT FROM pgsweep.jobs j JOIN pgsweep.rules r ON r.name = j.rule JOIN pgsweep.batches b ON b.job = j.id \
-               WHERE kind = 'restore' AND b.served_at > now() - interval '10 min') \
+             SELECT id, pg_column_size(columns) AS bytes FROM pgsweep.kept WHERE ends_at <= now() AND id NOT IN {pinned} \
              LIMIT $1 FOR UPDATE SKIP LOCKED) expired) \
          DELETE FROM pgsweep.kept WHERE id IN (SELECT id FROM due WHERE bytes_before < $2) \
-         RETURNING (SELECT relname::text FROM pg_class WHERE oid = detached)";
+         RETURNING (SELECT relname::text FROM pg_class WHERE oid = detached)",
+        pinned = Sql::from(kept::PINNED)
+    );
     let partitions: Vec<Option<String>> = tx.column(statement, &[&EXPIRED_AT_ONCE, &EXPIRED_BYTES_AT_ONCE]).await?;
     for name in partitions.iter().flatten() {
         tx.run(sql!("DROP TABLE {table}", table = Sql::qualified("pgsweep", name))).await?;

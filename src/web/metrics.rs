@@ -61,14 +61,16 @@ impl Default for Counters {
 
 impl Counters {
     pub fn record(&self, Measurement { rule, stage, rows, tables, took }: &Measurement<'_>) {
-        let of_stage = stage_labels(&rule.name, &rule.database, *stage);
+        // A counter lasts as long as the process, so requests share one.
+        let name = if rule.is_adhoc() { "requests" } else { &rule.name };
+        let of_stage = stage_labels(name, &rule.database, *stage);
         self.rows.get_or_create(&of_stage).inc_by(u64::try_from(*rows).unwrap_or_default());
         self.seconds.get_or_create(&of_stage).observe(took.as_secs_f64());
         for (table, counts) in *tables {
             let actions = [("deleted", counts.deleted), ("updated", counts.updated)];
             for (action, rows) in actions.into_iter().filter(|(_, rows)| *rows > 0) {
                 let of_table = vec![("table", table.clone()), ("action", action.to_owned())];
-                let of_table = [labels(&rule.name, &rule.database), of_table].concat();
+                let of_table = [labels(name, &rule.database), of_table].concat();
                 self.table_rows.get_or_create(&of_table).inc_by(rows.unsigned_abs());
             }
         }
@@ -77,7 +79,7 @@ impl Counters {
     /// The registry is made anew, so that a rule that is gone leaves no gauge behind.
     pub fn encode_with(&self, status: &Status) -> Result<String, std::fmt::Error> {
         // A counter that first appears above zero hides that much from `increase`.
-        for (rule, stage) in stages(status) {
+        for (rule, stage) in stages(status).filter(|(rule, _)| !rule.is_request()) {
             self.rows.get_or_create(&stage_labels(&rule.name, &rule.database, stage)).inc_by(0);
         }
         let mut registry = Registry::with_prefix("pgsweep");

@@ -46,7 +46,7 @@ pub async fn staged(
     approved: i64,
 ) -> Result<Option<Counted>> {
     let Some(guard) = rule.guard() else { return Ok(None) };
-    let counter = Counter { engine, database: engine.databases.get(&rule.database)?, rule, job, batches };
+    let counter = Counter { engine, database: &engine.database_of(rule)?, rule, job, batches };
     let mut count = Count { is_exact: in_full, ..Count::default() };
     let mut outcome = counter.count_own(&mut count).await;
     let limits = Limits::read(engine, rule, guard, count.own_rows, approved).await?;

@@ -30,15 +30,14 @@ pub async fn run_once(
         return Ok(());
     }
     for due in list_due(engine, database, &rules).await? {
-        let Some(rule) = rules.iter().find(|rule| rule.name == due.rule) else { continue };
-        let rule = &engine.rule_for(rule, due.request.as_ref());
+        let Some(rule) = &engine.served().rule_for(database, &due.rule, due.revision.as_ref()) else { continue };
         failpoint::panic_once(Stage::Crawl.name());
         match engine.admit(database, Work::Crawl { rule, paused: due.paused }).await? {
             Admission::Wait(wait) => round.wait(wait),
             // With no index a step may take long, and now there is no room to leave it running.
             Admission::Granted { .. } if !rule.indexed && background.is_full() => round.waiting = true,
             Admission::Granted { turn, .. } => {
-                let step = take_step(Arc::clone(engine), database.clone(), Arc::clone(rule), due, turn);
+                let step = take_step(Arc::clone(engine), engine.database_of(rule)?, Arc::clone(rule), due, turn);
                 background.run(Task::Step(rule.name.clone()), database, step, round).await;
             }
         }
@@ -64,7 +63,7 @@ async fn list_due(engine: &Engine, database: &Database, rules: &[Arc<Rule>]) -> 
         }
     }
     let in_turns = engine.pacer(database).short_turn().is_some();
-    let due = due::list(&tx, rules, &engine.own_work(), engine.config.settle, in_turns).await?;
+    let due = due::list(&tx, rules, &engine.served().revisions(), engine.config.settle, in_turns).await?;
     if !mergeable.is_empty() {
         tx.commit().await?;
     }

@@ -9,7 +9,7 @@ use crate::engine::job::{Event, Job, PagesBecause, Pass, Scan, State};
 use crate::engine::scan::{self, Staging};
 use crate::engine::upkeep::vacuum;
 use crate::engine::{Engine, Stage};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::pg::{Bounds, Database, Keys, Tx, catalog};
 use crate::plan::Rule;
 use crate::store::due::Due;
@@ -135,8 +135,10 @@ impl Step<'_> {
     async fn crawl(&mut self, keys: &Keys) -> Result<bool> {
         let Job { state: State::Crawling(pass), history } = &mut self.job else { return Ok(false) };
         let (engine, rule) = (self.engine, self.rule);
+        // Its request stages its rows, and does so again if these batches have left some.
         if rule.restore().is_some() {
-            pass.tally.halt(0, &Error::rejected("it has stopped; run the same command again"));
+            self.tell(Event::CrawlEnded);
+            return Ok(false);
         }
         let started = Instant::now();
         let staging = Staging { engine, tx: self.tx, rule, job: self.row.id, as_of: self.row.newest, keys, history };
@@ -205,13 +207,15 @@ impl Step<'_> {
             self.row.now = tx.value("SELECT clock_timestamp()", &[]).await?;
         }
         let pause = if *stepped == Stepped::StillSettling { WRITER_POLL } else { self.job.backoff() };
-        self.row.due_at = self.row.now.checked_add(pause).unwrap_or(jiff::Timestamp::MAX);
+        // What was asked for once must not take, weeks later, whatever has come to meet its condition.
+        let due_at = self.row.now.checked_add(pause).ok().filter(|_| !(rule.is_adhoc() && self.job.is_stuck()));
+        self.row.due_at = due_at.unwrap_or(jiff::Timestamp::MAX);
         self.row.job = self.job.clone();
         jobs::save(tx, std::slice::from_ref(&self.row)).await?;
         if self.job.state == State::Done {
             let started_at = self.row.newest;
             let applied_until = rule.purge().map(|_| rule.age().map_or(started_at, |age| age.cutoff(started_at)));
-            runs::end(tx, &[self.row.id], "done", applied_until).await?;
+            jobs::end(tx, &[self.row.id], "done", applied_until).await?;
             sweeps::drop_unused_keysets(tx).await?;
         }
         if self.job.history.rows_done > 0 && !matches!(self.job.state, State::Ready(_) | State::Crawling(_)) {

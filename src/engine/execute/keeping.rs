@@ -14,7 +14,7 @@ use crate::plan::{Assignment, Cascade, Rule, Shape};
 use crate::sql::change::keep_listed;
 use crate::sql::keep::{self, Chunk, Label};
 use crate::store::batches::Batch;
-use crate::store::requests::Request;
+use crate::store::requests::Tag;
 
 /// Listed rows of one leaf, which have to be kept before they change.
 pub struct Kept<'a> {
@@ -26,7 +26,7 @@ pub struct Kept<'a> {
 
 /// `None` if the batch's rows are not to be kept. It also tells the tables' own triggers what to leave out.
 pub fn begin(tx: &Tx, rule: &Rule, batch: &Batch) -> Result<Option<Label>> {
-    let chosen = batch.request.as_deref().map(|text| Request::parse(text).undo).unwrap_or_default();
+    let chosen = batch.request.as_deref().map(|text| Tag::parse(text).undo).unwrap_or_default();
     let leave_out = |lineages: Vec<&str>| {
         let cells = lineages.into_iter().map(quote).collect::<Vec<_>>().join(",");
         tx.queue(sql!("SET LOCAL pgsweep.kept_tables = {array}", array = Sql::literal(&format!("{{{cells}}}"))));

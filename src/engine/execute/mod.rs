@@ -56,7 +56,6 @@ use footprint::Footprint;
 pub use large_objects::unlink_released;
 use locking::Locking;
 pub use precheck::Prechecks;
-pub use restoring::Refusals;
 pub use sizes::BatchSizes;
 
 use super::admission::{Admission, Work};
@@ -109,14 +108,13 @@ pub async fn run_once(engine: &Engine, database: &Database, round: &mut Round) -
         return Ok(());
     }
     let tx = database.begin().await?;
-    let ready = batches::ready(&tx, &rules, &engine.own_work()).await?;
+    let ready = batches::ready(&tx, &rules, &engine.served().revisions()).await?;
     tx.rollback();
     let mut had_turn = BTreeSet::new();
     for ready in &ready {
-        let Some(rule) = rules.iter().find(|rule| rule.name == ready.rule && !had_turn.contains(&ready.rule)) else {
-            continue;
-        };
-        let rule = &engine.rule_for(rule, ready.request.as_ref());
+        let rule = engine.served().rule_for(database, &ready.rule, ready.revision.as_ref());
+        let Some(rule) = &rule.filter(|_| !had_turn.contains(&ready.rule)) else { continue };
+        let database = &engine.database_of(rule)?;
         failpoint::panic_once(Stage::Delete.name());
         let interval_left = Duration::try_from_secs_f64(ready.wait).unwrap_or_default();
         match engine.admit(database, Work::Batch { rule, paused: ready.paused, interval_left }).await? {

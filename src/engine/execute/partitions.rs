@@ -62,9 +62,7 @@ async fn definition(executor: &Executor<'_>, partition: &Partition) -> Result<Op
     if partition.attached {
         return detached::describe(executor.tx, partition.oid).await;
     }
-    // Schema version 1 remembered nothing, so the user has to create such a partition again.
-    let unknown = DroppedPartition { name: partition.name(), bound: None, statements: Vec::new() };
-    Ok(noted_definition(executor.tx, executor.rule).await?.or(Some(unknown)))
+    noted_definition(executor.tx, executor.rule).await
 }
 
 async fn find(executor: &Executor<'_>, batch: &Batch) -> Result<Option<Partition>> {

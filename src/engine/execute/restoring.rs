@@ -1,13 +1,10 @@
 //! Puts a batch of kept rows back. The first row that cannot return stops the job, since others may depend on it.
 
-use std::collections::BTreeMap;
 use std::time::Instant;
-
-use parking_lot::Mutex;
 
 use super::change::Change;
 use super::{Executor, Locking};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::pg::{Address, Fault, catalog};
 use crate::sql::kept::{Positions, Returning};
 use crate::store::batches::{Batch, BatchState};
@@ -16,16 +13,6 @@ use crate::store::tally::{ByTable, add_tables, all_rows};
 
 /// A lock that has not been freed after so many tries stops the job.
 const MOST_LOCKED_TRIES: i64 = 200;
-
-/// The kept rows that stopped this process's restores, by database.
-#[derive(Default)]
-pub struct Refusals(Mutex<BTreeMap<String, Vec<Address>>>);
-
-impl Refusals {
-    pub fn take(&self) -> BTreeMap<String, Vec<Address>> {
-        std::mem::take(&mut self.0.lock())
-    }
-}
 
 impl Executor<'_> {
     pub(super) async fn restore(&self, batch: &mut Batch, state: BatchState) -> Result<BatchState> {
@@ -57,7 +44,7 @@ impl Executor<'_> {
                 }
             }
             Err(error) if is_least => {
-                self.engine.refusals.0.lock().entry(self.rule.database.clone()).or_default().extend(rows);
+                tally.refused.extend(rows);
                 return Err(error);
             }
             Err(_) => batch.part_size = Some(rows.len().div_ceil(4) as i64),
@@ -70,10 +57,7 @@ impl Executor<'_> {
         let mut rows = Vec::new();
         for (shape, positions) in kept::take(self.tx, &Positions::of(addresses)).await? {
             let mapping = self.rule.restore().and_then(|restore| restore.mappings.get(&shape));
-            rows.push(Returning {
-                mapping: mapping.ok_or_else(|| Error::rejected("its kept rows are of another restore"))?,
-                positions,
-            });
+            rows.push(Returning { mapping: mapping.ok_or_else(|| catalog::outdated("the undo store"))?, positions });
         }
         if rows.is_empty() {
             return Ok(ByTable::new());

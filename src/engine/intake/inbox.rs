@@ -37,8 +37,8 @@ pub async fn cut_sweeps(engine: &Engine, database: &Database, feeds: &Feeds, rou
 /// The sources that have keys which are due, and whether any has a sweep.
 async fn poll(engine: &Engine, database: &Database, sources: &[String], delays: &[f64]) -> Result<(Vec<String>, bool)> {
     let (session, served) = (database.session(Bounds::USUAL.statement).await?, engine.served());
-    let own = engine.own_work();
-    let look = sweeps::poll(&session, sources, delays, own.undelayed());
+    let undelayed = served.undelayed();
+    let look = sweeps::poll(&session, sources, delays, &undelayed);
     if served.queues.contains_key(database.name()) {
         // GitLab's records become sweeps without passing through the inbox.
         return look.await;
@@ -59,9 +59,9 @@ async fn cut_one(engine: &Engine, database: &Database, source: &str, links: &[Ar
             break;
         }
     }
-    let own = engine.own_work();
-    if keys == 0 && own.skips_delay {
-        keys = sweeps::cut(&tx, source, Duration::ZERO, own.undelayed()).await?;
+    let undelayed = engine.served().undelayed();
+    if keys == 0 && !undelayed.is_empty() {
+        keys = sweeps::cut(&tx, source, Duration::ZERO, &undelayed).await?;
     }
     tx.commit().await.map(|()| keys)
 }

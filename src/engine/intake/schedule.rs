@@ -10,7 +10,9 @@ use crate::engine::{Engine, Round};
 use crate::error::Result;
 use crate::pg::{Bounds, Database};
 use crate::plan::Rule;
+use crate::store::jobs::New;
 use crate::store::runs::{self, Standing};
+use crate::store::sweeps::Origin;
 
 /// By database.
 type Standings = BTreeMap<String, Vec<Standing>>;
@@ -73,8 +75,9 @@ async fn consider(
     }
     let slot = purge.every.as_ref().map(|every| every.slot(own.slot, own.now));
     let tx = engine.databases.get(&rule.database)?.begin().await?;
+    let origin = Origin { asked_by: Some("its schedule".into()), ..Origin::default() };
     let started = runs::take_slot(&tx, rule, &own, slot, &followed).await?
-        && runs::start(&tx, rule, None, "its schedule").await?;
+        && runs::start(&tx, rule, New { origin, ..New::default() }).await?;
     if started {
         tx.commit().await?;
     }

@@ -2,7 +2,6 @@
 
 mod activity;
 mod background;
-pub mod foreground;
 mod worker;
 
 use std::panic::AssertUnwindSafe;
@@ -18,7 +17,7 @@ use worker::{TRIES_BEFORE_GIVING_UP, Worker, WorkerId};
 use super::upkeep::{expiry, resurvey};
 use super::{Engine, Stage};
 use crate::error::Error;
-use crate::store::tally::ByTable;
+use crate::store::tally::{ByTable, add_tables};
 
 /// How long steps in progress get to finish after a request to stop.
 const STOP_GRACE: Duration = Duration::from_secs(3);
@@ -32,11 +31,21 @@ pub enum Until {
     Paced,
 }
 
+#[derive(Default)]
 pub struct Outcome {
     pub rows: i64,
     pub tables: ByTable,
     /// The failures that were still going on at the end.
     pub errors: Vec<Error>,
+}
+
+impl Outcome {
+    /// Adds a later run of the same workers.
+    pub fn follow(&mut self, later: Self) {
+        self.rows += later.rows;
+        add_tables(&mut self.tables, &later.tables);
+        self.errors = later.errors;
+    }
 }
 
 pub async fn run(engine: &Arc<Engine>, stages: &[Stage], until: Until, stop: impl Future<Output = ()>) -> Outcome {

@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 use super::audit;
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
-use crate::error::{Error, Result};
+use crate::error::Error;
 
 /// Keeps a table that is altered all the time from causing one survey after another.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
@@ -56,7 +56,7 @@ pub async fn run(engine: &Engine) {
     let mut pause = SOON;
     loop {
         engine.resurvey.wait(pause).await;
-        let (complaints, is_any_down) = match serve_afresh(engine).await {
+        let (complaints, is_any_down) = match engine.serve_afresh().await {
             Ok(survey) => (complaints(&survey).await, !survey.unreachable.is_empty()),
             Err(error) => {
                 engine.give_up_outdated(&error);
@@ -74,13 +74,6 @@ pub async fn run(engine: &Engine) {
         };
         known = Some(complaints);
     }
-}
-
-async fn serve_afresh(engine: &Engine) -> Result<Survey> {
-    // A database that was down at the start may still have an older schema.
-    let survey = engine.survey_upgraded().await?;
-    engine.serve(&survey);
-    Ok(survey)
 }
 
 async fn complaints(survey: &Survey) -> BTreeSet<String> {

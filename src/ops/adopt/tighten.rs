@@ -11,8 +11,8 @@ use super::pair::pairs;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::ops::Script;
-use crate::ops::foreground::Progress;
 use crate::ops::orphans::{self, Orphans};
+use crate::ops::requests::Progress;
 use crate::pg::{Bounds, Sql};
 
 /// Validation is one scan of the child, and cannot be split.

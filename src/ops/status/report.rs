@@ -55,7 +55,7 @@ pub struct HoldStatus {
 pub struct RuleStatus {
     /// The rule's name.
     pub name: String,
-    /// `link`, `purge`, `tree` or `restore`.
+    /// `link` or `purge`; for a request that has not ended, also `tree`, `fix` or `restore`.
     pub kind: String,
     /// Where its rows are.
     pub database: String,
@@ -189,6 +189,12 @@ impl Status {
 }
 
 impl RuleStatus {
+    /// No purge of a config has a colon in its name.
+    #[cfg(feature = "cli")]
+    pub(crate) fn is_request(&self) -> bool {
+        self.kind != "link" && self.name.contains(':')
+    }
+
     pub(super) fn add_waiting(&mut self, keys: i64, oldest_seconds: f64) {
         self.waiting_keys += keys;
         self.oldest_seconds = Some(self.oldest_seconds.map_or(oldest_seconds, |known| known.max(oldest_seconds)));

@@ -35,13 +35,8 @@ pub fn describe_all(engine: &Engine, status: &mut Status) {
         if let Some((stage, idle)) =
             stages.into_iter().find_map(|(stage, idle)| Some((stage, idle.filter(|&idle| idle > limit)?)))
         {
-            let advice = if rule.kind != "link" && rule.name.contains(':') {
-                "repeat its command, or cancel it"
-            } else {
-                "is `pgsweep run` running?"
-            };
             let message = format!(
-                "{} has due work, and no {} worker has served it for {}; {advice}",
+                "{} has due work, and no {} worker has served it for {}; is `pgsweep run` running?",
                 rule.name,
                 stage.name(),
                 describe(idle)

@@ -1,4 +1,4 @@
-//! Waits for the links below a tree, doing their work meanwhile.
+//! The last check below a tree's links. Keys that others deleted earlier may lead to more of the tree, so it waits for those.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use super::{Gap, GapKind, PendingDelete};
 use crate::engine::Engine;
-use crate::engine::runner::foreground::{Watcher, Workers, work_and_watch};
 use crate::error::Result;
-use crate::ops::foreground::{Ending, Progress, Seen};
+use crate::ops::requests::wait::{Seen, Watcher, Workers, work_and_watch};
+use crate::ops::requests::{Ending, Progress, Standing};
 use crate::ops::status::{self, RuleStatus};
-use crate::store::{jobs, requests};
+use crate::store::tally::all_rows;
 use crate::text::plural;
 
 /// A link that stays blocked for this long is given up on.
@@ -33,90 +33,65 @@ impl PendingDelete {
         self.links().into_iter().filter(is_gitlab_s).collect()
     }
 
-    /// Keeps other processes off the requests' jobs on the links that this command's choices reach past.
-    /// With no requests, it lets them have all.
-    pub(super) async fn reserve_links(&self, requests: &[String]) -> Result<()> {
-        for database in self.databases()?.into_iter().filter(|_| !self.links().is_empty()) {
-            let changed = self.shards.iter().flat_map(|shard| shard.tree.link_cascades.keys());
-            let links = changed.filter(|(home, _)| home == database.name()).map(|(_, link)| link.clone());
-            let links = &Vec::from_iter(links);
-            let reserve = |tx: Arc<_>| async move {
-                requests::reserve(&tx, &self.preview.name, requests, links).await?;
-                // An earlier attempt may have been blocked for want of these choices.
-                jobs::retry(&tx, if requests.is_empty() { &[] } else { links }).await
-            };
-            database.retrying(reserve).await?;
-        }
-        Ok(())
-    }
-
-    pub(super) async fn see_links_through(
+    /// Comes once the jobs for the request's own keys have ended.
+    pub(super) async fn check_links(
         &self,
+        engine: &Arc<Engine>,
         seen: &mut Seen,
-        mut progress: impl FnMut(&Progress),
-        stop: impl Future<Output = ()>,
+        progress: &mut impl FnMut(&Progress),
     ) -> Result<()> {
         let links = self.links();
         if links.is_empty() {
             return Ok(());
         }
-        let done = seen.rows;
+        let done = all_rows(&seen.tables());
         let total = (self.preview.deleted + self.preview.updated).max(done);
         let mut report = |note| progress(&Progress { done, total, note });
-        let (left, causes) = tokio::select! {
-            drained = self.drain(&links, &mut report) => drained?,
-            () = stop => {
-                seen.ending = Ending::Interrupted;
-                return Ok(());
-            }
-        };
-        let protections = self.protections().await?;
-        if causes.is_empty() && !protections.is_empty() {
-            seen.ending = Ending::Protected;
-        } else if left > 0 || !causes.is_empty() {
-            seen.ending = Ending::Blocked;
-        } else if self.request.skips_delay {
-            let waiting = statuses(&self.engine, &links).await?.into_iter().filter(|link| link.waiting_keys > 0);
+        let left = if self.request.skips_delay && self.gitlab_links().is_empty() {
+            let waiting = statuses(engine, &links).await?.into_iter().filter(|link| link.waiting_keys > 0);
             let note = |link: RuleStatus| format!("link {} still has keys that others deleted to act on", link.name);
             seen.notes.extend(waiting.map(note));
-        }
-        seen.causes = [causes, protections].concat();
+            self.count_rows_under_links().await?
+        } else {
+            self.drain(engine, &links, &mut seen.causes, &mut report).await?
+        };
         seen.causes.extend((left > 0).then(|| format!("{left} rows under links are left; see `pgsweep status`")));
+        if !seen.causes.is_empty() {
+            seen.ending = Ending::Blocked;
+        }
         Ok(())
     }
 
-    /// A link's status counts no key as pending that waits at a legal hold, so those are asked for apart.
-    async fn protections(&self) -> Result<Vec<String>> {
-        let (own, mut causes) = (self.engine.own_work(), Vec::new());
-        for database in self.databases()? {
-            causes.extend(requests::protections(&database.begin().await?, &own.requests).await?);
-        }
-        Ok(causes)
-    }
-
-    /// Each round carries the deletes one link further. Returns the rows left, and what blocks them.
-    async fn drain(&self, links: &[&str], report: &mut impl FnMut(Option<String>)) -> Result<(i64, Vec<String>)> {
+    /// Each round carries the deletes one link further. Returns the rows left, and gives `causes` what blocks them.
+    async fn drain(
+        &self,
+        engine: &Arc<Engine>,
+        links: &[&str],
+        causes: &mut Vec<String>,
+        report: &mut impl FnMut(Option<String>),
+    ) -> Result<i64> {
         let (mut rounds, mut before) = (0, i64::MAX);
         loop {
-            let causes = self.drain_once(links, report).await?;
+            let mut backlog = Backlog {
+                engine,
+                links,
+                report: &mut *report,
+                started: Instant::now(),
+                blocked_since: None,
+                last: Vec::new(),
+            };
+            let standing = work_and_watch(engine, &mut backlog).await?;
             let left = self.count_rows_under_links().await?;
             rounds += 1;
-            let pending = statuses(&self.engine, links).await?.iter().any(|link| link.waiting_keys > 0);
-            if !causes.is_empty() || !pending || (rounds > links.len() && (left == 0 || left >= before)) {
-                return Ok((left, causes));
+            let is_pending = backlog.last.iter().any(|link| link.waiting_keys > 0);
+            if let Standing::Finished(Ending::Blocked, blocking) = standing {
+                *causes = blocking;
+                return Ok(left);
+            } else if !is_pending || (rounds > links.len() && (left == 0 || left >= before)) {
+                return Ok(left);
             }
             before = left;
         }
-    }
-
-    /// Returns when the keys that were pending at the start are done, or with the causes that block them.
-    /// The application may go on deleting, so it does not wait for newer ones.
-    async fn drain_once(&self, links: &[&str], report: &mut impl FnMut(Option<String>)) -> Result<Vec<String>> {
-        self.engine.serve_only(&self.survey, links);
-        let mut watcher =
-            Backlog { delete: self, links, report, started: Instant::now(), blocked_since: None, causes: Vec::new() };
-        work_and_watch(&self.engine, &mut watcher).await?;
-        Ok(watcher.causes)
     }
 
     async fn count_rows_under_links(&self) -> Result<i64> {
@@ -146,43 +121,28 @@ impl PendingDelete {
         };
         Ok(by_link.into_iter().map(gap).collect())
     }
-
-    /// Whether it need not wait for the keys that are pending: they are others', and have a `delay` to wait out.
-    async fn is_done_ahead_of_others(&self, links: &[&str]) -> Result<bool> {
-        let own = self.engine.own_work();
-        if !own.skips_delay || !self.gitlab_links().is_empty() {
-            return Ok(false);
-        }
-        for database in self.databases()? {
-            if requests::has_link_work(&database.begin().await?, &own.requests, links).await? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
 }
 
 async fn statuses(engine: &Engine, links: &[&str]) -> Result<Vec<RuleStatus>> {
     Ok(status::status(engine).await?.rules.into_iter().filter(|rule| links.contains(&rule.name.as_str())).collect())
 }
 
+/// Watches the keys that were pending at its start. The application may go on deleting, so it waits for no newer ones.
 struct Backlog<'a, F> {
-    delete: &'a PendingDelete,
+    engine: &'a Engine,
     links: &'a [&'a str],
     report: F,
     started: Instant,
     /// Since when nothing but blocked jobs have been left.
     blocked_since: Option<Instant>,
-    causes: Vec<String>,
+    last: Vec<RuleStatus>,
 }
 
 impl<F: FnMut(Option<String>)> Watcher for Backlog<'_, F> {
-    async fn look(&mut self, _: Workers) -> Result<bool> {
-        if self.delete.is_done_ahead_of_others(self.links).await? {
-            return Ok(true);
-        }
+    async fn look(&mut self, _: Workers) -> Result<Standing> {
         let waited = self.started.elapsed().as_secs_f64();
-        let mut behind = statuses(&self.delete.engine, self.links).await?;
+        self.last = statuses(self.engine, self.links).await?;
+        let mut behind = self.last.clone();
         behind.retain(|link| link.oldest_seconds.is_some_and(|age| age >= waited));
         let is_blocked = |link: &RuleStatus| {
             matches!(link.state.as_str(), "blocked" | "awaiting_approval")
@@ -192,12 +152,12 @@ impl<F: FnMut(Option<String>)> Watcher for Backlog<'_, F> {
         match behind.first() {
             Some(link) if self.blocked_since.is_none_or(|since| since.elapsed() < BLOCKED_PATIENCE) => {
                 (self.report)(Some(format!("link {} is {}", link.name, link.state)));
-                Ok(false)
+                Ok(Standing::Working)
             }
-            _ => {
-                self.causes = behind.into_iter().flat_map(|link| link.causes).collect();
-                Ok(true)
+            Some(_) => {
+                Ok(Standing::Finished(Ending::Blocked, behind.into_iter().flat_map(|link| link.causes).collect()))
             }
+            None => Ok(Standing::Finished(Ending::Done, Vec::new())),
         }
     }
 }

@@ -2,28 +2,18 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::count::TreeCount;
 use super::gaps::{Coverage, Survivors};
 use super::keyless::{Candidate, Search};
+use super::steps::{self, Findings};
 use super::{Delete, PendingDelete, Preview, Shard};
 use crate::config::{self, Choices, Keyless, Safeguards, Setting};
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
-use crate::ops::{foreground, purge};
+use crate::ops::purge;
 use crate::plan::{Cascade, Rule, Tree};
-use crate::store::{self, requests};
-
-/// What an attempt found under rows that are gone by the time it is resumed.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Findings {
-    /// The columns that `--also all` took.
-    pub taken: Vec<Keyless>,
-    pub survivors: Survivors,
-}
+use crate::store;
 
 /// The tree under one set of choices.
 struct Planned {
@@ -76,12 +66,10 @@ impl Planned {
         let safeguards = Safeguards { undo: request.undo, guard: Setting::Off };
         let purge = config::Purge { tree: Some(choices.clone()), batch_size: request.batch_size, safeguards, ..purge };
         let name = purge.name.clone();
-        let mut config = engine.config.without_purges();
-        config.purges.push(purge);
-        let engine = Arc::new(engine.with_config(config));
+        let engine = Arc::new(engine.with_config(engine.config.with_one_off(purge)));
         let survey = engine.survey_upgraded().await?;
         let with_tree = |rule: Arc<Rule>| rule.purge()?.tree.clone().map(|tree| (rule, tree));
-        let shards = foreground::checked(&survey, &name)?.into_iter().filter_map(with_tree).collect();
+        let shards = survey.checked(&name)?.into_iter().filter_map(with_tree).collect();
         Ok(Self { engine, survey, name, shards })
     }
 
@@ -101,14 +89,10 @@ impl Planned {
 
     /// `None` unless an earlier attempt is unfinished.
     async fn earlier_findings(&self) -> Result<Option<Findings>> {
-        for (rule, _) in self.shards.iter().filter(|(rule, _)| self.survey.is_installed(rule)) {
-            let Some(site) = self.survey.sites.get(&rule.database) else { continue };
-            let tx = site.database.begin().await?;
-            if let Some(request) = requests::current(&tx, rule).await? {
-                return Ok(Some(requests::notes(&tx, &request).await?.unwrap_or_default()));
-            }
+        match self.survey.request(&self.name) {
+            Some(earlier) => Ok(Some(steps::findings(&self.engine, earlier).await?.unwrap_or_default())),
+            None => Ok(None),
         }
-        Ok(None)
     }
 
     async fn count(&self) -> Result<Vec<(TreeCount, bool)>> {
@@ -151,11 +135,10 @@ impl Planned {
         let Counted { counts, candidates, refusals, taken } = counted;
         let coverage = Coverage::new(&self.engine, &self.survey, &self.trees(), candidates);
         let mut preview = Preview { name: self.name, refusals, resumes: earlier.is_some(), ..Preview::default() };
-        let mut out_of_reach = earlier.unwrap_or_default().survivors;
+        let Findings { survivors: mut out_of_reach, unkept, .. } = earlier.unwrap_or_default();
         let mut survivors = Survivors::new();
         let mut shards = Vec::new();
         for ((rule, tree), (count, resumes)) in self.shards.into_iter().zip(counts) {
-            let before = preview.deleted + preview.updated;
             preview.add(&tree.reach, &count);
             preview.table = rule.table.label();
             preview.resumes |= resumes;
@@ -164,14 +147,23 @@ impl Planned {
             for (column, rows) in &mut out_of_reach {
                 *rows -= own.get(column).copied().unwrap_or_default() + count.rows_followed_in(column);
             }
-            let rows = preview.deleted + preview.updated - before;
             let TreeCount { links, keyless, .. } = count;
-            shards.push(Shard { rule, tree, resumes, rows, survivors: own, links, keyless });
+            shards.push(Shard { rule, tree, survivors: own, links, keyless });
         }
         let searched = coverage.searched();
         out_of_reach.retain(|column, rows| *rows > 0 && searched.contains(column));
         preview.add_gaps(&coverage, &survivors, request.is_strict);
         let Self { engine, survey, .. } = self;
-        PendingDelete { engine, survey, request: request.clone(), preview, shards, coverage, taken, out_of_reach }
+        PendingDelete {
+            engine,
+            survey,
+            request: request.clone(),
+            preview,
+            shards,
+            coverage,
+            taken,
+            out_of_reach,
+            unkept,
+        }
     }
 }

@@ -10,10 +10,11 @@ use super::gaps::{Gap, GapKind, Survivors};
 use super::keyless;
 use crate::config::Setting;
 use crate::error::Result;
-use crate::ops::foreground::{Ending, Seen};
+use crate::ops::requests::Ending;
+use crate::ops::requests::wait::Seen;
 use crate::ops::tables::TableChange;
 use crate::pg::Database;
-use crate::store::requests::{self, Request};
+use crate::store::requests::Request;
 use crate::store::tally::{ByTable, Counts, add_tables, all_rows};
 use crate::store::{history, kept};
 use crate::text::plural;
@@ -75,9 +76,12 @@ pub struct DatabaseIdentity {
 }
 
 impl PendingDelete {
-    pub(super) async fn receipt(&self, requests: &[String], seen: Seen, survivors: &Survivors) -> Result<Receipt> {
-        let ids: Vec<String> = requests.iter().map(|text| Request::parse(text).id).collect();
-        let tables = self.changes(requests, &seen).await?;
+    pub(super) async fn receipt(&self, request: &Request, seen: Seen, survivors: &Survivors) -> Result<Receipt> {
+        let ids = [request.id.clone()];
+        let mut tables = seen.tables();
+        if tables.is_empty() {
+            tables.insert(self.preview.table.clone(), Counts::default());
+        }
         let mut databases = Vec::new();
         let mut kept_until = None;
         for database in self.databases()? {
@@ -85,20 +89,20 @@ impl PendingDelete {
             kept_until = kept_until.max(kept::kept_until(&database.begin().await?, &ids).await?);
         }
         let not_covered = self.not_covered(seen.ending, &tables, survivors).await?;
-        let entry = self.history_entry(&ids).await?;
+        let entry = seen.entries.iter().filter(|entry| entry.rule == request.name).min_by_key(|entry| entry.started_at);
         let matched = self.preview.matches() || all_rows(&tables) > 0;
         let is_done = seen.ending == Ending::Done;
         let finished_at = Timestamp::now();
         Ok(Receipt {
-            id: ids.first().cloned().unwrap_or_default(),
+            id: request.id.clone(),
             table: self.preview.table.clone(),
             condition: self.request.condition.clone(),
             matched,
             databases,
-            by: entry.as_ref().and_then(|entry| entry.asked_by.clone()).unwrap_or_else(history::who),
-            reason: self.request.reason.clone().or(entry.as_ref().and_then(|entry| entry.reason.clone())),
+            by: entry.and_then(|entry| entry.asked_by.clone()).unwrap_or_else(history::who),
+            reason: self.request.reason.clone().or(entry.and_then(|entry| entry.reason.clone())),
             ending: seen.ending,
-            started_at: entry.map(|entry| entry.started_at).or(seen.started_at).unwrap_or(finished_at).min(finished_at),
+            started_at: seen.started_at().unwrap_or(finished_at).min(finished_at),
             finished_at,
             tables: TableChange::list(tables),
             nothing_left: is_done && !not_covered.iter().any(|gap| gap.kind.leaves_rows()),
@@ -126,27 +130,6 @@ impl PendingDelete {
         }
         gaps.extend(self.kept_by_triggers(&reached));
         Ok(gaps)
-    }
-
-    /// What the requests have changed, in every database that the tree reaches.
-    async fn changes(&self, requests: &[String], seen: &Seen) -> Result<ByTable> {
-        let mut tables = ByTable::new();
-        for database in self.databases()? {
-            add_tables(&mut tables, &requests::changes(&database.begin().await?, requests).await?);
-        }
-        // Schema version 1 kept no count by table for a tree with nothing below it.
-        let uncounted = seen.rows - all_rows(&seen.tables);
-        if uncounted > 0 || tables.is_empty() {
-            add_tables(&mut tables, &[(self.preview.table.clone(), Counts::new(uncounted.max(0), 0))].into());
-        }
-        Ok(tables)
-    }
-
-    /// The oldest, which a resumed run has from its first attempt.
-    async fn history_entry(&self, ids: &[String]) -> Result<Option<history::Entry>> {
-        let Some(shard) = self.shards.first() else { return Ok(None) };
-        let entries = history::read(&self.engine.databases.get(&shard.rule.database)?.begin().await?, ids).await?;
-        Ok(entries.into_iter().filter(|entry| entry.rule == shard.rule.name).min_by_key(|entry| entry.started_at))
     }
 
     fn verified(&self, gaps: &[Gap]) -> Vec<String> {

@@ -31,8 +31,8 @@ impl RootRows {
     }
 }
 
-/// The job starts only once every key is stored, so a kill leaves either all of them or no run.
-pub async fn freeze(pacer: &Pacer, rule: &Rule, tree: &Tree, estimated_rows: i64) -> Result<()> {
+/// Returns the first of the keysets.
+pub async fn freeze(pacer: &Pacer, rule: &Rule, tree: &Tree) -> Result<String> {
     let database = pacer.database();
     let outputs: Vec<Sql> = rule.key.iter().map(|column| column.sql()).collect();
     let mut buffer = KeyBuffer::new(outputs.len());
@@ -51,6 +51,5 @@ pub async fn freeze(pacer: &Pacer, rule: &Rule, tree: &Tree, estimated_rows: i64
     }
     let tx = database.begin().await?;
     let first = roots::freeze(&tx, rule, &buffer.take(), head.as_deref()).await?;
-    roots::start(&tx, rule, &first, estimated_rows).await?;
-    tx.commit().await
+    tx.commit().await.map(|()| first)
 }

@@ -15,7 +15,7 @@ const MOST_BOUNDS: usize = 500;
 const MOST_UNREADABLE: u64 = 200;
 
 /// Rows that cannot return, and why.
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Obstructed {
     pub cause: String,
     pub rows: Selection,

@@ -15,8 +15,18 @@ use crate::error::Result;
 use crate::sql::kept::search::Timing;
 use crate::store::kept::Scope;
 
-#[derive(Default)]
+#[derive(serde::Serialize, serde::Deserialize)]
+#[serde(remote = "Subject")]
+pub struct StoredSubject {
+    table: Option<String>,
+    condition: Option<String>,
+    since: Option<jiff::Timestamp>,
+    run: Option<String>,
+}
+
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Draft {
+    #[serde(with = "StoredSubject")]
     pub subject: Subject,
     /// The run is one of `orphans --fix`.
     pub is_fix: bool,
@@ -26,12 +36,16 @@ pub struct Draft {
     /// The roots and all below them, whether or not they are back already.
     pub selected: Selection,
     /// Those of `selected` that are not back.
+    #[serde(skip)]
     pub pending: Selection,
     pub conflicts: Vec<Obstructed>,
     /// By table, for the notes.
+    #[serde(skip)]
     pub earlier: BTreeMap<String, i64>,
+    #[serde(skip)]
     pub outranked: i64,
     /// Updated rows that were deleted afterwards, and are not returning.
+    #[serde(skip)]
     pub deleted_since: Selection,
 }
 
@@ -45,6 +59,12 @@ impl Draft {
         draft.select(store).await?;
         draft.check(engine, store).await?;
         Ok(draft)
+    }
+
+    /// Takes on the rows of a restore that is under way.
+    pub fn absorb(&mut self, other: &Self) {
+        self.roots.add(&other.roots);
+        self.selected.add(&other.selected.without(&self.left_out));
     }
 
     /// Roots that were picked by table stay those that were agreed to. A run may have kept more until it was stopped.
@@ -123,6 +143,8 @@ impl Draft {
             if found.is_empty() {
                 return Ok(());
             }
+            // A row that another restore has put back just now is not in its own way.
+            self.pending = store.unrestored(&self.pending).await?;
             for conflict in found {
                 self.leave_out(store, conflict).await?;
             }

@@ -1,4 +1,4 @@
-//! Stages one step of a restore as a job in each database, and sees those through.
+//! Stages one step of a restore as a job in each database.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,85 +7,34 @@ use super::order::{Group, GroupKind};
 use super::selection::{self, Rows};
 use super::store::{Layout, PATIENT};
 use crate::engine::Engine;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::job::{Job, Pass, State};
-use crate::ops::Script;
-use crate::ops::foreground::{self, Progress, Seen};
-use crate::pg::{Address, Database, Sql, Tx, sql};
-use crate::plan::{Restore, Rule};
+use crate::pg::{Address, Sql, Tx, sql};
 use crate::store::batches::{self, BatchState};
-use crate::store::history::who;
-use crate::store::sweeps::Origin;
-use crate::store::{controls, jobs, kept, rules, runs};
+use crate::store::requests::Request;
+use crate::store::{jobs, kept};
 
-/// What all jobs of one restore share.
-pub struct Jobs {
-    pub engine: Arc<Engine>,
-    pub name: String,
-    pub definition: String,
-    /// Its id in the history.
-    pub request: String,
-}
-
-impl Jobs {
-    /// Whatever is left of the jobs afterwards is removed: the store itself says where to resume.
-    pub async fn run(
-        &self,
-        step: &[Group<'_>],
-        report: impl FnMut(&Progress),
-        stop: impl Future<Output = ()>,
-    ) -> Result<Seen> {
-        let mut by_database = BTreeMap::<&str, Vec<&Group<'_>>>::new();
-        for group in step {
-            let Some((first, _)) = group.layouts.first() else { continue };
-            by_database.entry(first.database.name()).or_default().push(group);
-        }
-        let mut rules = Vec::new();
-        for (name, groups) in by_database {
-            rules.extend(self.start(self.engine.databases.get(name)?, &groups).await?);
-        }
-        self.engine.serve_also(&rules);
-        let seen = foreground::see_through(&self.engine, &rules, report, stop).await;
-        let outcome = seen.as_ref().map_or("failed", |seen| seen.ending.name());
-        for rule in &rules {
-            let end = |tx: Arc<Tx>| async move {
-                runs::end(&tx, &jobs::lock_all(&tx, std::slice::from_ref(&rule.name), None).await?, outcome, None)
-                    .await?;
-                rules::remove(&tx, rule).await
-            };
-            self.engine.databases.get(&rule.database)?.retrying(end).await?;
-        }
-        seen
+/// Does nothing in a database where another process has been quicker.
+pub async fn stage(engine: &Engine, request: &Request, step: &[Group<'_>]) -> Result<()> {
+    let mut by_database = BTreeMap::<&str, Vec<&Group<'_>>>::new();
+    for group in step {
+        let Some((first, _)) = group.layouts.first() else { continue };
+        by_database.entry(first.database.name()).or_default().push(group);
     }
-
-    async fn start(&self, database: &Database, groups: &[&Group<'_>]) -> Result<Option<Arc<Rule>>> {
-        let layouts = || groups.iter().flat_map(|group| &group.layouts);
-        let mappings: BTreeMap<_, _> =
-            layouts().filter_map(|(layout, _)| Some((layout.id.1, layout.mapping.clone()?))).collect();
-        let Some(table) = mappings.values().next().map(|mapping| Arc::clone(&mapping.table)) else { return Ok(None) };
-        let rule =
-            Rule::for_restore(&self.name, database.name(), &table, Restore { mappings }, self.engine.config.batch_size);
-        let holds = layouts().next().map(|(layout, _)| layout.holds.clone()).unwrap_or_default();
-        let rule = &Rule { definition: self.definition.clone(), holds, ..rule };
-        let mut script = Script::new(database);
-        script.push([rules::register(rule, true, None)]);
-        script.run(database).await?;
-        let rows = layouts().map(|(_, rows)| rows.len() as i64).sum();
+    for (database, groups) in &by_database {
+        let rule = &*engine.served().rule(database, &request.name)?;
         let stage = |tx: Arc<Tx>| async move {
-            // Pausing everything is the first thing to do after a mistake, and must not hold up its repair.
-            controls::set_paused(&tx, std::slice::from_ref(&rule.name), &["crawl", "delete"], false, false).await?;
-            let origin = Origin { request: Some(self.request.clone()), asked_by: Some(who()), ..Origin::default() };
             let job = Job { state: State::Deleting(Pass::default()), ..Job::default() };
-            let new = jobs::New { run: jobs::ONLY_RUN, keyset: None, origin, estimated_rows: Some(rows), job };
-            let job = jobs::create(&tx, [rule], &new).await?.pop().ok_or_else(|| Error::failed("it is under way"))?;
-            for group in groups {
-                Stager { tx: &tx, job, size: rule.batch_size as usize }.stage(group).await?;
+            for job in jobs::create(&tx, [rule], &jobs::New { job, ..request.first_job(None) }).await? {
+                for group in groups {
+                    Stager { tx: &tx, job, size: rule.batch_size as usize }.stage(group).await?;
+                }
             }
             Ok(())
         };
-        database.retrying_with(PATIENT, stage).await?;
-        Ok(Some(Arc::new(rule.clone())))
+        engine.databases.get(database)?.retrying_with(PATIENT, stage).await?;
     }
+    Ok(())
 }
 
 struct Stager<'a> {

@@ -7,7 +7,7 @@
 //! | `roots`, `edges`, `family` | the rows that were asked for, and those that went because of them |
 //! | `conflicts`, `parents`, `repeats` | what is in the way |
 //! | `draft`, `notes`, `purges` | all that a restore is about to do |
-//! | `order`, `jobs` | in which order the rows return, and the jobs that return them |
+//! | `order`, `jobs`, `rounds` | in which order the rows return, the jobs that return them, and what comes between those |
 //! | `restore`, `forget`, `unkept` | the commands, and `delete --undo off` |
 
 mod conflicts;
@@ -24,6 +24,9 @@ mod repeats;
 pub mod report;
 pub mod restore;
 mod roots;
+mod rounds;
 mod selection;
 mod store;
 pub mod unkept;
+
+pub use rounds::advance;

@@ -11,7 +11,6 @@ use crate::error::Result;
 use crate::plan::Rule;
 use crate::sql::condition;
 use crate::sql::kept::search;
-use crate::store::backlog;
 
 /// By name. `run` is being undone, and so is about to be cancelled.
 pub async fn threatening(
@@ -36,10 +35,11 @@ pub async fn threatening(
                 }
                 // Its condition is not known here.
                 None if !installed.adhoc => is_on_table,
+                // A request, which `run` would go on with. It may be between two of its jobs.
                 None => {
-                    took_them
-                        && run.is_none()
-                        && backlog::run_of(&layout.begin().await?, &installed.name).await?.is_some()
+                    let is_undone =
+                        site.requests.iter().any(|it| it.name == installed.name && Some(it.id.as_str()) == run);
+                    (took_them || is_on_table) && !is_undone
                 }
             };
             names.extend(is_threat.then(|| installed.name.clone()));

@@ -9,7 +9,7 @@ use super::family::ParentKeys;
 use super::selection::{self, Rows, Selection};
 use super::store::{Layout, Store};
 use crate::error::Result;
-use crate::ops::foreground::Ending;
+use crate::ops::requests::Ending;
 use crate::pg::keys::SAMPLED_KEYS;
 use crate::sql::kept::search;
 

@@ -1,30 +1,35 @@
 //! `restore`: puts kept rows back, with all that went because of them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::conflicts::Obstructed;
 use super::draft::Draft;
-use super::jobs::{Jobs, create_partitions};
+use super::rounds::{self, Findings};
+use crate::config::{Asked, Setting, Task};
+use crate::ops::requests::wait::{Awaited, Seen};
+use crate::ops::requests::{self, Submission};
+use crate::pg::catalog::Table;
+use crate::store::requests::Request;
+use crate::store::tally::Counts;
+
 use super::report::{Conflict, KeptRows, RestorePreview, Restored, RestoredTable};
 use super::roots::Subject;
-use super::selection::{self, Rows, Selection};
-use super::store::{self, PATIENT, Store};
-use super::{notes, order, purges};
+use super::selection::Selection;
+use super::store::{self, Store};
+use super::{notes, purges};
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
-use crate::ops::foreground::{Ending, Progress};
+use crate::ops::requests::{Ending, Progress};
 use crate::ops::{control, history};
 use crate::pg::Tx;
 use crate::plan::fingerprint;
-use crate::store::tally::{ByTable, add_tables, all_rows};
-use crate::store::{controls, jobs, kept, runs};
+use crate::store::tally::all_rows;
+use crate::store::{jobs, kept};
 use crate::text::plural;
-
-/// A round follows if a sweep has kept more rows meanwhile, or a row has turned out to be in conflict.
-const MOST_ROUNDS: usize = 100;
 
 /// A request to restore.
 #[derive(Clone, Debug)]
@@ -75,17 +80,9 @@ pub struct PendingRestore {
     store: Store,
     draft: Draft,
     skip_conflicts: bool,
+    /// None of its rows can have expired before this.
+    safe_until: Timestamp,
     preview: RestorePreview,
-}
-
-/// What the rounds have done so far.
-#[derive(Default)]
-struct Done {
-    tables: ByTable,
-    /// How many updated rows were to get their old values.
-    updates_tried: i64,
-    causes: Vec<String>,
-    notes: Vec<String>,
 }
 
 pub async fn prepare(engine: &Arc<Engine>, request: Restore) -> Result<PendingRestore> {
@@ -107,7 +104,19 @@ pub async fn prepare(engine: &Arc<Engine>, request: Restore) -> Result<PendingRe
         pauses: purges::threatening(&survey, &store, &draft.pending, draft.subject.run.as_deref()).await?,
         notes: notes::gather(&survey, &store, &draft).await?,
     };
-    Ok(PendingRestore { engine: Arc::clone(engine), survey, store, draft, skip_conflicts, preview })
+    let safe_until = safe_until(&survey, &draft.selected).await?;
+    let engine = Arc::new(engine.with_config(engine.config.without_purges()));
+    Ok(PendingRestore { engine, survey, store, draft, skip_conflicts, safe_until, preview })
+}
+
+async fn safe_until(survey: &Survey, rows: &Selection) -> Result<Timestamp> {
+    let (now, mut until) = (Timestamp::now(), Timestamp::MAX);
+    for site in survey.installed() {
+        let seconds = kept::seconds_left(&site.database.begin().await?, &rows.chunks_in(site.database.name())).await?;
+        let left = seconds.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default());
+        until = until.min(left.and_then(|left| now.checked_add(left).ok()).unwrap_or(Timestamp::MAX));
+    }
+    Ok(until)
 }
 
 impl PendingRestore {
@@ -117,51 +126,64 @@ impl PendingRestore {
     }
 
     /// Puts the rows back. Fails if the preview has conflicts that are not to be skipped.
-    pub async fn run(
-        mut self,
-        mut progress: impl FnMut(&Progress),
-        stop: impl Future<Output = ()>,
-    ) -> Result<Restored> {
+    pub async fn run(self, progress: impl FnMut(&Progress), stop: impl Future<Output = ()>) -> Result<Restored> {
         if let Some(conflict) = self.preview.conflicts.first().filter(|_| !self.skip_conflicts) {
             return Err(Error::failed(format!(
                 "nothing was changed: rows of {} cannot return: {}",
                 conflict.table, conflict.cause
             )));
         }
-        let words = self.draft.subject.words();
-        let subject = self.draft.subject.table.as_deref().unwrap_or("run");
-        let jobs = Jobs {
-            engine: store::bare_engine(&self.engine),
-            name: format!("restore:{subject}:{}", &fingerprint(&words)[..8]),
-            definition: format!("restore {words}"),
-            request: crate::store::history::new_id(),
-        };
         self.stop_deleting().await?;
-        let mut done = Done::default();
-        let mut ending = Box::pin(self.in_rounds(&jobs, &mut done, &mut progress, std::pin::pin!(stop))).await?;
-        if ending == Ending::Done && !self.draft.conflicts.is_empty() {
-            ending = Ending::Blocked;
-        }
-        self.finish(ending).await?;
-        let changed_since = done.updates_tried - done.tables.values().map(|counts| counts.updated).sum::<i64>();
-        done.notes.extend((changed_since > 0).then(|| {
+        let (request, mut findings) = Box::pin(self.submit()).await?;
+        let awaited = Awaited::new(&self.engine, request, rounds::advance, Vec::new());
+        let work = async {
+            let seen = awaited.work(progress).await?;
+            let last = rounds::read(&self.engine, &awaited.request).await?;
+            awaited.end(&seen).await.map(|()| (seen, last))
+        };
+        let (seen, last) = match awaited.unless_stopped(work, stop).await? {
+            Some(done) => done,
+            None => (awaited.seen(Ending::Interrupted).await?, None),
+        };
+        findings = last.map_or(findings, |(last, _)| last);
+        self.report(awaited.request.id.clone(), seen, &findings).await
+    }
+
+    async fn report(&self, id: String, mut seen: Seen, findings: &Findings) -> Result<Restored> {
+        let (tables, conflicts) = (seen.tables(), Conflict::list(&self.store, &findings.draft.conflicts).await?);
+        let updated: i64 = tables.values().map(|counts| counts.updated).sum();
+        let changed_since = self.updates(&findings.draft.selected) - findings.updates_back_before - updated;
+        seen.notes.extend((changed_since > 0 && seen.causes.is_empty() && seen.is_finished).then(|| {
             format!("{} had been changed or deleted since, and stay as they are", plural(changed_since, "row"))
         }));
+        seen.causes.retain(|cause| !conflicts.iter().any(|conflict| conflict.cause.contains(cause)));
+        let rows = all_rows(&tables);
+        let tables = tables.into_iter().filter(|(_, counts)| counts.deleted + counts.updated > 0);
+        let table = |(table, counts): (String, Counts)| RestoredTable {
+            table,
+            inserted: counts.deleted,
+            updated: counts.updated,
+        };
         Ok(Restored {
-            id: jobs.request,
-            ending,
-            rows: all_rows(&done.tables),
-            tables: done
-                .tables
-                .into_iter()
-                .filter(|(_, counts)| counts.deleted + counts.updated > 0)
-                .map(|(table, counts)| RestoredTable { table, inserted: counts.deleted, updated: counts.updated })
-                .collect(),
-            conflicts: Conflict::list(&self.store, &self.draft.conflicts).await?,
-            paused: self.preview.pauses,
-            causes: done.causes,
-            notes: done.notes,
+            id,
+            ending: seen.ending,
+            rows,
+            tables: tables.map(table).collect(),
+            conflicts,
+            paused: self.preview.pauses.clone(),
+            causes: seen.causes,
+            notes: seen.notes,
         })
+    }
+
+    /// How many of the rows were updated, rather than deleted.
+    fn updates(&self, rows: &Selection) -> i64 {
+        self.store
+            .resolve(rows)
+            .iter()
+            .filter(|(layout, _)| !layout.shape.deletes())
+            .map(|(_, rows)| rows.len() as i64)
+            .sum()
     }
 
     async fn stop_deleting(&self) -> Result<()> {
@@ -171,117 +193,65 @@ impl PendingRestore {
         let Some(run) = &self.draft.subject.run else { return Ok(()) };
         for site in self.survey.installed() {
             let cancel =
-                |tx: Arc<Tx>| async move { runs::end(&tx, &jobs::lock_run(&tx, run).await?, "cancelled", None).await };
+                |tx: Arc<Tx>| async move { jobs::end(&tx, &jobs::lock_run(&tx, run).await?, "cancelled", None).await };
             site.database.retrying(cancel).await?;
         }
-        Ok(())
+        match self.survey.stored_requests().find(|request| request.id == *run) {
+            Some(request) => requests::end(&self.engine, request, Ending::Cancelled, &[]).await,
+            None => Ok(()),
+        }
     }
 
-    async fn in_rounds(
-        &mut self,
-        jobs: &Jobs,
-        done: &mut Done,
-        progress: &mut impl FnMut(&Progress),
-        mut stop: std::pin::Pin<&mut impl Future<Output = ()>>,
-    ) -> Result<Ending> {
-        for _ in 0..MOST_ROUNDS {
-            let ending = self.put_back(jobs, done, progress, stop.as_mut()).await?;
-            if matches!(ending, Ending::Interrupted | Ending::Cancelled) {
-                return Ok(ending);
-            }
-            let known_conflicts = self.draft.conflicts.len();
-            if !self.look_again(jobs, done, ending).await? {
-                return Ok(Ending::Blocked);
-            }
-            if self.draft.conflicts.len() > known_conflicts && !self.skip_conflicts {
-                return Ok(Ending::Blocked);
-            }
-            if self.draft.pending.is_empty() {
-                return Ok(Ending::Done);
-            }
-        }
-        done.causes.push("rows keep going again or turning out to be in conflict; run it again".into());
-        Ok(Ending::Blocked)
+    async fn submit(&self) -> Result<(Request, Findings)> {
+        let Self { survey, draft, .. } = self;
+        // With no `since`, which is another time whenever the same command is given.
+        let words = Subject { since: None, ..draft.subject.clone() }.words();
+        let name = format!("restore:{}:{}", draft.subject.table.as_deref().unwrap_or("run"), &fingerprint(&words)[..8]);
+        let findings = self.findings(&name).await?;
+        let layouts = self.store.resolve(&draft.selected);
+        let tables: BTreeMap<&str, &Table> =
+            layouts.iter().filter_map(|(layout, _)| Some((layout.database.name(), layout.table()?))).collect();
+        let holds = survey.plan.holds.iter().filter(|(database, _)| tables.contains_key(database.as_str()));
+        let needs = holds.flat_map(|(_, holds)| holds.names()).filter(|(_, is_installed)| !is_installed);
+        let asked = Asked { needs: needs.map(|(name, _)| name).collect(), ..Asked::new(Task::Restore) };
+        let request = Request {
+            plans_own_rule: true,
+            databases: survey.installed().map(|site| site.database.name().to_owned()).collect(),
+            estimated_rows: draft.pending.len(),
+            ..Request::new(&name, asked, Setting::Unset)
+        };
+        let submission = Submission {
+            request,
+            words: ("restore", &format!("restore {}", draft.subject.words())),
+            tables,
+            replaces: survey.request(&name).is_some_and(|earlier| earlier.paused),
+            findings: Some(serde_json::json!(findings)),
+            ..Submission::default()
+        };
+        Ok((requests::submit(survey, submission).await?, findings))
     }
 
-    async fn put_back(
-        &self,
-        jobs: &Jobs,
-        done: &mut Done,
-        progress: &mut impl FnMut(&Progress),
-        mut stop: std::pin::Pin<&mut impl Future<Output = ()>>,
-    ) -> Result<Ending> {
-        let total = all_rows(&done.tables) + self.draft.pending.len();
-        done.notes.extend(create_partitions(&self.store.resolve(&self.draft.pending)).await?);
-        for step in order::steps(&self.store, &self.draft.pending) {
-            let before = all_rows(&done.tables);
-            let report =
-                |own: &Progress| progress(&Progress { done: before + own.done, total, note: own.note.clone() });
-            let seen = jobs.run(&step, report, stop.as_mut()).await?;
-            add_tables(&mut done.tables, &seen.tables);
-            done.causes = seen.causes;
-            if seen.ending != Ending::Done {
-                return Ok(seen.ending);
+    /// A restore of this name that is under way goes on beside this one. One that a person has stopped gives way to it.
+    async fn findings(&self, name: &str) -> Result<Findings> {
+        let mut findings = Findings {
+            draft: self.draft.clone(),
+            skip_conflicts: self.skip_conflicts,
+            safe_until: self.safe_until,
+            updates_back_before: self.updates(&self.draft.selected.without(&self.draft.pending)),
+            rounds: 0,
+            notes: Vec::new(),
+        };
+        match self.survey.request(name) {
+            Some(earlier) if earlier.paused => {
+                requests::end(&self.engine, earlier, Ending::Interrupted, &[]).await?;
             }
-            let updated = step.iter().flat_map(|group| &group.layouts).filter(|(layout, _)| !layout.shape.deletes());
-            done.updates_tried += updated.map(|(_, rows)| rows.len() as i64).sum::<i64>();
-        }
-        Ok(Ending::Done)
-    }
-
-    /// Brings the draft up to date. Returns `false` if the round was blocked, and another would be too.
-    async fn look_again(&mut self, jobs: &Jobs, done: &mut Done, ending: Ending) -> Result<bool> {
-        // A batch that began before its parents were back may yet take rows. One that begins now spares them.
-        for site in self.survey.installed() {
-            let links = &site.link_names();
-            site.database.reading(|tx| async move { controls::await_batches(&tx, links).await }).await?;
-        }
-        let before = (self.draft.selected.clone(), self.draft.conflicts.len());
-        self.store = Store::read(&self.survey).await?;
-        self.draft.refresh(&self.store).await?;
-        self.draft.check(&self.engine, &self.store).await?;
-        let has_news = !self.draft.selected.without(&before.0).is_empty() || self.draft.conflicts.len() > before.1;
-        let refused = self.refused(jobs);
-        let causes = std::mem::take(&mut done.causes);
-        if ending == Ending::Done || has_news {
-            return Ok(true);
-        }
-        if refused.is_empty() {
-            done.causes = causes;
-            return Ok(false);
-        }
-        self.draft.leave_out(&self.store, Obstructed { cause: causes.join("; "), rows: refused }).await.map(|()| true)
-    }
-
-    /// The pending rows that PostgreSQL refused in the last round.
-    fn refused(&self, jobs: &Jobs) -> Selection {
-        let mut refused = Selection::default();
-        for (database, addresses) in jobs.engine.refusals.take() {
-            let rows: Rows = addresses.into_iter().map(|address| address.number()).collect();
-            for (layout, pending) in self.draft.pending.iter().filter(|(layout, _)| layout.0 == database) {
-                refused.add(&Selection::of(layout, pending & &rows));
+            Some(earlier) if let Some((theirs, _)) = rounds::read(&self.engine, earlier).await? => {
+                findings.draft.absorb(&theirs.draft);
+                findings.updates_back_before = theirs.updates_back_before;
             }
+            _ => {}
         }
-        refused
-    }
-
-    /// Rows of a restore that is not whole stay open, so that the same command finds the rest below them.
-    async fn finish(&self, ending: Ending) -> Result<()> {
-        // Children first, for the same reason.
-        let steps = order::steps(&self.store, &self.draft.selected);
-        for (layout, rows) in
-            steps.iter().rev().flatten().flat_map(|group| &group.layouts).filter(|_| ending == Ending::Done)
-        {
-            for slice in &selection::slices(rows) {
-                layout.database.retrying_with(PATIENT, |tx| async move { kept::close(&tx, slice).await }).await?;
-            }
-        }
-        // Work that waits at a guard or is blocked may have nothing left to do.
-        for site in self.survey.installed() {
-            let links = &site.link_names();
-            site.database.retrying(|tx| async move { jobs::retry(&tx, links).await }).await?;
-        }
-        Ok(())
+        Ok(findings)
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use openssl::base64;
 use roaring::RoaringTreemap;
+use serde::{Deserialize, Serialize};
 
 use crate::pg::Address;
 use crate::sql::kept::Positions;
@@ -17,8 +19,40 @@ pub type LayoutId = (String, i64);
 pub type Rows = RoaringTreemap;
 
 /// No entry is empty.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(into = "Vec<Stored>", try_from = "Vec<Stored>")]
 pub struct Selection(BTreeMap<LayoutId, Rows>);
+
+/// The rows of one layout, as a request stores them.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    database: String,
+    shape: i64,
+    /// The bitmap's portable form, in Base64.
+    rows: String,
+}
+
+impl From<Selection> for Vec<Stored> {
+    fn from(selection: Selection) -> Self {
+        let stored = |((database, shape), rows): (LayoutId, Rows)| {
+            let mut bytes = Vec::new();
+            let _cannot_fail = rows.serialize_into(&mut bytes);
+            Stored { database, shape, rows: base64::encode_block(&bytes) }
+        };
+        selection.0.into_iter().map(stored).collect()
+    }
+}
+
+impl TryFrom<Vec<Stored>> for Selection {
+    type Error = std::io::Error;
+
+    fn try_from(stored: Vec<Stored>) -> std::io::Result<Self> {
+        let entry = |Stored { database, shape, rows }| {
+            Ok(((database, shape), Rows::deserialize_from(base64::decode_block(&rows)?.as_slice())?))
+        };
+        stored.into_iter().map(entry).collect::<std::io::Result<_>>().map(Self)
+    }
+}
 
 impl Selection {
     pub fn of(layout: &LayoutId, rows: Rows) -> Self {
@@ -39,6 +73,11 @@ impl Selection {
 
     pub fn iter(&self) -> std::collections::btree_map::Iter<'_, LayoutId, Rows> {
         self.0.iter()
+    }
+
+    pub fn chunks_in(&self, database: &str) -> Vec<i64> {
+        let rows = self.iter().filter(|(layout, _)| layout.0 == database).flat_map(|(_, rows)| rows);
+        by_chunk(rows).filter_map(|chunk| Some(chunk.first()?.page.into())).collect()
     }
 
     pub fn pop(&mut self) -> Option<(LayoutId, Rows)> {

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::selection::{self, CHUNKS_PER_STATEMENT, LayoutId, ROWS_PER_STATEMENT, Rows, Selection};
-use crate::engine::Engine;
 use crate::engine::survey::{Site, Survey};
 use crate::error::{Error, Result};
 use crate::pg::catalog::{self, ForeignKey, KeyMap, Table};
-use crate::pg::{Address, Bounds, Database, Sql, SqlContext, Tx, inventory, pipeline};
+use crate::pg::{Address, Bounds, Database, Sql, SqlContext, Tx, pipeline};
 use crate::plan::{Mapping, Protections, Rule, Shape};
 use crate::sql::kept::Positions;
 use crate::store::kept::{self, Filter};
@@ -53,28 +52,14 @@ impl Store {
 
     async fn read_site(&mut self, site: &Site, holds: &Protections) -> Result<()> {
         let (database, tx) = (&site.database, site.database.begin().await?);
-        let shapes = kept::shapes(&tx).await?;
-        let name =
-            |stored: &kept::StoredShape| stored.table.as_ref().map_or(&stored.shape.0.table, |name| &name.0).clone();
-        let names = Vec::from_iter(std::collections::BTreeSet::from_iter(shapes.iter().map(name)));
-        let (tables, map) = pipeline(catalog::tables(&tx, &names), KeyMap::read(&tx)).await?;
-        let keys = map.around(tables.values().map(|table| table.oid).collect());
+        let (shapes, map) = pipeline(kept::mapped_shapes(&tx), KeyMap::read(&tx)).await?;
+        let keys = map.around(shapes.iter().filter_map(|(.., mapping)| Some(mapping.as_ref()?.table.oid)).collect());
         self.keys.insert(database.name().to_owned(), catalog::foreign_keys_numbered(&tx, &keys).await?);
         self.clocks.insert(database.name().to_owned(), read_clock(&tx).await?);
-        for stored in shapes {
-            let table = tables.get(&name(&stored)).cloned();
-            let mapping = match table {
-                Some(table) => {
-                    let virtuals = inventory::virtual_expressions(&tx, &table).await?;
-                    Some(Arc::new(Mapping::new(stored.shape.0.clone(), table, virtuals)))
-                }
-                None => None,
-            };
-            let id = (database.name().to_owned(), stored.id);
-            self.layouts.insert(
-                id.clone(),
-                Layout { id, database: database.clone(), shape: stored.shape.0, mapping, holds: holds.clone() },
-            );
+        for (id, shape, mapping) in shapes {
+            let id = (database.name().to_owned(), id);
+            self.layouts
+                .insert(id.clone(), Layout { id, database: database.clone(), shape, mapping, holds: holds.clone() });
         }
         Ok(())
     }
@@ -203,11 +188,6 @@ impl Layout {
         slices.retain(|slice| slice.rows > 0);
         Ok(slices)
     }
-}
-
-/// An engine that knows the config's databases, brakes and settings, and none of its rules.
-pub fn bare_engine(engine: &Engine) -> Arc<Engine> {
-    Arc::new(engine.with_config(engine.config.without_rules()))
 }
 
 /// Rows in a database that this process does not know would be left out in silence.

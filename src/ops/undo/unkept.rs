@@ -3,13 +3,13 @@
 //! The way to a kept row may lead through any number of live ones. So the kept rows whose own row or whose
 //! parent is gone are listed before the delete and after it, and those that are new on the list are erased.
 
-use std::collections::BTreeMap;
+use serde::{Deserialize, Serialize};
 
 use super::conflicts::Inspection;
 use super::forget::PendingForget;
 use super::parents::{Parentless, Parents};
 use super::roots::Subject;
-use super::selection::{LayoutId, Rows, Selection};
+use super::selection::Selection;
 use super::store::{Layout, Store};
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
@@ -17,12 +17,27 @@ use crate::error::Result;
 use crate::plan::Cascade;
 use crate::store::kept::Scope;
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Unkept {
+    #[serde(with = "super::draft::StoredSubject")]
     subject: Subject,
-    /// The labels of the tables that the delete reaches, each with its database.
-    tables: Vec<(String, String)>,
-    /// By layout and by what is gone.
-    before: BTreeMap<(LayoutId, String), Rows>,
+    /// The tables that the delete reaches.
+    tables: Vec<Reached>,
+    /// By what is gone, and by layout. A layout may have no such rows.
+    before: Vec<(String, Listed)>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Reached {
+    database: String,
+    label: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Listed {
+    database: String,
+    shape: i64,
+    rows: Selection,
 }
 
 impl Unkept {
@@ -37,11 +52,13 @@ impl Unkept {
         let subject =
             Subject { table: Some(table.to_owned()), condition: Some(condition.to_owned()), ..Subject::default() };
         let levels = reach.iter().flat_map(|cascade| &cascade.levels);
-        let tables = levels.map(|level| (level.database.clone(), level.table.label())).collect();
-        let mut unkept = Self { subject, tables, before: BTreeMap::new() };
+        let tables =
+            levels.map(|level| Reached { database: level.database.clone(), label: level.table.label() }).collect();
+        let mut unkept = Self { subject, tables, before: Vec::new() };
         let store = Store::read(survey).await?;
         for found in unkept.list(engine, &store).await? {
-            unkept.before.insert((found.layout.id.clone(), found.cause), found.rows);
+            let ((database, shape), rows) = (found.layout.id.clone(), Selection::of(&found.layout.id, found.rows));
+            unkept.before.push((found.cause, Listed { database, shape, rows }));
         }
         let roots = unkept.subject.find(&store, Scope::Stored).await?;
         PendingForget::new(store, &roots, &unkept.subject).await?.run().await?;
@@ -54,8 +71,11 @@ impl Unkept {
         let mut roots = Selection::default();
         for mut found in self.list(engine, &store).await? {
             // A layout that is new holds only what others have deleted meanwhile.
-            let Some(before) = self.before.get(&(found.layout.id.clone(), found.cause.clone())) else { continue };
-            found.rows -= before;
+            let id = &found.layout.id;
+            let is_it =
+                |(cause, it): &&(String, Listed)| (cause, &it.database, it.shape) == (&found.cause, &id.0, id.1);
+            let Some((_, before)) = self.before.iter().find(is_it) else { continue };
+            before.rows.get(id).into_iter().for_each(|rows| found.rows -= rows);
             if !found.is_empty() {
                 // A parent that was kept went with someone else's delete.
                 found.narrow(&store, &all.find_in(found.parent_layouts(), Scope::Restorable).await?).await?;
@@ -66,7 +86,8 @@ impl Unkept {
     }
 
     async fn list<'a>(&self, engine: &Engine, store: &'a Store) -> Result<Vec<Parentless<'a>>> {
-        let is_reached = |layout: &&Layout| self.tables.contains(&(layout.id.0.clone(), layout.label()));
+        let is_reached =
+            |layout: &&Layout| self.tables.contains(&Reached { database: layout.id.0.clone(), label: layout.label() });
         let stored =
             Subject::default().find_in(store.layouts.values().filter(is_reached).collect(), Scope::Stored).await?;
         let mut found = Vec::new();

@@ -12,3 +12,37 @@ ALTER TABLE pgsweep.jobs
   ADD IF NOT EXISTS blocked_keysets bigint NOT NULL DEFAULT 0,
   ADD IF NOT EXISTS facts text[] NOT NULL DEFAULT '{}',
   ADD IF NOT EXISTS writers text[];
+ALTER TABLE pgsweep.jobs ADD IF NOT EXISTS refused jsonb NOT NULL DEFAULT '[]';
+
+ALTER TABLE pgsweep.history
+  -- The rule's own. For a tree, all.
+  ADD IF NOT EXISTS rows bigint NOT NULL DEFAULT 0,
+  ADD IF NOT EXISTS notes text[] NOT NULL DEFAULT '{}';
+
+-- The one-off commands that have not ended. `store/requests.rs` says what each column is.
+ALTER TABLE pgsweep.requests
+  ADD IF NOT EXISTS name text,
+  ADD IF NOT EXISTS tag text,
+  ADD IF NOT EXISTS revision text NOT NULL DEFAULT '',
+  ADD IF NOT EXISTS asked jsonb,
+  ADD IF NOT EXISTS plans_own_rule boolean NOT NULL DEFAULT true,
+  ADD IF NOT EXISTS databases text[] NOT NULL DEFAULT '{}',
+  ADD IF NOT EXISTS links text[] NOT NULL DEFAULT '{}',
+  ADD IF NOT EXISTS changed_links text[] NOT NULL DEFAULT '{}',
+  ADD IF NOT EXISTS skips_delay boolean NOT NULL DEFAULT false,
+  ADD IF NOT EXISTS estimated_rows bigint NOT NULL DEFAULT 0,
+  ADD IF NOT EXISTS asked_by text,
+  ADD IF NOT EXISTS reason text,
+  ADD IF NOT EXISTS paused boolean NOT NULL DEFAULT false,
+  ADD IF NOT EXISTS started boolean NOT NULL DEFAULT true,
+  ADD IF NOT EXISTS created_at timestamptz NOT NULL DEFAULT now(),
+  ADD IF NOT EXISTS submitted_at timestamptz NOT NULL DEFAULT now(),
+  ADD IF NOT EXISTS attended_at timestamptz,
+  ADD IF NOT EXISTS attended_by text,
+  ADD IF NOT EXISTS findings jsonb,
+  ADD IF NOT EXISTS saves bigint NOT NULL DEFAULT 0,
+  ADD IF NOT EXISTS chunks bigint[] NOT NULL DEFAULT '{}',
+  ALTER tables SET DEFAULT '{}';
+
+-- What a guard has let through outlives a request's rule.
+ALTER TABLE pgsweep.allowances DROP CONSTRAINT IF EXISTS allowances_rule_fkey;

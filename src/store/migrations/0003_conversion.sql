@@ -50,3 +50,62 @@ CREATE FUNCTION pgsweep.job_state(job pgsweep.jobs) RETURNS text LANGUAGE sql IM
   SELECT CASE WHEN job.hold = 'guard' THEN 'awaiting_approval' WHEN job.hold <> 'protected' THEN 'blocked'
     WHEN job.state = 'blocked' THEN 'protected' WHEN job.state = 'ready' THEN 'crawling' ELSE job.state END
 $state$;
+
+-- Version 1 did not note how to create a partition that it was detaching, nor count a tree's rows by table.
+UPDATE pgsweep.rules SET detaching_definition = jsonb_build_object('bound', NULL, 'statements', '[]'::jsonb, 'name',
+  (SELECT jsonb_build_object('schema', nspname, 'name', relname) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = detaching))
+WHERE coalesce(detaching_definition, 'null') = 'null' AND detaching IN (SELECT oid FROM pg_class);
+UPDATE pgsweep.jobs j SET tables = jsonb_build_object(label, jsonb_build_array(uncounted, 0))
+FROM pgsweep.rules r JOIN pg_class c ON c.oid = target JOIN pg_namespace n ON n.oid = relnamespace,
+  concat_ws('.', nullif(nspname, 'public'), relname) label, LATERAL (
+    SELECT (SELECT sum(rows_done) FROM pgsweep.jobs WHERE rule = r.name) + coalesce(sum((tally ->> 'changed')::int8), 0) AS uncounted
+    FROM pgsweep.batches b JOIN pgsweep.jobs own ON own.id = b.job WHERE own.rule = r.name AND coalesce(tally -> 'tables', '{}') = '{}') rows
+WHERE r.name = j.rule AND kind = 'tree' AND j.tables = '{}' AND uncounted > 0;
+
+-- A purge's last runs were kept with its rule, beside the history that version 1 lacked.
+DECLARE
+  past record;
+BEGIN
+  FOR past IN SELECT name, kind, definition, run.* FROM pgsweep.rules, unnest(history) document, jsonb_to_record(document)
+      AS run (started_at timestamptz, finished_at timestamptz, outcome text, rows bigint, notes text[], tables jsonb) LOOP
+    UPDATE pgsweep.history SET rows = rows + past.rows, notes = notes || past.notes
+    WHERE rule = past.name AND kind = past.kind AND started_at <= past.started_at AND finished_at > past.finished_at - interval '1 s'
+      AND (kind <> 'purge' OR started_at = past.started_at);
+    IF NOT FOUND THEN
+      INSERT INTO pgsweep.history (id, rule, kind, definition, started_at, finished_at, outcome, rows, notes, tables)
+      VALUES (left(encode(sha256(convert_to(past.name || ' ' || extract(epoch FROM past.started_at), 'UTF8')), 'hex'), 12), past.name,
+        past.kind, past.definition, past.started_at, past.finished_at, past.outcome, past.rows, past.notes, past.tables)
+      ON CONFLICT DO NOTHING;
+    END IF;
+  END LOOP;
+END;
+
+-- A restore that was cut off has noted its rows in the undo store, where the same command finds them.
+INSERT INTO pgsweep.history AS h (id, rule, kind, definition, asked_by, started_at, outcome, tables)
+SELECT pgsweep.run_id(j), rule, kind, definition, asked_by, newest, 'interrupted',
+  pgsweep.add_counts(ARRAY(SELECT tally -> 'tables' FROM pgsweep.batches WHERE job = j.id) || j.tables)
+FROM pgsweep.jobs j JOIN pgsweep.rules r ON r.name = j.rule
+WHERE kind = 'restore' AND NOT EXISTS (SELECT FROM pgsweep.requests WHERE name = r.name)
+ON CONFLICT (id, rule) DO UPDATE SET outcome = excluded.outcome, tables = pgsweep.add_counts(ARRAY[h.tables, excluded.tables]);
+
+-- Any other unfinished command becomes a request that waits to be told what it asked for. So does its hold on the
+-- links' jobs, which was a row `TAG/LINK` in the databases of those.
+INSERT INTO pgsweep.rules (name, kind, fingerprint, adhoc, definition, request)
+SELECT tables ->> 'owner', 'tree', 'tree', true, 'a tree delete in another database', min(split_part(id, '/', 1))
+FROM pgsweep.requests WHERE tables ? 'owner' GROUP BY 1 ON CONFLICT DO NOTHING;
+DELETE FROM pgsweep.requests WHERE name IS NULL AND id NOT LIKE '%/%';
+INSERT INTO pgsweep.requests (id, name, tag, databases, changed_links, asked_by, reason, created_at, findings)
+SELECT split_part(tag, ':', 1), r.name, tag, ARRAY['main'], ARRAY(
+    SELECT substr(id, strpos(id, '/') + 1) FROM pgsweep.requests WHERE tables ->> 'owner' = r.name),
+  asked_by, request_reason,
+  coalesce(least(newest, (SELECT min(started_at) FROM pgsweep.history WHERE id = split_part(tag, ':', 1))), installed_at),
+  (SELECT jsonb_build_object('found', tables) FROM pgsweep.requests WHERE id = split_part(tag, ':', 1) || '/notes')
+FROM pgsweep.rules r LEFT JOIN pgsweep.jobs j ON j.rule = r.name, coalesce(r.request, CASE WHEN j.id IS NOT NULL THEN pgsweep.run_id(j) END) tag
+WHERE adhoc AND kind <> 'restore' AND tag IS NOT NULL AND NOT EXISTS (SELECT FROM pgsweep.requests WHERE name = r.name);
+UPDATE pgsweep.jobs j SET request = tag FROM pgsweep.requests q WHERE q.name = j.rule AND q.asked IS NULL;
+DELETE FROM pgsweep.requests WHERE name IS NULL;
+DELETE FROM pgsweep.rules WHERE adhoc AND name NOT IN (SELECT name FROM pgsweep.requests);
+UPDATE pgsweep.rules SET history = '{}', request = NULL WHERE history <> '{}' OR request IS NOT NULL;
+ALTER TABLE pgsweep.rules DROP history, DROP request, DROP request_reason;
+ALTER TABLE pgsweep.requests DROP tables, DROP changed_at, ALTER name SET NOT NULL, ALTER tag SET NOT NULL, ADD UNIQUE (name),
+  ADD FOREIGN KEY (name) REFERENCES pgsweep.rules ON UPDATE CASCADE ON DELETE CASCADE;

@@ -1,0 +1,84 @@
+//! Plans the rules of a stored request, which every process does in the same way.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::Engine;
+use super::survey::{Site, Survey};
+use crate::config::{Asked, Rows, Task};
+use crate::error::{Error, Result};
+use crate::plan::{Restore, Rule};
+use crate::store::kept;
+use crate::store::requests::Request;
+
+pub struct Planned {
+    pub request: Request,
+    /// Its own rule in each database, and the links that its choices change. Each has its revision.
+    pub rules: Result<Vec<Arc<Rule>>>,
+}
+
+impl Engine {
+    pub async fn plan_request(&self, survey: &Survey, request: &Request) -> Planned {
+        let rules = match &request.asked {
+            Some(asked) => Box::pin(self.rules_of(survey, request, asked)).await,
+            None => Err(Error::invalid("it was begun before the upgrade; repeat its command, or cancel it")),
+        };
+        Planned { request: request.clone(), rules: rules.map_err(|error| error.context(&request.name)) }
+    }
+
+    async fn rules_of(&self, survey: &Survey, request: &Request, asked: &Asked) -> Result<Vec<Arc<Rule>>> {
+        let mut rules = Vec::new();
+        if let Some(rows) = asked.rows() {
+            rules = self.deleting_rules(request, asked, rows).await?;
+        } else if matches!(asked.task, Task::Restore) {
+            for site in request.databases.iter().filter_map(|name| survey.sites.get(name)) {
+                rules.extend(self.restoring_rule(survey, site, request).await?);
+            }
+        }
+        let present: BTreeSet<String> = rules.iter().flat_map(Rule::protections).map(|(name, _)| name).collect();
+        if let Some(missing) = asked.needs.difference(&present).next() {
+            return Err(Error::invalid(format!("it was asked for with {missing}, which this config lacks")));
+        }
+        Ok(rules.into_iter().map(|rule| Arc::new(Rule { revision: Some(request.revision.clone()), ..rule })).collect())
+    }
+
+    async fn deleting_rules(&self, request: &Request, asked: &Asked, rows: &Rows) -> Result<Vec<Rule>> {
+        let mut engine = self.with_config(self.config.with_one_off(rows.purge(&request.name)));
+        for (name, database) in &mut engine.databases.0 {
+            *database = database.within(asked.context(name));
+        }
+        let survey = engine.survey().await?;
+        let mut rules = Vec::new();
+        for rule in survey.checked(&request.name)?.iter().filter(|rule| request.databases.contains(&rule.database)) {
+            let Some(registered) = survey.sites.get(&rule.database).and_then(|site| site.registered(&rule.name)) else {
+                continue;
+            };
+            if !registered.is_on_table_of(rule) {
+                return Err(Error::invalid(format!("{} is another table now; repeat its command", rule.table.label())));
+            }
+            // The fingerprint is that of the table's name as it was typed.
+            let (fingerprint, context) = (registered.fingerprint.clone(), asked.context(&rule.database).cloned());
+            rules.push(Rule { fingerprint, context, ..Rule::clone(rule) });
+        }
+        for link in survey.runnable().filter(|link| request.changed_links.contains(&link.name)) {
+            let is_its_variant = |variant: &&Arc<Rule>| variant.database == link.database && variant.name == link.name;
+            rules.push(Rule::clone(survey.plan.link_variants.iter().find(is_its_variant).unwrap_or(link)));
+        }
+        Ok(rules)
+    }
+
+    /// `None` if the database keeps no rows of any table that it still has.
+    async fn restoring_rule(&self, survey: &Survey, site: &Site, request: &Request) -> Result<Option<Rule>> {
+        let (database, tx) = (site.database.name(), site.database.begin().await?);
+        let shapes = kept::mapped_shapes(&tx).await?.into_iter();
+        let mappings: BTreeMap<_, _> = shapes.filter_map(|(id, _, mapping)| Some((id, mapping?))).collect();
+        let Some(registered) = site.registered(&request.name) else { return Ok(None) };
+        let tables = || mappings.values().map(|mapping| Arc::clone(&mapping.table));
+        let own = tables().find(|table| Some(table.oid) == registered.target).or_else(|| tables().next());
+        Ok(own.map(|table| Rule {
+            fingerprint: registered.fingerprint.clone(),
+            holds: survey.plan.holds.get(database).cloned().unwrap_or_default(),
+            ..Rule::for_restore(&request.name, database, &table, Restore { mappings }, self.config.batch_size)
+        }))
+    }
+}

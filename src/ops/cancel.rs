@@ -1,0 +1,75 @@
+//! `cancel`: discards pending work, and ends the requests that it is of.
+
+use super::control::{record, select};
+use super::requests::{self, Ending};
+use super::tree;
+use crate::engine::survey::{Site, Survey};
+use crate::engine::{Engine, Stage};
+use crate::error::Result;
+use crate::store::{gaps, gitlab, jobs, sweeps};
+
+/// Returns how many jobs it has discarded. A link that loses keys gets a known gap.
+pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage>) -> Result<i64> {
+    let survey = &engine.survey_upgraded().await?;
+    survey.require_paired()?;
+    let rules = &select(survey, selector)?;
+    // Queues first, so that nothing is handed on to a database whose jobs are already gone.
+    for site in survey.installed().filter(|_| stage != Some(Stage::Delete)) {
+        for link in site.rules.iter().filter(|rule| rules.contains(&rule.name)) {
+            let Some(source) = &link.source else { continue };
+            while site.database.retrying(|tx| async move { sweeps::withhold(&tx, source, link).await }).await? {}
+        }
+    }
+    let mut cancelled = Vec::new();
+    for site in survey.installed() {
+        cancelled.extend(cancel_jobs(engine, survey, site, rules, stage).await?);
+    }
+    let is_cancelled = |name: &String| if stage.is_none() { rules.contains(name) } else { cancelled.contains(name) };
+    let mut has_ended_one = false;
+    for request in survey.stored_requests().filter(|request| is_cancelled(&request.name)) {
+        tree::forget_if_asked(engine, survey, request).await?;
+        requests::end(engine, request, Ending::Cancelled, &[]).await?;
+        has_ended_one = true;
+    }
+    if has_ended_one || !cancelled.is_empty() {
+        record(survey, "cancel", selector, rules, stage).await;
+    }
+    survey.require_reachable().map(|()| cancelled.len() as i64)
+}
+
+/// Returns the rule of each job.
+async fn cancel_jobs(
+    engine: &Engine,
+    survey: &Survey,
+    site: &Site,
+    rules: &[String],
+    stage: Option<Stage>,
+) -> Result<Vec<String>> {
+    let cancel = site.database.retrying(|tx| async move {
+        let mut jobs = jobs::lock_all(&tx, rules, stage.map(|stage| stage == Stage::Delete)).await?;
+        // The jobs that a fix has made are its links'.
+        for request in site.requests.iter().filter(|request| stage.is_none() && rules.contains(&request.name)) {
+            jobs.extend(jobs::lock_run(&tx, &request.id).await?);
+        }
+        let their_rules = jobs::rules_of(&tx, &jobs).await?;
+        keep_pending(engine, survey, &jobs::sweeps_of(&tx, &jobs).await?).await?;
+        gaps::record_cancelled(&tx, &jobs).await?;
+        jobs::end(&tx, &jobs, "cancelled", None).await?;
+        sweeps::drop_handed(&tx).await?;
+        sweeps::drop_unused_keysets(&tx).await.map(|()| their_rules)
+    });
+    cancel.await
+}
+
+/// Comes before the jobs go, because a sweep with no job left counts as done.
+async fn keep_pending(engine: &Engine, survey: &Survey, runs: &[String]) -> Result<()> {
+    for listed in engine.listed.iter().filter(|listed| listed.gitlab && !runs.is_empty()) {
+        if let Some(error) = survey.unreachable.get(&listed.name) {
+            return Err(error.clone());
+        }
+    }
+    for site in survey.installed().filter(|site| site.sources.iter().any(|source| source.is_gitlab())) {
+        site.database.retrying(|tx| async move { gitlab::keep_pending(&tx, runs).await }).await?;
+    }
+    Ok(())
+}

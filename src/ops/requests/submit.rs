@@ -1,0 +1,100 @@
+//! Stores a request, with its rule, in each database that it reaches.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::config::{Asked, Rows, Session, Task};
+use crate::engine::Engine;
+use crate::engine::survey::{Site, Survey};
+use crate::error::{Error, Result};
+use crate::pg::catalog::Table;
+use crate::pg::{Sql, SqlContext, Tx};
+use crate::plan::{Rule, fingerprint};
+use crate::store::requests::{self, Request};
+use crate::store::{jobs, rules, schema};
+
+#[derive(Default)]
+pub struct Submission<'a> {
+    pub request: Request,
+    /// Its own rule in each database that has its table, if it has one.
+    pub shards: &'a [Arc<Rule>],
+    /// What `status` and `history` call it in the other databases: its kind, and its definition in words.
+    pub words: (&'a str, &'a str),
+    /// By database: a table of its work, if it is to be listed there although it has no shard.
+    pub tables: BTreeMap<&'a str, &'a Table>,
+    /// Whether an earlier request of its name gives way to it, rather than being taken up.
+    pub replaces: bool,
+    pub findings: Option<serde_json::Value>,
+}
+
+/// What a command asks for. `shards` are those of the last purge in the engine's config.
+pub async fn asked_for(
+    engine: &Engine,
+    shards: &[Arc<Rule>],
+    task: impl FnOnce(Option<Rows>) -> Option<Task>,
+) -> Result<Asked> {
+    let drafted = shards.first().zip(engine.config.purges.last()).filter(|(_, purge)| purge.adhoc);
+    let rows = drafted.map(|(rule, purge)| {
+        let is_one_name = shards.iter().all(|other| other.table.full_name() == rule.table.full_name());
+        let table = if is_one_name { rule.table.full_name() } else { purge.table.clone() };
+        Rows::new(purge, table, rule.batch_size, rule.safeguards)
+    });
+    let mut asked = Asked::new(task(rows).ok_or_else(|| Error::failed("the request has no table"))?);
+    for rule in shards.iter().filter(|rule| rule.is_adhoc()) {
+        let context = SqlContext::read(&engine.databases.get(&rule.database)?.begin().await?).await?;
+        asked.sessions.push(Session { database: rule.database.clone(), context });
+        asked.needs.extend(rule.protections().filter(|(_, is_installed)| !is_installed).map(|(name, _)| name));
+    }
+    Ok(asked)
+}
+
+/// Returns the request as it is stored. Its first jobs are left to its first step.
+pub async fn submit(survey: &Survey, mut submission: Submission<'_>) -> Result<Request> {
+    let request = &mut submission.request;
+    let site = |name: &String| survey.sites.get(name).ok_or_else(|| Error::failed(format!("{name} cannot be reached")));
+    let sites: Vec<&Site> = request.databases.iter().map(site).collect::<Result<_>>()?;
+    survey.require_unpublished(sites.clone()).await?;
+    let earlier = sites.iter().find_map(|site| site.requests.iter().find(|earlier| earlier.name == request.name));
+    let replaced = earlier.filter(|_| submission.replaces).map(|earlier| earlier.id.as_str());
+    if let (Some(earlier), None) = (earlier, replaced) {
+        (request.id, request.tag) = (earlier.id.clone(), earlier.tag.clone());
+    }
+    request.revision = fingerprint(&(&request.name, &request.asked, &request.changed_links));
+    for site in sites.into_iter().rev() {
+        let given = &submission;
+        let stored = site.database.retrying(|tx| async move {
+            register(&tx, survey, site, given).await?;
+            let has_jobs_to_start = given.shards.iter().any(|rule| rule.database == site.database.name())
+                || given.shards.is_empty() && given.request.home() == site.database.name();
+            let tag = requests::store(&tx, &Request { started: !has_jobs_to_start, ..given.request.clone() }, replaced)
+                .await?;
+            if let Some(findings) = given.findings.as_ref().filter(|_| given.request.home() == site.database.name()) {
+                requests::save_findings(&tx, &given.request, findings, None).await?;
+            }
+            Ok(tag)
+        });
+        // The same command may be storing it just now, in the same order.
+        let tag = stored.await.map_err(|error| site.database.blame(error))?;
+        (submission.request.tag, submission.request.id) = (tag.to_string(), tag.id);
+    }
+    Ok(submission.request)
+}
+
+/// Sets up the schema if it is missing, and registers the request's rule.
+async fn register(tx: &Tx, survey: &Survey, site: &Site, submission: &Submission<'_>) -> Result<()> {
+    let (name, database) = (&submission.request.name, site.database.name());
+    if !site.is_installed() {
+        tx.run(schema::atomically(&schema::migrate(survey.subscribers))).await?;
+    }
+    let Some(rule) = submission.shards.iter().find(|rule| rule.database == database) else {
+        return rules::register_request(tx, name, submission.words, submission.tables.get(database).copied()).await;
+    };
+    if site.registered(name).is_some_and(|old| rule.is_adhoc() && !old.is_on_table_of(rule)) {
+        jobs::end(tx, &jobs::lock_all(tx, std::slice::from_ref(name), None).await?, "superseded", None).await?;
+    }
+    if rule.is_adhoc() || !survey.is_installed(rule) {
+        let statements = [rules::register(rule, true, None), rules::drop_stale_work()];
+        tx.run(schema::atomically(&Sql::join(statements, "\n"))).await?;
+    }
+    Ok(())
+}
