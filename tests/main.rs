@@ -51,6 +51,7 @@ mod servers;
 mod sidekiq;
 mod stalls;
 mod status;
+mod structure;
 mod tls;
 mod trees;
 mod trickle;

@@ -283,7 +283,7 @@ pub async fn tables(tx: &Tx, names: &[TableName]) -> Result<BTreeMap<TableName, 
     }
     let schemas: Vec<&str> = names.iter().map(|table| table.schema.as_deref().unwrap_or_default()).collect();
     let bare: Vec<&str> = names.iter().map(|table| table.name.as_str()).collect();
-    let statement = Sql::trusted(include_str!("catalog/tables.sql").replace(":digest", stamp::DIGEST));
+    let statement = sql!(include_str!("catalog/tables.sql"), digest = Sql::from(stamp::DIGEST));
     let (mut found, extensions): (Vec<(i64, Json<Table>)>, _) =
         pipeline(tx.all(statement, &[&schemas, &bare]), storage::extensions(tx)).await?;
     storage::describe(tx, &extensions, found.iter_mut().map(|(_, table)| &mut table.0).collect()).await?;

@@ -1,6 +1,7 @@
 //! Connections, SQL text, the catalog and error classes. Knows no rule.
 
 pub mod activity;
+pub mod archive;
 mod begin;
 pub mod busy;
 pub mod catalog;

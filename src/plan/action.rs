@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::pg::catalog::{Event, Member, Stamp, Table};
-use crate::pg::{Sql, sql};
+use crate::pg::Sql;
+pub use crate::pg::archive::Archive;
+use crate::pg::catalog::{Event, Member, Table};
 
 /// What happens to a row.
 #[derive(Clone, Debug)]
@@ -13,20 +14,6 @@ pub struct Change {
     /// Aim at the partitioned table, not the leaf: it has statement triggers or rules, or rows may move.
     pub through_root: bool,
     pub archive: Option<Archive>,
-}
-
-/// Where deleted rows are kept.
-#[derive(Clone, Debug)]
-pub struct Archive {
-    pub table: Sql,
-    pub label: String,
-    /// Whether an insert fires a trigger or rule.
-    pub runs_code: bool,
-    pub names: Vec<String>,
-    pub columns: Sql,
-    /// Only the rows that meet these are kept.
-    pub filters: Vec<Sql>,
-    pub stamp: Option<Stamp>,
 }
 
 #[derive(Clone, Debug)]
@@ -62,17 +49,5 @@ impl Change {
 
     pub fn event(&self) -> Event {
         Event::of_change(self.deletes())
-    }
-}
-
-impl Archive {
-    pub fn insert_from(&self, source: &Sql) -> Sql {
-        let (table, columns) = (&self.table, &self.columns);
-        sql!(
-            "INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {source}",
-            table,
-            columns,
-            source
-        )
     }
 }

@@ -15,16 +15,9 @@ pub struct Proposal<'a> {
 
 impl<'a> Proposal<'a> {
     /// For the keys that `options` leave open below `relations`, which are a table and its partitions.
-    pub fn new(mut relations: Vec<i64>, keys: &'a [ForeignKey], options: &Options) -> Self {
+    pub fn new(relations: Vec<i64>, keys: &'a [ForeignKey], options: &Options) -> Self {
         let (mut proposal, top) = (Self::default(), relations.clone());
-        let mut keys: Vec<&ForeignKey> = keys.iter().filter(|key| key.owns_rows()).collect();
-        while let Some(relation) = relations.pop() {
-            for key in keys.extract_if(.., |key| key.parent_leaves.contains(&relation)) {
-                if proposal.add(key, options, &top) {
-                    relations.extend(&key.child_leaves);
-                }
-            }
-        }
+        ForeignKey::walk(keys.iter().filter(|key| key.owns_rows()), relations, |key| proposal.add(key, options, &top));
         proposal
     }
 

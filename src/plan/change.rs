@@ -4,10 +4,10 @@ use super::action::{Archive, Assignment, Change};
 use super::cascade::Cascade;
 use super::finding::Notes;
 use super::schemas::{Schema, column};
-use super::trial::Trial;
 use super::{computed, key};
 use crate::config::{ColumnValue, suggestion};
 use crate::pg::catalog::{Column, Event, Kind, Member, Table};
+use crate::pg::trial::Trial;
 use crate::pg::{Sql, TableName, sql};
 
 /// The table is real, wholly visible, and grants `privileges`; on every leaf too if `on_leaves`.

@@ -5,10 +5,10 @@ use serde_json::Value;
 use super::action::Assignment;
 use super::finding::Notes;
 use super::rule::Rule;
-use super::trial::Trial;
 use crate::config::ColumnValue;
 use crate::error::Result;
 use crate::pg::catalog::{Column, Table};
+use crate::pg::trial::Trial;
 use crate::pg::{Sql, Tx, sql, trial};
 
 /// PostgreSQL calls these stable, yet they differ in each transaction.

@@ -11,10 +11,10 @@ use super::finding::{Finding, Notes};
 use super::homes::Schemas;
 use super::protection::{Protection, Protections};
 use super::rule::Rule;
-use super::trial::Trial;
 use crate::config::Config;
 use crate::error::Result;
 use crate::pg::catalog::{self, ForeignKey, Sources, Table};
+use crate::pg::trial::Trial;
 use crate::pg::{Databases, SqlContext, TableName, Tx, sql};
 
 /// A hold as `install` stored it.

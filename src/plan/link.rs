@@ -5,10 +5,11 @@ use super::homes::Schemas;
 use super::key::{self, KeyColumn};
 use super::rule::{Kind, Link, Parent, Rule, fingerprint};
 use super::schemas::{Schema, column, columns};
-use super::trial::{Draft, Trial};
+use super::trial::Draft;
 use super::{blocking, change, computed, gitlab};
 use crate::config::{self, ColumnValue, Condition, Config, OnDelete};
 use crate::pg::catalog::{self, Column, ForeignKey, Member, Table};
+use crate::pg::trial::Trial;
 use crate::pg::{Sql, sql};
 
 /// One draft per shard of the child that can be reached.

@@ -51,11 +51,11 @@ pub use safeguards::{Installed, Keeper, unkept_cascades};
 pub use schemas::{KeysWanted, Schema};
 pub use shape::{Cause, DroppedPartition, Shape};
 use trial::Draft;
-pub use trial::Trial;
 
 use crate::config::{Choices, Config, DatabaseConfig, Options};
 use crate::error::Result;
 use crate::pg::catalog::Table;
+use crate::pg::trial::Trial;
 use crate::pg::{Databases, TableName, Tx};
 
 #[derive(Default)]

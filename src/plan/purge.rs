@@ -8,10 +8,11 @@ use super::homes::Schemas;
 use super::ranking::Ranking;
 use super::rule::{Kind, Purge, Rule, fingerprint};
 use super::schemas::Schema;
-use super::trial::{Draft, Trial};
+use super::trial::Draft;
 use super::{blocking, change};
 use crate::config::{self, Config, OlderThan};
 use crate::pg::catalog::{Column, Table};
+use crate::pg::trial::Trial;
 
 /// Each batch pays a fixed cost anew, so fewer are better.
 const FIXED_COST_BATCH: i64 = 100_000;

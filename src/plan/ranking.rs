@@ -2,10 +2,10 @@
 
 use super::finding::Notes;
 use super::schemas::{column, columns};
-use super::trial::Trial;
 use crate::config::KeepNewest;
 use crate::pg::Sql;
 use crate::pg::catalog::{Column, Index, Member, Table};
+use crate::pg::trial::Trial;
 
 /// A row goes only if its group has `kept` newer ones.
 #[derive(Debug)]

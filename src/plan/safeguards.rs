@@ -1,6 +1,6 @@
 //! Checks that a rule can be guarded and undone, and finds the tables whose deletes a trigger has to keep.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -104,27 +104,22 @@ fn warn_of_unkept_cascades(keeper: &Keeper, keepers: &[Keeper], schemas: &Schema
 
 /// Names what the application's own delete from `table` changes through real keys, with nothing to keep it.
 pub fn unkept_cascades(table: &Table, keys: &[ForeignKey], is_kept: impl Fn(i64) -> bool) -> Option<String> {
-    let mut lost = Vec::new();
-    let mut unvisited: Vec<i64> = table.members.iter().map(|member| member.oid).collect();
-    let mut keys: Vec<_> = keys.iter().filter(|key| !key.on_delete.blocks()).collect();
-    while let Some(relation) = unvisited.pop() {
-        for key in keys.extract_if(.., |key| key.parent_leaves.contains(&relation)) {
-            if key.on_delete != KeyAction::Cascade {
-                lost.push(format!("the old values of {}.{}", key.child_name.short(), key.set_columns.join(",")));
-                continue;
-            }
-            unvisited.extend(&key.child_leaves);
-            lost.extend((!is_kept(key.child)).then(|| key.child_name.short().to_string()));
-        }
-    }
-    lost.sort();
-    lost.dedup();
+    let mut lost = BTreeSet::new();
+    let relations = table.members.iter().map(|member| member.oid).collect();
+    ForeignKey::walk(keys.iter().filter(|key| !key.on_delete.blocks()), relations, |key| {
+        let (child, deletes) = (key.child_name.short(), key.on_delete == KeyAction::Cascade);
+        lost.extend(match deletes {
+            true => (!is_kept(key.child)).then(|| child.to_string()),
+            false => Some(format!("the old values of {child}.{}", key.set_columns.join(","))),
+        });
+        deletes
+    });
     (!lost.is_empty()).then(|| {
         format!(
             "when the application deletes from {}, its real keys take what undo does not keep: {}; `undo_tables` keeps a \
              table's deleted rows, and a link in place of the key keeps all",
             table.label(),
-            lost.join(", ")
+            Vec::from_iter(lost).join(", ")
         )
     })
 }

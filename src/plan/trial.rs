@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::rule::Rule;
 use crate::error::Result;
 use crate::pg::catalog::{self, Sources, Table};
-pub use crate::pg::trial::Trial;
+use crate::pg::trial::Trial;
 use crate::pg::{Sql, Tx, sql, trial};
 
 /// Planner cost at which building a subquery's hash for each batch outweighs probing per row.

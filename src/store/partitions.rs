@@ -38,7 +38,7 @@ pub async fn is_range_key(tx: &Tx, rule: &Rule, age: &Age) -> Result<bool> {
 /// Those that end at or before the cutoff, and the one that the rule has detached and not yet dropped.
 pub async fn past_cutoff(tx: &Tx, rule: &Rule, age: &Age, as_of: Timestamp) -> Result<Vec<Partition>> {
     let (kind, cutoff, last_undated) = (age.type_sql(), age.bound(as_of), age.last_undated());
-    let statement = sql!(include_str!("../engine/scan/expired_partitions.sql"), kind, cutoff, last_undated);
+    let statement = sql!(include_str!("expired_partitions.sql"), kind, cutoff, last_undated);
     let is_kept = rule.safeguards.undo.value().is_some();
     tx.all(statement, &[&rule.table.sql().as_str(), &rule.name, &is_kept]).await
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::{Answer, ChildQuery, Order, Row, RowSet, Walker};
 use crate::engine::Engine;
 use crate::engine::scan;
+use crate::engine::scan::step_size::shorten;
 use crate::error::Result;
 use crate::pg::catalog::{self};
 use crate::pg::{Databases, Fault, Sql, Tx};
@@ -248,7 +249,7 @@ impl Census {
         // Asking about fewer parents would only read the whole table more often.
         let reads_all = |edge: &Edge| edge.keyless && !edge.indexed;
         match &mut self.current {
-            Some((_, Some(cursor))) => return cursor.shrink(),
+            Some((_, Some(cursor))) => return shorten(&mut cursor.stride, 1),
             Some((query, _)) if query.parents.len() > 1 && !reads_all(&self.cascade.edges[query.edge]) => {
                 self.walker.split(query);
                 self.current = None;

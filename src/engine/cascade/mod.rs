@@ -15,6 +15,7 @@ pub use graph::{Node, Roots, RowGraph, RowId};
 pub use query::{Answer, ChildQuery, Listing, Row, by_leaf};
 pub use row_set::RowSet;
 
+use crate::engine::scan::step_size::Setback;
 use crate::plan::{Cascade, Edge};
 
 /// The most rows that a graph holds in memory, and so the largest cycle that can be deleted.
@@ -71,7 +72,7 @@ impl Walker {
 
     /// Asks again for a few of the query's parents at a time.
     pub fn split(&mut self, query: &ChildQuery) {
-        let parts = query.parents.chunks(query.parents.len().div_ceil(8));
+        let parts = query.parents.chunks(Setback::TooSlow.smaller(query.parents.len()));
         self.queries.extend(parts.map(|parents| ChildQuery { parents: parents.to_vec(), ..*query }));
     }
 

@@ -8,6 +8,7 @@ use std::time::Instant;
 use super::attempt::{Doomed, Outcome};
 use super::change::{Below, Change};
 use super::{Executor, Locking};
+use crate::engine::scan::step_size::Setback;
 use crate::error::{Error, Result};
 use crate::pg::{Address, Fault, Keys};
 use crate::sql::keep;
@@ -148,7 +149,7 @@ impl Executor<'_> {
                 Ok(if self.rule.cascade.is_some() { Then::AdvanceAndStop } else { Then::Advance })
             }
             Ok(Outcome::TooMany) => {
-                progress.part_size = progress.part_size.div_ceil(4);
+                progress.part_size = Setback::TooMany.smaller(progress.part_size);
                 Ok(Then::TryAgain)
             }
             Ok(Outcome::Checking) => Ok(Then::Stop),
@@ -193,7 +194,7 @@ impl Executor<'_> {
             self.tx.savepoint(self.for_attempt(Locking::NoWait, 0).apply(nothing)).await?;
             progress.empty_statement_succeeded = true;
         }
-        progress.part_size = (progress.part_size / if error.is(Fault::TooSlow) { 8 } else { 2 }).max(1);
+        progress.part_size = Setback::of(error).smaller(progress.part_size);
         if !doomed.is_single_row {
             return Ok(Then::TryAgain);
         }

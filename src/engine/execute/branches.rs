@@ -12,6 +12,7 @@ use super::cascades::RootKind;
 use super::{Executor, Locking};
 use crate::engine::cascade::{ChildQuery, Roots, Row};
 use crate::engine::scan;
+use crate::engine::scan::step_size::Setback;
 use crate::error::Result;
 use crate::pg::{Address, Keys};
 use crate::plan::{Cascade, Edge};
@@ -81,7 +82,7 @@ impl Executor<'_> {
         let mut part = &rest[..rest.len().min(if batch.part_size.is_some() { 1 } else { likely_to_fit as usize })];
         let outcome = loop {
             match self.delete_children(cascade, &query, last.leaf, part).await? {
-                Outcome::TooMany => part = &part[..part.len().div_ceil(4)],
+                Outcome::TooMany => part = &part[..Setback::TooMany.smaller(part.len())],
                 outcome => break outcome,
             }
         };

@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use super::keeping::Kept;
+use super::parts::count;
 use super::{Executor, Locking};
 use crate::error::{Error, Result};
 use crate::pg::catalog::{Event, Table};
-use crate::pg::{Address, Fault, Keys, Param, Sql, sql, with_keys};
+use crate::pg::{Address, Fault, Keys, Param, Sql, with_keys};
 use crate::plan::Shape;
-use crate::sql::change::{self as statements, Part};
+use crate::sql::change::{self as statements, Part, table};
 use crate::sql::kept::{self, Returning};
 use crate::store::detached;
 use crate::store::tally::{ByTable, Counts, all_rows};
@@ -111,7 +112,7 @@ impl Executor<'_> {
             Change::Partition { name, shape } => {
                 match &self.job.undo {
                     Some(label) => detached::keep(self.tx, self.leaf.oid, shape, label).await?,
-                    None => self.tx.run(sql!("DROP TABLE {name}", name)).await?,
+                    None => self.tx.run(table::drop(name)).await?,
                 }
                 // To count its rows would take a read of them all, which a drop is there to avoid.
                 Ok([(self.rule.table.label(), Counts { dropped_partitions: 1, ..Counts::default() })].into())
@@ -184,10 +185,4 @@ impl Executor<'_> {
 
 pub fn suppressed(table: &Table) -> Error {
     Error::rejected(format!("a trigger or rule on {} suppresses the change", table.label()))
-}
-
-pub fn count(tables: &mut ByTable, table: String, deleted: bool, rows: i64) {
-    if rows > 0 {
-        *tables.entry(table).or_default() += if deleted { Counts::new(rows, 0) } else { Counts::new(0, rows) };
-    }
 }

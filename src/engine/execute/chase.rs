@@ -5,6 +5,7 @@ use super::batch::Staged;
 use super::change::suppressed;
 use super::{Executor, Locking, locking};
 use crate::engine::scan;
+use crate::engine::scan::step_size::Setback;
 use crate::error::Result;
 use crate::pg::{Address, Bounds, Keys, with_keys};
 use crate::sql::change::lock_moved;
@@ -71,7 +72,7 @@ impl Executor<'_> {
             let addresses: Vec<Address> = rows.iter().map(|row| row.0).collect();
             let doomed = Doomed { addresses: &addresses, keys: &self.keys_of(&rows), is_single_row: rows.len() == 1 };
             match self.for_attempt(Locking::NoWait, rows.len()).change_rows(doomed).await? {
-                Outcome::TooMany => rows.truncate(rows.len().div_ceil(4)),
+                Outcome::TooMany => rows.truncate(Setback::TooMany.smaller(rows.len())),
                 Outcome::Done(tally) => break tally,
                 unfinished => return Ok(unfinished),
             }

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::change::count;
 use crate::engine::cascade::{RowGraph, RowId};
 use crate::pg::Address;
 use crate::plan::{Assignment, Cascade, Rule};
 use crate::sql::change::Part;
-use crate::store::tally::ByTable;
+use crate::store::tally::{ByTable, Counts};
 
 /// Whether it is below a root, minus its height, and its level.
 type Depth = (bool, i64, usize);
@@ -79,4 +78,10 @@ pub fn assignments(cascade: &Cascade, edges: &[usize]) -> Vec<Assignment> {
         by_column.entry(&assignment.column).or_insert(assignment);
     }
     by_column.into_values().cloned().collect()
+}
+
+pub fn count(tables: &mut ByTable, table: String, deleted: bool, rows: i64) {
+    if rows > 0 {
+        *tables.entry(table).or_default() += if deleted { Counts::new(rows, 0) } else { Counts::new(0, rows) };
+    }
 }

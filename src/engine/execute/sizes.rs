@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::engine::scan::step_size;
 use crate::plan::Rule;
 
 /// Small, because nothing is known yet about triggers and cascades.
@@ -121,7 +122,7 @@ impl Size {
             // Fewer rows did not help, so shrinking further would only repeat the fixed cost.
             self.fixed_cost = took;
         }
-        let fitting = rows * (target.max(2.0 * self.fixed_cost) / took.max(1e-6)).min(FASTEST_GROWTH);
+        let fitting = step_size::fitting(rows, took, target.max(2.0 * self.fixed_cost), FASTEST_GROWTH);
         // A short batch that was quick says nothing against the present size.
         self.rows = if fitting > rows { fitting.max(self.rows) } else { fitting }.clamp(1.0, ceiling);
     }

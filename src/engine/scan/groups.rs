@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::step_size::shorten;
 use super::witnesses::{Cutter, Ranked};
 use super::{LONGEST_STATEMENT, begin_read_only};
 use crate::engine::Pacer;
@@ -98,7 +99,7 @@ impl Groups {
                     self.cursor = through.map(|last| GroupCursor { after: Some(last), stride: cursor.stride });
                     return Ok(Some(found));
                 }
-                Err(error) if error.is(Fault::TooSlow) && cursor.stride > FEWEST_RANKED => cursor.stride /= 8,
+                Err(error) if error.is(Fault::TooSlow) && shorten(&mut cursor.stride, FEWEST_RANKED) => {}
                 Err(error) if error.is(Fault::Conflict) && first_try.elapsed() < LONGEST_STATEMENT => {}
                 Err(error) => return Err(error),
             }

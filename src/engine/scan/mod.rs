@@ -15,6 +15,7 @@ pub mod partitions;
 pub mod ranges;
 mod rows;
 mod staging;
+pub mod step_size;
 mod walk;
 mod wide;
 mod witnesses;

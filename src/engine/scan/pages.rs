@@ -1,32 +1,11 @@
 //! Reads a table's pages in slices, for the crawl, for walks and for counting cascades.
 
 use std::ops::Range;
-use std::time::Duration;
 
+use super::step_size::Strides;
 use crate::error::Result;
 use crate::pg::catalog::Leaf;
 use crate::store::progress::PageCursor;
-
-/// How many pages one statement reads.
-#[derive(Clone, Copy)]
-pub struct Strides {
-    pub first: i64,
-    pub longest: i64,
-    /// How long a stride should take.
-    pub target: Duration,
-}
-
-impl Strides {
-    pub fn times(self, factor: u32) -> Self {
-        let pages = i64::from(factor);
-        Self { first: self.first * pages, longest: self.longest * pages, target: self.target * factor }
-    }
-
-    /// Shorter ones, for a turn of this length.
-    pub fn within(self, turn: Option<Duration>) -> Self {
-        turn.map_or(self, |turn| Self { first: (self.first / 8).max(1), target: self.target.min(turn), ..self })
-    }
-}
 
 impl PageCursor {
     pub fn at_start(leaves: &[Leaf], strides: Strides) -> Self {
@@ -63,20 +42,6 @@ impl PageCursor {
     pub fn move_past(&mut self, leaf: &Leaf, pages: &Range<i64>) {
         self.leaf = leaf.oid;
         self.page = pages.end;
-    }
-
-    /// Not below the first stride: a statement's fixed cost would otherwise shrink it to nothing.
-    pub fn adapt(&mut self, took: Duration, strides: Strides) {
-        let ratio = (strides.target.as_secs_f64() / took.as_secs_f64()).min(2.0);
-        let stride = (self.stride as f64 * ratio) as i64;
-        self.stride = stride.min(strides.longest).max(self.stride.min(strides.first));
-    }
-
-    /// After a slice failed. Returns whether the next can be smaller.
-    pub fn shrink(&mut self) -> bool {
-        let could = self.stride > 1;
-        self.stride = (self.stride / 8).max(1);
-        could
     }
 }
 

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 
 use super::groups::{self, FEWEST_RANKED};
-use super::pages::Strides;
 use super::ranges::{self, SAMPLED_PAGES};
+use super::step_size::{Setback, Strides, shorten};
 use super::{FIRST_STRIDE, FIXED_COST_FACTOR, LONGEST_STATEMENT, MOST_BY_INDEX, PREFER_INDEX, most_by_index, moves};
 use crate::engine::job::{Coverage, Fact, History, OnMiss, PagesBecause, Pass, Scan};
 use crate::engine::{Engine, keys};
@@ -172,10 +172,10 @@ impl Staging<'_> {
         let started = Instant::now();
         let rows = self.in_one_statement(self.rule, &share, coverage).await?;
         cursor.done += cursor.stride;
-        let by_time = self.short_turn().unwrap_or(self.step_time()).as_secs_f64() / started.elapsed().as_secs_f64();
-        let by_rows = 0.7 * most_by_index(self.rule) as f64 / rows as f64;
-        let stride = (cursor.stride as f64 * by_time.min(by_rows).min(4.0)) as usize;
-        cursor.stride = stride.max(cursor.stride.min(KEYS_PER_RUN));
+        let longest = (cursor.stride as f64 * 0.7 * most_by_index(self.rule) as f64 / rows as f64) as i64;
+        let target = self.short_turn().unwrap_or(self.step_time());
+        let strides = Strides { first: KEYS_PER_RUN as i64, longest, target, growth: 4.0 };
+        cursor.stride = strides.after(cursor.stride as i64, started.elapsed()) as usize;
         Ok(Staged { rows, has_more: cursor.done < keys.count() })
     }
 
@@ -226,7 +226,7 @@ impl Staging<'_> {
             // The average of a longer slice says little of the pages that follow it.
             Some(_) => cursor.stride = SAMPLED_PAGES,
             None if may_use_ranges && cursor.stride == SAMPLED_PAGES => cursor.stride = strides.first,
-            None => cursor.adapt(started.elapsed(), strides),
+            None => cursor.stride = strides.after(cursor.stride, started.elapsed()),
         }
         let has_more = cursor.has_more(leaves);
         if !has_more {
@@ -313,7 +313,7 @@ impl Staging<'_> {
     }
 
     fn strides(&self, because: PagesBecause) -> Strides {
-        let usual = Strides { first: FIRST_STRIDE, longest: LONGEST_STRIDE, target: self.step_time() };
+        let usual = Strides { first: FIRST_STRIDE, longest: LONGEST_STRIDE, target: self.step_time(), growth: 2.0 };
         match because {
             PagesBecause::Pooled => usual.within(self.short_turn()).times(POOL_FACTOR),
             _ if self.rule.has_fixed_cost => usual.times(FIXED_COST_FACTOR),
@@ -333,9 +333,9 @@ impl Staging<'_> {
 /// Makes the scan's next statement smaller, and returns whether it could.
 fn narrow(scan: &mut Scan, because: PagesBecause) -> bool {
     match scan {
-        Scan::ByKeys(cursor) if cursor.stride > 1 => cursor.stride = cursor.stride.div_ceil(8),
-        Scan::ByGroups(cursor) if cursor.stride > FEWEST_RANKED => cursor.stride /= 8,
-        Scan::ByPages(_, cursor) => return cursor.as_mut().is_some_and(PageCursor::shrink),
+        Scan::ByKeys(cursor) if cursor.stride > 1 => cursor.stride = Setback::TooSlow.smaller(cursor.stride),
+        Scan::ByGroups(cursor) if cursor.stride > FEWEST_RANKED => return shorten(&mut cursor.stride, FEWEST_RANKED),
+        Scan::ByPages(_, cursor) => return cursor.as_mut().is_some_and(|cursor| shorten(&mut cursor.stride, 1)),
         _ => *scan = Scan::ByPages(because, None),
     }
     true

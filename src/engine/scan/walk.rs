@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::pages::Strides;
+use super::step_size::{Strides, shorten};
 use super::{FIXED_COST_FACTOR, moves};
 use crate::engine::Pacer;
 use crate::engine::job::verdict::Moved;
@@ -15,7 +15,7 @@ use crate::plan::Rule;
 use crate::sql::written_since;
 use crate::store::progress::PageCursor;
 
-const STRIDES: Strides = Strides { first: 1024, longest: 8192, target: Duration::from_millis(250) };
+const STRIDES: Strides = Strides { first: 1024, longest: 8192, target: Duration::from_millis(250), growth: 2.0 };
 const ONE_SNAPSHOT: Bounds = Bounds { one_snapshot: true, ..Bounds::USUAL };
 /// A table that is locked is tried again for about this long.
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
@@ -114,10 +114,10 @@ impl Walk {
             match result {
                 Ok(value) => {
                     let turn = self.pacer.short_turn().filter(|_| !self.rule.has_fixed_cost);
-                    self.cursor.adapt(started.elapsed(), self.strides.within(turn));
+                    self.cursor.stride = self.strides.within(turn).after(stride, started.elapsed());
                     return Ok(value);
                 }
-                Err(error) if error.is(Fault::TooSlow) && self.cursor.shrink() => {}
+                Err(error) if error.is(Fault::TooSlow) && shorten(&mut self.cursor.stride, 1) => {}
                 Err(error) if error.is(Fault::Locked) && first_try.elapsed() < LOCK_PATIENCE => {
                     tokio::time::sleep(STRIDES.target).await;
                 }

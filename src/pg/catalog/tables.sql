@@ -55,7 +55,7 @@ SELECT w.position, jsonb_build_object(
       'oid', m.oid::int8, 'schema', mn.nspname, 'name', m.relname, 'kind', m.relkind,
       'rows', greatest(m.reltuples, 0)::int8, 'row_security', row_security_active(m.oid),
       'privileges', ARRAY(
-        SELECT p FROM unnest('{SELECT,INSERT,UPDATE,DELETE,TRIGGER}'::text[]) p
+        SELECT p FROM unnest('{{SELECT,INSERT,UPDATE,DELETE,TRIGGER}}'::text[]) p
         WHERE has_schema_privilege(mn.oid, 'USAGE') AND CASE p
           WHEN 'UPDATE' THEN has_any_column_privilege(m.oid, p) ELSE has_table_privilege(m.oid, p) END),
       'partition_columns', ARRAY(
@@ -105,7 +105,7 @@ SELECT w.position, jsonb_build_object(
           AND (coalesce(pg_partition_root(m.oid), m.oid) = ANY (exceptions)) IS NOT TRUE
           AND what IN (SELECT 0::oid UNION ALL SELECT unnest(ARRAY[oid, relnamespace]) FROM pg_class
                        WHERE oid = ANY (m.oid || ARRAY(SELECT relid::oid FROM pg_partition_ancestors(m.oid))))),
-      'filenode', m.relfilenode::int8, 'has_rules', m.relhasrules, 'digest', :digest,
+      'filenode', m.relfilenode::int8, 'has_rules', m.relhasrules, 'digest', {digest},
       'subscribed', EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = m.oid))
     FROM pg_class m JOIN pg_namespace mn ON mn.oid = m.relnamespace
     WHERE m.oid = ANY (f.members) AND m.relpersistence <> 't' ORDER BY m.oid <> c.oid, m.oid))

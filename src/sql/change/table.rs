@@ -3,6 +3,10 @@
 use crate::pg::catalog::Table;
 use crate::pg::{Sql, sql};
 
+pub fn drop(table: &Sql) -> Sql {
+    sql!("DROP TABLE {table}", table)
+}
+
 /// Truncating the file would lock the application out.
 pub fn vacuum(table: &Table) -> Sql {
     sql!("VACUUM (SKIP_LOCKED, TRUNCATE false, ANALYZE) {table}", table = table.sql())

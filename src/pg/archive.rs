@@ -1,0 +1,29 @@
+//! A user's table that takes copies of deleted rows.
+
+use super::catalog::Stamp;
+use super::{Sql, sql};
+
+#[derive(Clone, Debug)]
+pub struct Archive {
+    pub table: Sql,
+    pub label: String,
+    /// Whether an insert fires a trigger or rule.
+    pub runs_code: bool,
+    pub names: Vec<String>,
+    pub columns: Sql,
+    /// Only the rows that meet these are kept.
+    pub filters: Vec<Sql>,
+    pub stamp: Option<Stamp>,
+}
+
+impl Archive {
+    pub fn insert_from(&self, source: &Sql) -> Sql {
+        let (table, columns) = (&self.table, &self.columns);
+        sql!(
+            "INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {source}",
+            table,
+            columns,
+            source
+        )
+    }
+}
