@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use crate::pg::{Address, Fault};
-
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why an operation failed. The message names the cause and never holds a password.
@@ -14,7 +12,7 @@ pub struct Error {
     message: String,
     fault: Option<Fault>,
     position: Option<u32>,
-    rows: Box<[Address]>,
+    rows: Box<[u64]>,
 }
 
 /// Whose move it is after an [`Error`].
@@ -25,6 +23,33 @@ pub enum ErrorKind {
     Invalid,
     /// A database or the machine failed, or the operation declined to go on.
     Failed,
+}
+
+/// What the caller should do next about an error in a database.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The server is gone or out of resources. Try again later.
+    Unavailable,
+    /// Another transaction holds a lock.
+    Locked,
+    /// A row changed after this transaction's snapshot.
+    Conflict,
+    /// The statement hit its time bound, or the server's budget or lock table. A smaller one may do.
+    TooSlow,
+    /// A value does not fit its type or the database's encoding.
+    Data,
+    /// A real foreign key objects.
+    Referenced,
+    /// A legal hold objects.
+    Protected,
+    /// A table is no longer what the plan took it for. Plan again.
+    Outdated,
+    /// The change is more than a guard allows.
+    OverLimit,
+    /// The database is frozen, as for a cutover. Wait.
+    ReadOnly,
+    /// Any other refusal of the statement or of a row.
+    Rejected,
 }
 
 impl Error {
@@ -61,12 +86,12 @@ impl Error {
         self
     }
 
-    /// Names the rows of the batch that it is about, which saves halving the batch to find them.
-    pub(crate) fn about(self, rows: Vec<Address>) -> Self {
-        Self { rows: rows.into(), ..self }
+    /// Names the rows that it is about, by their addresses' numbers. That saves halving the batch to find them.
+    pub(crate) fn about(self, rows: Vec<impl Into<u64>>) -> Self {
+        Self { rows: rows.into_iter().map(Into::into).collect(), ..self }
     }
 
-    pub(crate) fn rows(&self) -> &[Address] {
+    pub(crate) fn rows(&self) -> &[u64] {
         &self.rows
     }
 

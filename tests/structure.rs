@@ -37,36 +37,7 @@ const STATEMENTS: [&str; 16] = [
 ];
 
 /// How the faults begin that the sources still have. This list only shrinks.
-const NOT_YET_MENDED: &[&str] = &[
-    "error -> pg",
-    "error imports pg",
-    "pg -> error",
-    "store::due ->",
-    "store::jobs ->",
-    "store::requests ->",
-    "store::rules ->",
-    "store::runs ->",
-    "store::sweeps ->",
-    "ops::status::report ->",
-    "ops::status::stalls ->",
-    "engine::crawl::clearance ->",
-    "engine::crawl::step ->",
-    "engine::admission -> engine::scan",
-    "engine::scan -> engine::admission",
-    "engine::crawl -> engine::runner",
-    "engine::intake -> engine::crawl",
-    "engine::intake -> engine::runner",
-    "engine::runner -> engine::crawl",
-    "engine::runner -> engine::intake",
-    "engine::crawl::count: ",
-    "engine::crawl::step: ",
-    "engine::crawl::writers: ",
-    "ops::orphans: ",
-    "ops::purge: ",
-    "ops::tree::receipt: ",
-    "ops::undo::jobs: ",
-    "ops::undo::store: ",
-];
+const NOT_YET_MENDED: &[&str] = &["store::due ->", "store::jobs ->", "store::rules ->"];
 
 type Segments = Vec<String>;
 

@@ -6,7 +6,7 @@ use tokio::signal::unix::Signal;
 use super::output::{self, Exit, Output, plural};
 use super::{Global, signals};
 use crate::error::Result;
-use crate::store::tally::ByTable;
+use crate::job::tally::ByTable;
 use crate::web::Listener;
 use crate::{Ran, Run, Stage, Sweeper, TableChange};
 

@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use crate::error::Result;
+use crate::error::{Fault, Result};
 use crate::pg::keys::{quote, unquote};
-use crate::pg::{Fault, Keys, Sql, Tx, with_keys};
+use crate::pg::{Keys, Sql, Tx, with_keys};
 use crate::plan::{Fit, KeyColumn};
 use crate::sql::probe;
 

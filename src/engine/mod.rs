@@ -4,11 +4,13 @@ mod admission;
 pub mod cascade;
 mod crawl;
 mod execute;
+mod guard;
 pub mod intake;
 pub mod runner;
 pub mod scan;
 pub mod upkeep;
 
+mod background;
 pub mod keys;
 mod probe;
 mod quiet;
@@ -31,9 +33,9 @@ use served::Served;
 use crate::config::{Config, DatabaseConfig};
 use crate::error::Result;
 use crate::job;
+use crate::job::tally::ByTable;
 use crate::pg::{Database, Databases};
 use crate::plan::Rule;
-use crate::store::tally::ByTable;
 
 /// Connections per database beyond one per worker. Other databases' workers probe through them,
 /// so two databases whose workers wait on each other cannot deadlock.

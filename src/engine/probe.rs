@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::{Engine, keys};
-use crate::error::Result;
+use crate::error::{Fault, Result};
 use crate::pg::catalog::Rewrites;
-use crate::pg::{Bounds, Fault, Keys, Param, Tx, catalog, failpoint, pipeline, with_keys};
+use crate::pg::{Bounds, Keys, Param, Tx, catalog, failpoint, pipeline, with_keys};
 use crate::plan::{Parent, Rule};
 use crate::sql::probe;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::admission::{Release, Wait};
 use crate::error::{Error, Result};
-use crate::store::tally::{ByTable, add_tables};
+use crate::job::tally::{ByTable, add_tables};
 
 #[derive(Debug, Default)]
 pub struct Round {

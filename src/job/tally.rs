@@ -5,8 +5,8 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Error;
-use crate::pg::{Address, Fault};
+use crate::error::{Error, Fault};
+use crate::pg::Address;
 
 pub type ByTable = BTreeMap<String, Counts>;
 

@@ -17,7 +17,11 @@ pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage
     for site in survey.installed().filter(|_| stage != Some(Stage::Delete)) {
         for link in site.rules.iter().filter(|rule| rules.contains(&rule.name)) {
             let Some(source) = &link.source else { continue };
-            while site.database.retrying(|tx| async move { sweeps::withhold(&tx, source, link).await }).await? {}
+            while site
+                .database
+                .retrying(|tx| async move { sweeps::withhold(&tx, source, &link.name, &link.shards).await })
+                .await?
+            {}
         }
     }
     let mut cancelled = Vec::new();

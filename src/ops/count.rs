@@ -3,10 +3,9 @@
 use crate::engine::cascade::{Census, Order};
 use crate::engine::scan::{self, Rows};
 use crate::engine::{Engine, Pacer};
-use crate::error::Result;
-use crate::pg::Fault;
+use crate::error::{Fault, Result};
+use crate::job::tally::{ByTable, Counts};
 use crate::plan::Rule;
-use crate::store::tally::{ByTable, Counts};
 
 /// It is zero only if no row can have escaped the count by moving.
 pub async fn exactly(pacer: &Pacer, rule: &Rule) -> Result<i64> {

@@ -10,9 +10,9 @@ use serde::Serialize;
 use crate::config::suggestion;
 use crate::engine::survey::Survey;
 use crate::engine::{Engine, keys};
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, Result};
 use crate::pg::keys::{quote, unquote};
-use crate::pg::{Bounds, Fault, Keys, TableName, Tx, catalog, with_keys};
+use crate::pg::{Bounds, Keys, TableName, Tx, catalog, with_keys};
 use crate::plan::{Parent, Rule};
 use crate::sql::{crawl, probe};
 

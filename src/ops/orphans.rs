@@ -20,8 +20,9 @@ use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::engine::upkeep::audit;
 use crate::error::{Error, Result};
-use crate::pg::sql;
+use crate::pg::stats;
 use crate::plan::Rule;
+use crate::sql::change::table;
 use crate::store::gaps;
 
 const MISSING_KEYS_SHOWN: usize = 10;
@@ -95,8 +96,7 @@ pub async fn find(engine: &Engine, selector: Option<&str>, mut report: impl FnMu
     audit::audit(&survey).await;
     let mut started = BTreeMap::<&str, Timestamp>::new();
     for site in survey.installed() {
-        started
-            .insert(site.database.name(), site.database.begin().await?.value("SELECT clock_timestamp()", &[]).await?);
+        started.insert(site.database.name(), stats::clock(&site.database.begin().await?).await?);
     }
     let mut links = Vec::new();
     for rule in &rules {
@@ -177,7 +177,7 @@ async fn count(engine: &Engine, rule: &Rule, report: &mut impl FnMut(&Progress))
         }
     }
     for parent in rule.parents() {
-        let any_row = sql!("SELECT EXISTS (SELECT FROM {table})", table = parent.table.sql());
+        let any_row = table::exists(&table::rows(&parent.table.sql()));
         link.parent_empty &= link.orphans == link.children
             && !engine.databases.get(&parent.database)?.begin().await?.value::<bool>(any_row, &[]).await?;
     }

@@ -18,13 +18,13 @@ use crate::config::{Asked, Setting, Task};
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
-use crate::pg::TableName;
+use crate::job::tally::{ByTable, add_tables};
 use crate::pg::Tx;
+use crate::pg::{TableName, stats};
 use crate::plan::{Rule, fingerprint};
 use crate::store::history::Event;
 use crate::store::requests::{self as stored, Request};
 use crate::store::runs;
-use crate::store::tally::{ByTable, add_tables};
 use crate::store::{allowances, backlog};
 
 /// A request to purge.
@@ -280,7 +280,7 @@ async fn start_run(engine: &Engine, request: &Request, rule: &Rule) -> Result<()
 async fn start_time(engine: &Engine, survey: &Survey, rule: &Rule) -> Result<(Option<Timestamp>, Timestamp)> {
     let tx = engine.databases.get(&rule.database)?.begin().await?;
     let running = if survey.is_installed(rule) { backlog::run_of(&tx, &rule.name).await? } else { None };
-    let now = tx.value("SELECT now()", &[]).await?;
+    let now = stats::now(&tx).await?;
     Ok((running.filter(|run| !run.resting).map(|run| run.started_at), now))
 }
 

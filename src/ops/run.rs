@@ -15,8 +15,7 @@ use crate::engine::runner::{Outcome, Until};
 use crate::engine::survey::Survey;
 use crate::engine::upkeep::audit;
 use crate::engine::{Engine, Stage, runner};
-use crate::error::{Error, Result};
-use crate::pg::Fault;
+use crate::error::{Error, Fault, Result};
 use crate::store::jobs;
 
 const START_PAUSE: Duration = Duration::from_millis(500);

@@ -15,10 +15,10 @@ use crate::engine::survey::{Site, Survey};
 use crate::engine::upkeep::audit;
 use crate::engine::{Brake, Engine, Stage};
 use crate::error::Result;
+use crate::job::tally::sum_tables;
 use crate::pg::Bounds;
 use crate::store::backlog::{self, Inbox, RuleWork, Unhanded};
 use crate::store::gaps::{self, Gap};
-use crate::store::tally::sum_tables;
 
 struct Reading {
     inboxes: Vec<Inbox>,
@@ -157,7 +157,7 @@ fn describe_work(site: &Site, reading: &Reading, status: &mut Status) {
             kind: site.registered(&work.name).map(|rule| rule.kind.clone()).unwrap_or_default(),
             database: database.to_owned(),
             paused: paused_stages(site, &work.name),
-            waits: stalls::Waits {
+            waits: report::Waits {
                 crawl_due: work.crawl_due,
                 crawl_served: work.crawl_served,
                 delete_idle: work.delete_idle,

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::store::tally::{ByTable, Counts, Writes};
+use crate::job::tally::{ByTable, Counts, Writes};
 
 /// What happened to the rows of one table.
 #[derive(Clone, Debug, Serialize)]

@@ -9,8 +9,8 @@ use deadpool::managed::{PoolError, Timeouts};
 use super::database::SILENT;
 use super::failpoint::Boundary;
 use super::settings::{self, Defaults};
-use super::{Bounds, Database, Fault, Sql, Tx, sql};
-use crate::error::{Error, Result};
+use super::{Bounds, Database, Sql, Tx, sql};
+use crate::error::{Error, Fault, Result};
 
 const PROMPT: Duration = Duration::from_secs(2);
 /// How long a change to the role's or the database's settings may go unnoticed.
@@ -67,8 +67,8 @@ impl Database {
             // Not `set_config`: a SELECT would take the snapshot before the tables are locked.
             session.queue(sql!("SET LOCAL search_path = {schemas}", schemas = Sql::trusted(schemas)));
         }
-        if let Some(context) = &self.1 {
-            session.queue(context.set());
+        if let Some(set_context) = &self.1 {
+            session.queue(&**set_context);
         }
         Ok(session)
     }

@@ -1,8 +1,10 @@
 //! What a user's SQL means depends on the session that reads it. Whoever stores such SQL stores this with it.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Sql, Tx, sql};
+use super::{Database, Sql, Tx, sql};
 use crate::error::Result;
 
 // Neither returns a row, so that they can be queued.
@@ -56,5 +58,12 @@ impl SqlContext {
             timezone = Sql::literal(&self.timezone),
             schemas
         )
+    }
+}
+
+impl Database {
+    /// The same connections. With a `context`, their transactions read SQL under that.
+    pub fn within(&self, context: Option<&SqlContext>) -> Self {
+        Self(Arc::clone(&self.0), context.map(|context| Arc::new(context.set())).or_else(|| self.1.clone()))
     }
 }

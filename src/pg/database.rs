@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 
 use super::connect::{Connection, connect};
 use super::settings::Defaults;
-use super::{ConnInfo, Fault, SqlContext};
-use crate::error::{Error, Result};
+use super::{ConnInfo, Sql};
+use crate::error::{Error, Fault, Result};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
@@ -21,8 +21,9 @@ const FAR: Duration = Duration::from_millis(15);
 pub const FROZEN: &str = "`default_transaction_read_only` is on, and pgsweep changes nothing until it is off";
 pub(super) const SILENT: &str = "the server stopped answering";
 
+/// The connections, and the statement that sets the context of each transaction, if it has one.
 #[derive(Clone)]
-pub struct Database(pub(super) Arc<Shared>, pub(super) Option<Arc<SqlContext>>);
+pub struct Database(pub(super) Arc<Shared>, pub(super) Option<Arc<Sql>>);
 
 pub(super) struct Shared {
     name: String,
@@ -99,11 +100,6 @@ impl Database {
             }),
             None,
         ))
-    }
-
-    /// The same connections. With a `context`, their transactions read SQL under that.
-    pub fn within(&self, context: Option<&SqlContext>) -> Self {
-        Self(Arc::clone(&self.0), context.cloned().map(Arc::new).or_else(|| self.1.clone()))
     }
 
     pub fn name(&self) -> &str {

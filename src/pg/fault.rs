@@ -4,33 +4,7 @@ use std::error::Error as _;
 
 use tokio_postgres::error::{DbError, ErrorPosition, Severity};
 
-use crate::Error;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
-    /// The server is gone or out of resources. Try again later.
-    Unavailable,
-    /// Another transaction holds a lock.
-    Locked,
-    /// A row changed after this transaction's snapshot.
-    Conflict,
-    /// The statement hit its time bound, or the server's budget or lock table. A smaller one may do.
-    TooSlow,
-    /// A value does not fit its type or the database's encoding.
-    Data,
-    /// A real foreign key objects.
-    Referenced,
-    /// A legal hold objects.
-    Protected,
-    /// A table is no longer what the plan took it for. Plan again.
-    Outdated,
-    /// The change is more than a guard allows.
-    OverLimit,
-    /// The database is frozen, as for a cutover. Wait.
-    ReadOnly,
-    /// Any other refusal of the statement or of a row.
-    Rejected,
-}
+use crate::error::{Error, Fault};
 
 impl Fault {
     fn of(error: &DbError) -> Self {

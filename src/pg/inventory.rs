@@ -49,3 +49,11 @@ pub async fn virtual_expressions(tx: &Tx, table: &Table) -> Result<BTreeMap<Stri
     let found: Vec<(String, String)> = tx.all(statement, &[&table.oid]).await?;
     Ok(found.into_iter().map(|(name, expression)| (name, Sql::trusted(expression))).collect())
 }
+
+pub async fn name_of(tx: &Tx, oid: i64) -> Result<Sql> {
+    tx.value::<String>("SELECT $1::oid::regclass::text", &[&oid]).await.map(Sql::trusted)
+}
+
+pub async fn database_and_role(tx: &Tx) -> Result<(String, String)> {
+    tx.one("SELECT current_database()::text, session_user::text", &[]).await
+}

@@ -22,12 +22,13 @@ mod tls;
 mod transaction;
 pub mod trial;
 mod value;
+pub mod writers;
 
+pub use crate::error::Fault;
 pub use begin::local_zone;
 pub use conninfo::ConnInfo;
 pub use context::SqlContext;
 pub use database::{Database, Databases, FROZEN};
-pub use fault::Fault;
 pub(crate) use fragment::sql;
 pub use fragment::{Fragment, Sql};
 pub use keys::Keys;

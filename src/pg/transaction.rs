@@ -22,8 +22,8 @@ use super::connect::Connection;
 use super::database::{Connector, Database, SILENT};
 use super::failpoint::{self, Boundary};
 use super::settings::{Bounds, Inherited};
-use super::{Fault, FromRow, Param, Row, Sql, busy};
-use crate::error::{Error, Result};
+use super::{FromRow, Param, Row, Sql, busy};
+use crate::error::{Error, Fault, Result};
 
 /// How long past the server's own time bound a reply may be before the server counts as gone.
 const GRACE: Duration = Duration::from_secs(5);

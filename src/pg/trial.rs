@@ -4,8 +4,8 @@ use serde_json::Value;
 use tokio_postgres::types::FromSqlOwned;
 
 use super::catalog::{self, Column, Table};
-use super::{Fault, Sql, Tx, sql};
-use crate::error::Result;
+use super::{Sql, Tx, sql};
+use crate::error::{Fault, Result};
 
 const SAMPLED_PAGES: f64 = 100.0;
 

@@ -74,6 +74,12 @@ impl Address {
     }
 }
 
+impl From<Address> for u64 {
+    fn from(address: Address) -> Self {
+        address.number()
+    }
+}
+
 impl ToSql for Address {
     fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Codec<IsNull> {
         out.put_u32(self.page);

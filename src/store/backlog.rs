@@ -3,8 +3,8 @@
 use tokio_postgres::types::Json;
 
 use super::sweeps;
-use super::tally::ByTable;
 use crate::error::Result;
+use crate::job::tally::ByTable;
 use crate::pg::{Sql, Tx, record, sql};
 
 /// Past this many records of one source, the count is estimated.

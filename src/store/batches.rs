@@ -9,8 +9,8 @@ use tokio_postgres::types::Json;
 use super::due::{OF_REQUEST, REVISION};
 use super::rules::identify;
 use super::schema;
-use super::tally::Tally;
 use crate::error::Result;
+use crate::job::tally::Tally;
 use crate::pg::{Address, Keys, Sql, Tx, record, sql};
 use crate::plan::Rule;
 

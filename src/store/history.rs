@@ -6,8 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio_postgres::types::Json;
 
-use super::tally::ByTable;
 use crate::error::Result;
+use crate::job::tally::ByTable;
 use crate::pg::{Database, Param, Sql, Tx, record, sql};
 
 /// A year of a link's hours fits.

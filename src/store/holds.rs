@@ -1,7 +1,7 @@
 //! The legal holds that `install` has stored.
 
-use crate::error::Result;
-use crate::pg::{Fault, Sql, SqlContext, Tx, sql};
+use crate::error::{Fault, Result};
+use crate::pg::{Sql, SqlContext, Tx, sql};
 use crate::plan::{Protection, StoredHold};
 
 pub async fn all(tx: &Tx) -> Result<Vec<StoredHold>> {

@@ -2,7 +2,6 @@
 
 mod brake;
 mod brakes;
-pub(super) mod guard;
 mod rates;
 mod replicas;
 mod share;

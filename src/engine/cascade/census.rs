@@ -8,13 +8,13 @@ use super::{Answer, ChildQuery, Order, Row, RowSet, Walker};
 use crate::engine::Engine;
 use crate::engine::scan;
 use crate::engine::scan::step_size::shorten;
-use crate::error::Result;
+use crate::error::{Fault, Result};
+use crate::job::progress::PageCursor;
+use crate::job::tally::{ByTable, Counts};
 use crate::pg::catalog::{self};
-use crate::pg::{Databases, Fault, Sql, Tx};
+use crate::pg::{Databases, Sql, Tx};
 use crate::plan::{Cascade, Edge};
 use crate::sql::cascade::{Scope, carried};
-use crate::store::progress::PageCursor;
-use crate::store::tally::{ByTable, Counts};
 
 const ROWS_AT_ONCE: usize = 5000;
 const MOST_LISTED: i64 = 50_000;

@@ -1,32 +1,14 @@
 //! The step of a guarded pass that lets its batches go, or makes the job wait for approval.
 
-use super::count::{self, Counted, MANY_BATCHES};
+use super::count::Counted;
 use super::step::Step;
-use crate::engine::job::{Coverage, Event, Fact, PagesBecause, Scan, State};
-use crate::engine::{Engine, keys};
+use crate::engine::keys;
 use crate::error::Result;
-use crate::pg::{Database, Keys};
-use crate::plan::Rule;
-use crate::store::due::Due;
-use crate::store::jobs::{self, Approval};
-use crate::store::progress::Clearance;
+use crate::job::progress::Clearance;
+use crate::job::{Coverage, Event, Fact, PagesBecause, Scan, State};
+use crate::pg::Keys;
+use crate::store::jobs::Approval;
 use crate::store::{allowances, batches};
-
-/// Comes before the job is claimed, since it may take long. `None` if there is nothing to decide yet.
-pub async fn count(engine: &Engine, database: &Database, rule: &Rule, due: &Due) -> Result<Option<Counted>> {
-    let tx = database.begin().await?;
-    let (Some(row), batches) = (jobs::peek(&tx, due.id).await?, batches::uncounted(&tx, due.id).await?) else {
-        return Ok(None);
-    };
-    drop(tx);
-    let has_all = matches!(row.job.state, State::Deleting(_));
-    match row.approval() {
-        Approval::Rows(approved) if has_all || batches.len() >= MANY_BATCHES => {
-            count::staged(engine, &rule.as_of(row.newest).without_ranking(), due.id, &batches, has_all, approved).await
-        }
-        _ => Ok(None),
-    }
-}
 
 impl Step<'_> {
     pub(super) fn needed_clearance(&self) -> Clearance {

@@ -3,23 +3,27 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::engine::admission::guard::Limits;
 use crate::engine::cascade::{Census, Listing, Order};
+use crate::engine::guard::Limits;
 use crate::engine::{Engine, scan};
 use crate::error::Result;
+use crate::job::State;
+use crate::job::progress::Count;
+use crate::job::tally::all_rows;
 use crate::pg::catalog::{self, Leaf};
 use crate::pg::keys::SAMPLED_KEYS;
-use crate::pg::{Address, Database, Keys, Sql, Tx, sql, with_keys};
+use crate::pg::{Address, Database, Keys, Sql, Tx, inventory, with_keys};
 use crate::plan::Rule;
 use crate::sql::cascade::rows_at_addresses;
+use crate::sql::change::table;
 use crate::store::batches::{self, Uncounted};
-use crate::store::progress::Count;
-use crate::store::tally::all_rows;
+use crate::store::due::Due;
+use crate::store::jobs::{self, Approval};
 
 /// Once the limit is passed, counting on only makes the report more exact.
 const PATIENCE_PAST_LIMIT: Duration = Duration::from_secs(2);
 /// While the crawl goes on, so many batches are worth holding against the limit.
-pub const MANY_BATCHES: usize = 100;
+const MANY_BATCHES: usize = 100;
 
 pub struct Counted {
     pub count: Count,
@@ -36,8 +40,24 @@ struct Counter<'a> {
     batches: &'a [Uncounted],
 }
 
+/// Comes before the job is claimed, since it may take long. `None` if there is nothing to decide yet.
+pub async fn of_job(engine: &Engine, database: &Database, rule: &Rule, due: &Due) -> Result<Option<Counted>> {
+    let tx = database.begin().await?;
+    let (Some(row), batches) = (jobs::peek(&tx, due.id).await?, batches::uncounted(&tx, due.id).await?) else {
+        return Ok(None);
+    };
+    drop(tx);
+    let has_all = matches!(row.job.state, State::Deleting(_));
+    match row.approval() {
+        Approval::Rows(approved) if has_all || batches.len() >= MANY_BATCHES => {
+            staged(engine, &rule.as_of(row.newest).without_ranking(), due.id, &batches, has_all, approved).await
+        }
+        _ => Ok(None),
+    }
+}
+
 /// Without `in_full`, only the rule's own rows are counted. It takes no lock, and each statement is bounded.
-pub async fn staged(
+async fn staged(
     engine: &Engine,
     rule: &Rule,
     job: i64,
@@ -81,8 +101,7 @@ impl Counter<'_> {
 
     async fn partition_rows(&self, oid: i64) -> Result<i64> {
         let tx = self.database.begin().await?;
-        let name: String = tx.value("SELECT $1::oid::regclass::text", &[&oid]).await?;
-        tx.value(sql!("SELECT count(*) FROM {name}", name = Sql::trusted(name)), &[]).await
+        tx.value(table::count(&inventory::name_of(&tx, oid).await?), &[]).await
     }
 
     async fn count_below(&self, count: &mut Count, limits: &Limits) -> Result<()> {

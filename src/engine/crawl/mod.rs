@@ -3,17 +3,16 @@
 mod clearance;
 mod count;
 mod step;
-pub(super) mod writers;
 
 use std::sync::Arc;
 
 use step::Stepped;
 
 use super::admission::{Admission, Turn, Work};
-use super::runner::{Background, Task};
 use super::{Engine, Round, Stage};
-use crate::error::Result;
-use crate::pg::{Bounds, Database, Fault, failpoint};
+use crate::engine::background::{Background, Task};
+use crate::error::{Fault, Result};
+use crate::pg::{Bounds, Database, failpoint};
 use crate::plan::Rule;
 use crate::store::due::{self, Due};
 use crate::store::merge;

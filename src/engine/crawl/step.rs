@@ -2,20 +2,19 @@
 
 use std::time::{Duration, Instant};
 
-use super::count::Counted;
-use super::{clearance, writers};
-use crate::engine::job::verdict::{self, Goal, Moved, Verdict};
-use crate::engine::job::{Event, Job, PagesBecause, Pass, Scan, State};
+use super::count::{self, Counted};
 use crate::engine::scan::{self, Staging};
 use crate::engine::upkeep::vacuum;
 use crate::engine::{Engine, Stage};
 use crate::error::Result;
-use crate::pg::{Bounds, Database, Keys, Tx, catalog};
+use crate::job::progress::Clearance;
+use crate::job::tally::{ByTable, Hold};
+use crate::job::verdict::{self, Goal, Moved, Verdict};
+use crate::job::{Event, Job, PagesBecause, Pass, Scan, State};
+use crate::pg::{Bounds, Database, Keys, Tx, catalog, stats, writers};
 use crate::plan::Rule;
 use crate::store::due::Due;
 use crate::store::jobs::{self, JobRow};
-use crate::store::progress::Clearance;
-use crate::store::tally::{ByTable, Hold};
 use crate::store::{allowances, batches, pools, roots, rules, runs, sweeps};
 
 /// How often a settling job looks whether the writers it waits for have ended.
@@ -29,7 +28,7 @@ pub enum Stepped {
 }
 
 pub async fn take(engine: &Engine, database: &Database, rule: &Rule, due: &Due) -> Result<Stepped> {
-    let counted = if due.uncounted { clearance::count(engine, database, rule, due).await? } else { None };
+    let counted = if due.uncounted { count::of_job(engine, database, rule, due).await? } else { None };
     // A step that is lost in a crash is simply taken again.
     let mut tx = database.begin_with(Bounds { durable: false, ..Bounds::USUAL }).await?;
     tx.allow(scan::LONGEST_STATEMENT);
@@ -204,7 +203,7 @@ impl Step<'_> {
                 self.engine.resurvey.soon();
             }
             // The back-off runs from the end of the step, which may have been long.
-            self.row.now = tx.value("SELECT clock_timestamp()", &[]).await?;
+            self.row.now = stats::clock(tx).await?;
         }
         let pause = if *stepped == Stepped::StillSettling { WRITER_POLL } else { self.job.backoff() };
         // What was asked for once must not take, weeks later, whatever has come to meet its condition.

@@ -4,10 +4,10 @@ use std::time::Instant;
 
 use super::change::{Below, Change};
 use super::{Executor, Locking};
-use crate::error::Result;
-use crate::pg::{Address, Fault, Keys, Param, Sql, with_keys};
+use crate::error::{Fault, Result};
+use crate::job::tally::{Obstacle, Tally, all_rows};
+use crate::pg::{Address, Keys, Param, Sql, with_keys};
 use crate::sql::change as statements;
-use crate::store::tally::{Obstacle, Tally, all_rows};
 
 /// What came of trying some rows.
 pub enum Outcome {
@@ -70,7 +70,7 @@ impl Executor<'_> {
             };
             let refused = match refusal.is(Fault::Protected) && refusal.rows().is_empty() {
                 true => self.rows_behind_refusal(rest).await?,
-                false => refusal.rows().iter().copied().collect(),
+                false => refusal.rows().iter().copied().map(Address::from_number).collect(),
             };
             let before = addresses.len();
             addresses.retain(|address| !refused.contains(address));

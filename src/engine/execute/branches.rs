@@ -14,11 +14,11 @@ use crate::engine::cascade::{ChildQuery, Roots, Row};
 use crate::engine::scan;
 use crate::engine::scan::step_size::Setback;
 use crate::error::Result;
+use crate::job::tally::Tally;
 use crate::pg::{Address, Keys};
 use crate::plan::{Cascade, Edge};
 use crate::sql::cascade::Scope;
 use crate::store::batches::{self, Batch, BatchState, Path, PathStep};
-use crate::store::tally::Tally;
 
 const DEEPEST_BRANCH: usize = 6;
 const MOST_BRANCHED_ROWS: i64 = 100_000;

@@ -13,10 +13,10 @@ use super::{Executor, Locking};
 use crate::engine::cascade::{Answer, ChildQuery, Listing, Node, Order, Roots, RowGraph, RowId};
 use crate::engine::scan;
 use crate::error::{Error, Result};
+use crate::job::tally::{ByTable, Tally, all_rows};
 use crate::pg::{Address, Keys, with_keys};
 use crate::plan::Cascade;
 use crate::sql::cascade::{self as statements, Scope};
-use crate::store::tally::{ByTable, Tally, all_rows};
 
 const SPARES_OTHERS: &str = "its triggers spare other rows at each try, so undo cannot tell which to keep";
 

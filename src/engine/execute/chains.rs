@@ -7,11 +7,11 @@ use foldhash::{HashMap, HashSet};
 
 use super::Executor;
 use crate::engine::keys;
-use crate::error::{Error, Result};
-use crate::pg::{Address, Fault, Keys, with_keys};
+use crate::error::{Error, Fault, Result};
+use crate::job::tally::Tally;
+use crate::pg::{Address, Keys, with_keys};
 use crate::sql::chain;
 use crate::store::sweeps;
-use crate::store::tally::Tally;
 
 impl Executor<'_> {
     /// Takes the rows that cannot go yet out of `addresses`, and returns them as resisting.

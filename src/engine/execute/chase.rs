@@ -7,10 +7,10 @@ use super::{Executor, Locking, locking};
 use crate::engine::scan;
 use crate::engine::scan::step_size::Setback;
 use crate::error::Result;
+use crate::job::tally::{Obstacle, Tally};
 use crate::pg::{Address, Bounds, Keys, with_keys};
 use crate::sql::change::lock_moved;
 use crate::store::batches::{Batch, BatchState};
-use crate::store::tally::{Obstacle, Tally};
 
 impl Executor<'_> {
     pub(super) async fn chase(&self, batch: &mut Batch) -> Result<BatchState> {

@@ -14,9 +14,9 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::locking;
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, Result};
 use crate::pg::catalog::{self, Sources, Table};
-use crate::pg::{Bounds, Fault, Sql, Tx};
+use crate::pg::{Bounds, Sql, Tx};
 use crate::plan::{Cascade, Parent, Protection, Rule};
 
 #[derive(Default)]

@@ -10,9 +10,9 @@ use super::attempt::Doomed;
 use super::change::Touched;
 use crate::engine::cascade::{Roots, Row, RowGraph, by_leaf};
 use crate::engine::scan::{self, holds::ProtectedRows};
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, Result};
+use crate::pg::Address;
 use crate::pg::catalog::Table;
-use crate::pg::{Address, Fault};
 use crate::plan::Cascade;
 use crate::sql::kept::{Returning, checks};
 

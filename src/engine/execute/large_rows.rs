@@ -16,12 +16,12 @@ use super::change::{Below, Change, Touched};
 use super::precheck::Finding;
 use super::whole_rows::Descent;
 use crate::engine::cascade::{Census, ChildQuery, MOST_ROWS, Roots, RowGraph, RowId};
-use crate::error::{Error, Result};
-use crate::pg::{Address, Fault, Keys};
+use crate::error::{Error, Fault, Result};
+use crate::job::tally::{Tally, all_rows};
+use crate::pg::{Address, Keys};
 use crate::plan::Cascade;
 use crate::sql::cascade::Scope;
 use crate::sql::effects::LATEST_ADDRESS;
-use crate::store::tally::{Tally, all_rows};
 
 /// The most rows for the fallback's one statement, unless the row has lost descendants already.
 const MOST_AT_ONCE: i64 = 1_000_000;

@@ -7,8 +7,8 @@
 use std::time::{Duration, Instant};
 
 use super::Executor;
-use crate::error::{Error, Result};
-use crate::pg::{Fault, Sql, sql};
+use crate::error::{Error, Fault, Result};
+use crate::pg::{Sql, sql};
 use crate::sql::change::{Part, lock_part};
 
 /// A row that is alone cannot be halved, so it gets longer.

@@ -60,14 +60,14 @@ pub use sizes::BatchSizes;
 
 use super::admission::{Admission, Work};
 use super::{Engine, Round, Stage};
-use crate::error::Result;
+use crate::error::{Fault, Result};
+use crate::job::tally::{Tally, add_tables, all_rows};
 use crate::pg::catalog::Leaf;
-use crate::pg::{Bounds, Database, Fault, Keys, Tx, failpoint};
+use crate::pg::{Bounds, Database, Keys, Tx, failpoint};
 use crate::plan::Rule;
 use crate::sql::keep::Label;
 use crate::store::batches::{self, Ready};
 use crate::store::queues::Queue;
-use crate::store::tally::{Tally, add_tables, all_rows};
 
 /// Works on the rows of one claimed batch.
 #[derive(Clone, Copy)]

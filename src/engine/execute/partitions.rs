@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 use super::Executor;
 use super::change::Change;
 use crate::engine::scan::partitions;
-use crate::error::{Error, Result};
-use crate::pg::{Bounds, Fault, Sql, Tx, sql, stats};
+use crate::error::{Error, Fault, Result};
+use crate::job::tally::Tally;
+use crate::pg::{Bounds, Sql, Tx, sql, stats};
 use crate::plan::{DroppedPartition, Shape};
 use crate::sql::change::table::{self, Lock};
 use crate::store::batches::Batch;
 use crate::store::detached;
 use crate::store::partitions::{Partition, forget_unless_detached, note_detaching, noted_definition};
-use crate::store::tally::Tally;
 
 /// A concurrent detach waits for older transactions, which holds up no one but this worker.
 const DETACH_PATIENCE: Duration = Duration::from_secs(2);

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use crate::engine::cascade::{RowGraph, RowId};
+use crate::job::tally::{ByTable, Counts};
 use crate::pg::Address;
 use crate::plan::{Assignment, Cascade, Rule};
 use crate::sql::change::Part;
-use crate::store::tally::{ByTable, Counts};
 
 /// Whether it is below a root, minus its height, and its level.
 type Depth = (bool, i64, usize);

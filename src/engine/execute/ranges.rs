@@ -10,9 +10,9 @@ use super::change::Change;
 use super::{Executor, Locking};
 use crate::engine::scan::ranges::pages_at_once;
 use crate::error::{Error, Result};
+use crate::job::tally::{Tally, all_rows};
 use crate::sql::crawl;
 use crate::store::batches::{self, Batch, BatchState};
-use crate::store::tally::{Tally, all_rows};
 
 impl Executor<'_> {
     pub(super) async fn work_on_range(&self, batch: &mut Batch) -> Result<BatchState> {

@@ -4,12 +4,12 @@ use std::time::Instant;
 
 use super::change::Change;
 use super::{Executor, Locking};
-use crate::error::Result;
-use crate::pg::{Address, Fault, catalog};
+use crate::error::{Fault, Result};
+use crate::job::tally::{ByTable, add_tables, all_rows};
+use crate::pg::{Address, catalog};
 use crate::sql::kept::{Positions, Returning};
 use crate::store::batches::{Batch, BatchState};
 use crate::store::kept;
-use crate::store::tally::{ByTable, add_tables, all_rows};
 
 /// A lock that has not been freed after so many tries stops the job.
 const MOST_LOCKED_TRIES: i64 = 200;

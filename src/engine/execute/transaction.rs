@@ -6,10 +6,10 @@ use super::locking::{self, Locking, SINGLE_ROW_BOUND};
 use super::{ClaimedJob, Executor, Footprint, keeping, partitions};
 use crate::engine::{Engine, scan};
 use crate::error::{Error, Result};
+use crate::job::tally::Tally;
 use crate::pg::{Bounds, Database, Tx, catalog, pipeline};
 use crate::plan::Rule;
 use crate::store::batches::{self, Batch, BatchState, Ready};
-use crate::store::tally::Tally;
 use crate::store::{holds, rules};
 
 const SKIPS_TRIGGERS: &str = "pgsweep's sessions have session_replication_role = replica, under which no real key or \

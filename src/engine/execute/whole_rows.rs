@@ -10,9 +10,9 @@ use super::cascades::RootKind;
 use crate::engine::cascade::{ChildQuery, MOST_ROWS, Roots};
 use crate::engine::scan;
 use crate::error::{Error, Result};
+use crate::job::tally::Tally;
 use crate::plan::Cascade;
 use crate::sql::cascade::Scope;
-use crate::store::tally::Tally;
 
 /// Ends the way down in a cycle, or in a long chain of one table's rows.
 const MOST_STEPS: usize = 200;

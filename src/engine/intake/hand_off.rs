@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::look::{Looks, Outcome};
-use crate::engine::runner::{Background, Task};
+use crate::engine::background::{Background, Task};
 use crate::engine::served::Feeds;
 use crate::engine::{Engine, Round, keys};
-use crate::error::Result;
-use crate::pg::{Database, Fault, Keys, Tx, pipeline};
+use crate::error::{Fault, Result};
+use crate::pg::{Database, Keys, Tx, pipeline};
 use crate::plan::Rule;
 use crate::store::jobs;
 use crate::store::sweeps::{self, Origin, Sweep};

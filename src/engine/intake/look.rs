@@ -8,11 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::engine::crawl::writers;
 use crate::engine::scan::PREFER_INDEX;
 use crate::engine::{Engine, keys};
-use crate::error::Result;
-use crate::pg::{Bounds, Database, Fault, Keys, catalog, failpoint, pipeline, with_keys};
+use crate::error::{Fault, Result};
+use crate::pg::{Bounds, Database, Keys, catalog, failpoint, pipeline, with_keys, writers};
 use crate::plan::Rule;
 use crate::sql::probe;
 use crate::store::due;

@@ -10,8 +10,8 @@ pub mod schedule;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::runner::Background;
 use super::{Engine, Round};
+use crate::engine::background::Background;
 use crate::error::Result;
 use crate::pg::Database;
 

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Outcome, Until};
 use crate::engine::{Round, Stage};
 use crate::error::Error;
-use crate::store::tally::{ByTable, add_tables};
+use crate::job::tally::{ByTable, add_tables};
 
 pub struct Activity {
     pub until: Until,

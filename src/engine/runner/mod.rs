@@ -1,7 +1,6 @@
 //! The loops around the stages: so many workers per stage and database, until stopped or idle.
 
 mod activity;
-mod background;
 mod worker;
 
 use std::panic::AssertUnwindSafe;
@@ -9,7 +8,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use activity::Activity;
-pub(super) use background::{Background, Task};
 use futures_util::FutureExt;
 use tokio::task::JoinSet;
 use worker::{TRIES_BEFORE_GIVING_UP, Worker, WorkerId};
@@ -17,7 +15,7 @@ use worker::{TRIES_BEFORE_GIVING_UP, Worker, WorkerId};
 use super::upkeep::{expiry, resurvey};
 use super::{Engine, Stage};
 use crate::error::Error;
-use crate::store::tally::{ByTable, add_tables};
+use crate::job::tally::{ByTable, add_tables};
 
 /// How long steps in progress get to finish after a request to stop.
 const STOP_GRACE: Duration = Duration::from_secs(3);

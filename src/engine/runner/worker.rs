@@ -5,12 +5,14 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
+use super::Until;
 use super::activity::{Activity, Standing};
-use super::{Background, Until};
 use crate::engine::admission::{Release, Wait};
+use crate::engine::background::Background;
 use crate::engine::intake::{self, gitlab, schedule};
 use crate::engine::{Engine, Round, Stage, crawl, execute};
-use crate::pg::{Database, Fault, failpoint};
+use crate::error::Fault;
+use crate::pg::{Database, failpoint};
 use crate::store::controls;
 
 pub const TRIES_BEFORE_GIVING_UP: u32 = 4;

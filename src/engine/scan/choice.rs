@@ -3,13 +3,13 @@
 use super::access::Access;
 use super::staging::{KEYS_PER_RUN, Staging};
 use super::{MOST_BY_INDEX, by_index, groups, most_by_index, partitions};
-use crate::engine::job::verdict::is_dense;
-use crate::engine::job::{Fact, PagesBecause, Pass, Scan};
 use crate::error::Result;
+use crate::job::progress::{Clearance, KeyCursor};
+use crate::job::verdict::is_dense;
+use crate::job::{Fact, PagesBecause, Pass, Scan};
 use crate::pg::{Keys, with_keys};
 use crate::plan::Fit;
 use crate::sql::crawl;
-use crate::store::progress::{Clearance, KeyCursor};
 use crate::store::{batches, pools};
 
 const SAMPLED_RUNS: usize = 10;

@@ -7,12 +7,12 @@ use super::step_size::shorten;
 use super::witnesses::{Cutter, Ranked};
 use super::{LONGEST_STATEMENT, begin_read_only};
 use crate::engine::Pacer;
-use crate::error::Result;
-use crate::pg::{Address, Fault, Sql, Tx, sql};
+use crate::error::{Fault, Result};
+use crate::job::progress::GroupCursor;
+use crate::pg::{Address, Sql, Tx, sql};
 use crate::plan::{Ranking, Rule};
 use crate::sql::ranking::{self as statements, Share};
 use crate::store::batches;
-use crate::store::progress::GroupCursor;
 
 /// If even a share this small runs out of time, one group is to blame.
 pub const FEWEST_RANKED: i64 = 5000;

@@ -1,9 +1,9 @@
 //! Tests legal holds, for the executor and for whatever foretells it.
 
 use crate::engine::cascade::Row;
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, Result};
 use crate::pg::catalog::Table;
-use crate::pg::{Address, Fault, Tx};
+use crate::pg::{Address, Tx};
 use crate::plan::{Protection, Protections};
 use crate::sql::holds;
 

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::step_size::Strides;
 use crate::error::Result;
+use crate::job::progress::PageCursor;
 use crate::pg::catalog::Leaf;
-use crate::store::progress::PageCursor;
 
 impl PageCursor {
     pub fn at_start(leaves: &[Leaf], strides: Strides) -> Self {

@@ -10,14 +10,14 @@ use super::groups::{self, FEWEST_RANKED};
 use super::ranges::{self, SAMPLED_PAGES};
 use super::step_size::{Setback, Strides, shorten};
 use super::{FIRST_STRIDE, FIXED_COST_FACTOR, LONGEST_STATEMENT, MOST_BY_INDEX, PREFER_INDEX, most_by_index, moves};
-use crate::engine::job::{Coverage, Fact, History, OnMiss, PagesBecause, Pass, Scan};
 use crate::engine::{Engine, keys};
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, Result};
+use crate::job::progress::{KeyCursor, PageCursor};
+use crate::job::{Coverage, Fact, History, OnMiss, PagesBecause, Pass, Scan};
 use crate::pg::catalog::{self, Leaf};
-use crate::pg::{Fault, Keys, Literal, Tx, sql, with_keys};
+use crate::pg::{Keys, Literal, Tx, sql, with_keys};
 use crate::plan::Rule;
 use crate::sql::{crawl, written_since};
-use crate::store::progress::{KeyCursor, PageCursor};
 use crate::store::{batches, gaps};
 
 /// The fewest keys in a statement. Neighbouring keys go together, because their children may share pages.

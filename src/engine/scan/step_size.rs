@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use crate::error::Error;
-use crate::pg::Fault;
+use crate::error::{Error, Fault};
 
 /// Keeps steps at about the same length of time.
 #[derive(Clone, Copy)]

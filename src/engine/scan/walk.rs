@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use super::step_size::{Strides, shorten};
 use super::{FIXED_COST_FACTOR, moves};
 use crate::engine::Pacer;
-use crate::engine::job::verdict::Moved;
-use crate::error::Result;
+use crate::error::{Fault, Result};
+use crate::job::progress::PageCursor;
+use crate::job::verdict::Moved;
 use crate::pg::catalog::{self, Leaf};
-use crate::pg::{Bounds, Fault, Tx};
+use crate::pg::{Bounds, Tx};
 use crate::plan::Rule;
 use crate::sql::written_since;
-use crate::store::progress::PageCursor;
 
 const STRIDES: Strides = Strides { first: 1024, longest: 8192, target: Duration::from_millis(250), growth: 2.0 };
 const ONE_SNAPSHOT: Bounds = Bounds { one_snapshot: true, ..Bounds::USUAL };

@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use super::staging::Staging;
 use super::{LONGEST_STATEMENT, PREFER_INDEX};
-use crate::error::{Error, Result};
-use crate::pg::{Address, Bounds, Fault, Keys, Literal, Param, catalog, with_keys};
+use crate::error::{Error, Fault, Result};
+use crate::pg::{Address, Bounds, Keys, Literal, Param, catalog, with_keys};
 use crate::plan::Rule;
 use crate::sql::crawl;
 

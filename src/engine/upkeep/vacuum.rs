@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use tokio_util::task::TaskTracker;
 
 use crate::engine::Engine;
-use crate::engine::job::History;
 use crate::error::Result;
+use crate::job::History;
 use crate::pg::{Bounds, Database, Tx, stats};
 use crate::plan::Rule;
 use crate::sql::change::table;

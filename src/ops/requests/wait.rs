@@ -9,9 +9,9 @@ use super::{Advance, Ending, Look, Progress, Standing};
 use crate::engine::runner::{self, Until};
 use crate::engine::{Engine, Scope, Stage};
 use crate::error::Result;
+use crate::job::tally::{ByTable, all_rows, sum_tables};
 use crate::store::history::{self, Entry};
 use crate::store::requests::{Attendant, Request};
-use crate::store::tally::{ByTable, all_rows, sum_tables};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 

@@ -3,7 +3,6 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::stalls::Waits;
 use crate::engine::Brake;
 use crate::ops::approve::Held;
 use crate::ops::tables::TableChange;
@@ -214,5 +213,22 @@ impl RuleStatus {
             Self { settling_jobs: 1.., .. } => "settling",
             _ => "idle",
         }
+    }
+}
+
+/// In seconds, for one rule.
+#[derive(Clone, Debug, Default)]
+pub struct Waits {
+    /// How long the crawl stage has had something to do.
+    pub crawl_due: Option<f64>,
+    /// Since it last did anything.
+    pub crawl_served: Option<f64>,
+    /// How long batches have gone without any being worked on.
+    pub delete_idle: Option<f64>,
+}
+
+impl Waits {
+    pub fn crawl_has_been_due(&mut self, seconds: f64) {
+        self.crawl_due = Some(self.crawl_due.map_or(seconds, |known| known.max(seconds)));
     }
 }

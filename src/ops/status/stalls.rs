@@ -4,23 +4,6 @@ use super::{ProblemKind, RuleStatus, Status};
 use crate::config::units::describe;
 use crate::engine::{Engine, Stage};
 
-/// In seconds, for one rule.
-#[derive(Clone, Debug, Default)]
-pub struct Waits {
-    /// How long the crawl stage has had something to do.
-    pub crawl_due: Option<f64>,
-    /// Since it last did anything.
-    pub crawl_served: Option<f64>,
-    /// How long batches have gone without any being worked on.
-    pub delete_idle: Option<f64>,
-}
-
-impl Waits {
-    pub fn crawl_has_been_due(&mut self, seconds: f64) {
-        self.crawl_due = Some(self.crawl_due.map_or(seconds, |known| known.max(seconds)));
-    }
-}
-
 pub fn describe_all(engine: &Engine, status: &mut Status) {
     let limit = engine.config.stall_after.as_secs_f64();
     let is_braked = |rule: &RuleStatus| {

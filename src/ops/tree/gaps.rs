@@ -9,10 +9,10 @@ use super::keyless::{Candidate, Treatment};
 use crate::config::Link;
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
+use crate::job::tally::ByTable;
 use crate::ops::unknown_links::{self, UnknownLink};
 use crate::pg::catalog::Column;
 use crate::plan::{Cascade, Level, Rule};
-use crate::store::tally::ByTable;
 use crate::text::plural;
 
 /// Rows that hold a doomed key and stay, by the label of their column.

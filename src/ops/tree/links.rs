@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use super::{Gap, GapKind, PendingDelete};
 use crate::engine::Engine;
 use crate::error::Result;
+use crate::job::tally::all_rows;
 use crate::ops::requests::wait::{Seen, Watcher, Workers, work_and_watch};
 use crate::ops::requests::{Ending, Progress, Standing};
 use crate::ops::status::{self, RuleStatus};
-use crate::store::tally::all_rows;
 use crate::text::plural;
 
 /// A link that stays blocked for this long is given up on.

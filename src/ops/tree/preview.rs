@@ -8,11 +8,11 @@ use super::count::TreeCount;
 use super::gaps::{Coverage, Gap, GapKind, Survivors};
 use crate::config::units::thousands;
 use crate::engine::cascade::MOST_ROWS;
+use crate::job::tally::{ByTable, add_tables};
 use crate::ops::tables::TableChange;
 use crate::pg::Sql;
 use crate::pg::catalog::{KeyAction, Table};
 use crate::plan::{Cascade, Edge, Effect};
-use crate::store::tally::{ByTable, add_tables};
 
 /// What a tree delete would do.
 #[derive(Clone, Debug, Default, Serialize)]

@@ -10,12 +10,12 @@ use super::gaps::{Gap, GapKind, Survivors};
 use super::keyless;
 use crate::config::Setting;
 use crate::error::Result;
+use crate::job::tally::{ByTable, Counts, add_tables, all_rows};
 use crate::ops::requests::Ending;
 use crate::ops::requests::wait::Seen;
 use crate::ops::tables::TableChange;
-use crate::pg::Database;
+use crate::pg::{Database, inventory};
 use crate::store::requests::Request;
-use crate::store::tally::{ByTable, Counts, add_tables, all_rows};
 use crate::store::{history, kept};
 use crate::text::plural;
 
@@ -196,7 +196,7 @@ impl PendingDelete {
 
 async fn identify(database: &Database) -> Result<DatabaseIdentity> {
     let tx = database.begin().await?;
-    let (own_name, role) = tx.one("SELECT current_database()::text, session_user::text", &[]).await?;
+    let (own_name, role) = inventory::database_and_role(&tx).await?;
     let identity = database.identity().unwrap_or_default();
     Ok(DatabaseIdentity { name: database.name().to_owned(), database: own_name, identity, role })
 }

@@ -9,7 +9,8 @@ use super::store::{Layout, PATIENT};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::job::{Job, Pass, State};
-use crate::pg::{Address, Sql, Tx, sql};
+use crate::pg::{Address, Sql, Tx};
+use crate::sql::change::table::create_partition;
 use crate::store::batches::{self, BatchState};
 use crate::store::requests::Request;
 use crate::store::{jobs, kept};
@@ -131,12 +132,7 @@ pub async fn create_partitions(layouts: &[(&Layout, &Rows)]) -> Result<Vec<Strin
             continue;
         };
         let name = partition.name.sql();
-        let create = &sql!(
-            "CREATE TABLE {name} PARTITION OF {table} {bound}",
-            name,
-            table = table.sql(),
-            bound = Sql::trusted(bound)
-        );
+        let create = &create_partition(&name, &table.sql(), &Sql::trusted(bound));
         let create = layout.database.retrying(|tx| async move {
             tx.run(create).await?;
             let mut failures = Vec::new();

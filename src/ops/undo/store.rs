@@ -8,7 +8,7 @@ use super::selection::{self, CHUNKS_PER_STATEMENT, LayoutId, ROWS_PER_STATEMENT,
 use crate::engine::survey::{Site, Survey};
 use crate::error::{Error, Result};
 use crate::pg::catalog::{self, ForeignKey, KeyMap, Table};
-use crate::pg::{Address, Bounds, Database, Sql, SqlContext, Tx, pipeline};
+use crate::pg::{Address, Bounds, Database, Sql, SqlContext, Tx, pipeline, stats};
 use crate::plan::{Mapping, Protections, Rule, Shape};
 use crate::sql::kept::Positions;
 use crate::store::kept::{self, Filter};
@@ -110,7 +110,7 @@ pub async fn begin(database: &Database) -> Result<Tx> {
 
 async fn read_clock(tx: &Tx) -> Result<(f64, f64)> {
     let (asked_at, started) = (jiff::Timestamp::now(), Instant::now());
-    let theirs: jiff::Timestamp = tx.value("SELECT clock_timestamp()", &[]).await?;
+    let theirs = stats::clock(tx).await?;
     let half = started.elapsed().as_secs_f64() / 2.0;
     Ok((theirs.duration_since(asked_at).as_secs_f64() - half, half))
 }

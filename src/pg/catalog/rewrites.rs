@@ -10,8 +10,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::lock_definitions;
-use crate::error::{Error, Result};
-use crate::pg::{Fault, Sql, Tx, sql};
+use crate::error::{Error, Fault, Result};
+use crate::pg::{Sql, Tx, sql};
 
 /// Clones share what they have learnt.
 #[derive(Clone, Debug, Default)]

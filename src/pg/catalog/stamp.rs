@@ -1,8 +1,8 @@
 //! Tells whether a table is still what it was when a plan was made from it.
 
 use super::Table;
-use crate::error::{Error, Result};
-use crate::pg::{Fault, Sql, Tx, sql};
+use crate::error::{Error, Fault, Result};
+use crate::pg::{Sql, Tx, sql};
 
 /// A digest of what a change to the relation `m` rests on: its columns, its parents, its rules and its
 /// triggers. Each real key from or to it is among those triggers, and has another for each action.

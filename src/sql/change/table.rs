@@ -42,3 +42,11 @@ pub fn rows_where(table: &Sql, condition: &Sql) -> Sql {
 pub fn exists(rows: &Sql) -> Sql {
     sql!("SELECT EXISTS ({rows})", rows)
 }
+
+pub fn count(table: &Sql) -> Sql {
+    sql!("SELECT count(*) FROM {table}", table)
+}
+
+pub fn create_partition(name: &Sql, table: &Sql, bound: &Sql) -> Sql {
+    sql!("CREATE TABLE {name} PARTITION OF {table} {bound}", name, table, bound)
+}

@@ -7,8 +7,7 @@ use parking_lot::Mutex;
 use super::LARGE_PAGES;
 use super::candidates::{Doomed, Match, Shape};
 use crate::engine::Engine;
-use crate::error::Result;
-use crate::pg::Fault;
+use crate::error::{Fault, Result};
 use crate::pg::catalog::{Column, Table};
 use crate::sql::sample;
 

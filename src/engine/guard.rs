@@ -7,11 +7,11 @@ use crate::config::Guard;
 use crate::config::safeguards::{exactly, percent};
 use crate::config::units::thousands;
 use crate::engine::{Engine, scan};
-use crate::error::{Error, Result};
-use crate::pg::{Bounds, Fault, Tx};
+use crate::error::{Error, Fault, Result};
+use crate::job::progress::Count;
+use crate::pg::{Bounds, Tx};
 use crate::plan::Rule;
 use crate::store::allowances::{self, Used};
-use crate::store::progress::Count;
 
 /// Below this, a share says little.
 const FEWEST_FOR_SHARE: i64 = 100;
@@ -77,7 +77,7 @@ impl Limits {
 impl Engine {
     /// For a batch that is about to commit. Its cascade may have grown since it was counted.
     /// This takes a transaction of its own, since the batch's snapshot would hide the other batches.
-    pub(in crate::engine) async fn spend(&self, rule: &Rule, job: i64, rows: i64) -> Result<()> {
+    pub(super) async fn spend(&self, rule: &Rule, job: i64, rows: i64) -> Result<()> {
         let Some((Guard { per, .. }, most)) = rule.guard().and_then(|guard| Some((guard, guard.max_rows?))) else {
             return Ok(());
         };
