@@ -224,6 +224,9 @@ pub fn transition(job: Job, event: Event) -> Job {
         (State::Crawling(pass), Event::CrawlEnded) => State::Deleting(pass),
         (State::Deleting(pass), Event::PassEnded { at, verdict }) => {
             history.count_pass(&pass);
+            if matches!(verdict, Verdict::Again(_)) && pass.left_nothing() {
+                history.clear_obstacle();
+            }
             history.follow(verdict, at)
         }
         (state, Event::Approved) if history.is_at_guard() => {
@@ -245,6 +248,12 @@ pub fn transition(job: Job, event: Event) -> Job {
 impl Default for State {
     fn default() -> Self {
         Self::Ready(NextPass::default())
+    }
+}
+
+impl Pass {
+    fn left_nothing(&self) -> bool {
+        self.coverage == Coverage::Whole && !self.tally.left_rows() && self.tally.obstacle.is_none()
     }
 }
 

@@ -78,6 +78,19 @@ fn a_pass_that_leaves_nothing_ends_only_on_the_proof_that_its_goal_needs() {
 }
 
 #[test]
+fn a_cause_ends_with_the_pass_that_leaves_nothing() {
+    let partial = Pass { coverage: Coverage::Partial, ..pass(Scan::OneStatement, 5, 0) };
+    let table =
+        [(pass(Scan::Partitions, 0, 0), false), (pass(PAGES, 5, 0), false), (pass(PAGES, 5, 1), true), (partial, true)];
+    for (pass, stays) in table {
+        let history = History { obstacle: Some(obstacle()), ..History::default() };
+        let ended = Event::PassEnded { at: AT, verdict: Verdict::Again(NextPass::default()) };
+        let job = transition(Job { state: State::Deleting(pass.clone()), history }, ended);
+        assert_eq!(job.history.obstacle.is_some(), stays, "{pass:?}");
+    }
+}
+
+#[test]
 fn a_last_check_may_run_out_of_time_once() {
     let slow = pass(Scan::ByPages(PagesBecause::TimedOut, None), 0, 0);
     assert_eq!(decide(&slow, &History::default(), LINK, Moved::None), again(Scan::Undecided, OnMiss::Leave));

@@ -1,6 +1,7 @@
 //! `drop_partitions`
 
 use super::*;
+use crate::support::{GATE, Gate};
 
 const DROP: &str = "older_than: {column: at, age: 5d}, drop_partitions: true";
 const WITH_DEFAULT: &str = "CREATE TABLE rest PARTITION OF logs DEFAULT";
@@ -117,4 +118,21 @@ fn no_partition_is_dropped_during_a_pause() {
         cli.drain();
         assert_eq!((tables(&db), db.ids("logs")), ("recent".into(), YOUNG.into()), "{pause}");
     }
+}
+
+#[test]
+fn what_is_dropped_while_the_catalog_is_read_lacks_no_privilege() {
+    let (db, cli) = partitioned("date", &format!("{GATE} ALTER TABLE logs ADD spare int"), DROP);
+    cli.ok("install");
+    // It is called once the snapshot is taken.
+    db.run(&format!(
+        "CREATE OR REPLACE FUNCTION pgsweep.schema_version() RETURNS int LANGUAGE sql AS 'SELECT {} WHERE public.pass_gate()'",
+        db.number("SELECT pgsweep.schema_version()")
+    ));
+    let gate = Gate::close(&db);
+    let check = cli.spawn("check");
+    gate.wait_for_statement();
+    db.run("DROP TABLE oldest; ALTER TABLE logs DROP spare");
+    gate.open();
+    check.finish().exits(0);
 }

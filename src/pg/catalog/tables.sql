@@ -1,4 +1,5 @@
 -- One document per wanted table. It takes no lock on any of them.
+-- The privilege functions look past the snapshot, and return NULL for what has since been dropped. That is no refusal.
 WITH wanted AS MATERIALIZED (
   SELECT name, (
     SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -35,7 +36,7 @@ SELECT w.position, jsonb_build_object(
       'has_default', a.atthasdef OR a.attidentity <> '',
       'default', (SELECT pg_get_expr(adbin, 0) FROM pg_attrdef WHERE adrelid = c.oid AND adnum = a.attnum AND a.attgenerated = ''),
       'loose_collation', (SELECT oid::regcollation::text FROM pg_collation WHERE oid = a.attcollation AND NOT collisdeterministic),
-      'may_update', has_column_privilege(c.oid, a.attnum, 'UPDATE'),
+      'may_update', has_column_privilege(c.oid, a.attnum, 'UPDATE') IS NOT FALSE,
       'full_type', format_type(a.atttypid, a.atttypmod),
       'base_type', format_type(base.oid, -1), 'type_name', base.typname, 'category', base.typcategory,
       'equality_schema', (
@@ -56,8 +57,8 @@ SELECT w.position, jsonb_build_object(
       'rows', greatest(m.reltuples, 0)::int8, 'row_security', row_security_active(m.oid),
       'privileges', ARRAY(
         SELECT p FROM unnest('{{SELECT,INSERT,UPDATE,DELETE,TRIGGER}}'::text[]) p
-        WHERE has_schema_privilege(mn.oid, 'USAGE') AND CASE p
-          WHEN 'UPDATE' THEN has_any_column_privilege(m.oid, p) ELSE has_table_privilege(m.oid, p) END),
+        WHERE (has_schema_privilege(mn.oid, 'USAGE') AND CASE p
+          WHEN 'UPDATE' THEN has_any_column_privilege(m.oid, p) ELSE has_table_privilege(m.oid, p) END) IS NOT FALSE),
       'partition_columns', ARRAY(
         SELECT a.attname FROM pg_partitioned_table p
         JOIN pg_attribute a ON a.attrelid = m.oid AND (a.attnum = ANY (p.partattrs::int2[])
