@@ -1,7 +1,5 @@
 //! The keys that purges and links have in common.
 
-use std::collections::BTreeSet;
-
 use serde::Serialize;
 
 use super::Choices;
@@ -17,7 +15,7 @@ pub struct Options {
     pub follow: Vec<String>,
     /// As in [`Choices`]. It comes from `install`, and not from the config.
     #[serde(skip)]
-    pub all: Option<BTreeSet<String>>,
+    pub all: Option<Vec<super::tree::ShownKey>>,
     pub nullify: Vec<String>,
     /// A row that any other key holds stays, and that is no failure.
     pub skip_referenced: bool,

@@ -1,7 +1,5 @@
 //! What a delete does with the keys, and the columns with no key, that refer to its rows.
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize};
 
 use crate::pg::TableName;
@@ -11,13 +9,22 @@ use crate::pg::catalog::ForeignKey;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Choices {
     pub follow: Vec<String>,
-    /// The ids of the keys that `all` in `follow` stands for. `None` until an install or a preview has shown them.
-    pub all: Option<BTreeSet<String>>,
+    /// The keys that `all` in `follow` stands for. `None` until an install or a preview has shown them.
+    pub all: Option<Vec<ShownKey>>,
     pub nullify: Vec<String>,
     /// A row that any other key holds stays, and that is no failure.
     pub skips_referenced: bool,
     /// Only a tree delete has any.
     pub keyless: Vec<Keyless>,
+}
+
+/// One of the keys that `all` stands for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShownKey {
+    /// The child's oid. It is stored as a `regclass`, which survives both a rename and a dump.
+    pub table: i64,
+    pub name: String,
+    pub columns: Vec<String>,
 }
 
 /// A column that may refer to a parent's rows, although no key or link says so.
@@ -40,8 +47,8 @@ impl Choices {
     }
 
     pub fn follows(&self, key: &ForeignKey) -> bool {
-        let is_among_all = self.follows_all()
-            && self.all.as_ref().is_none_or(|ids| ids.contains(&key_id(&key.child_name, &key.columns)));
+        let is_among_all =
+            self.follows_all() && self.all.as_ref().is_none_or(|keys| keys.iter().any(|shown| shown.is(key)));
         is_among_all || self.follow.iter().any(|choice| key.is_named(choice))
     }
 
@@ -64,9 +71,11 @@ impl Choices {
     }
 }
 
-/// The same under any search path, and after a dump and restore.
-pub fn key_id(child: &TableName, columns: &[String]) -> String {
-    format!("{}.{}.{}", child.schema.as_deref().unwrap_or_default(), child.name, columns.join(","))
+impl ShownKey {
+    /// Its name outlasts a column's, and its columns outlast a migration that makes it anew.
+    fn is(&self, key: &ForeignKey) -> bool {
+        self.table == key.child && (self.name == key.name || self.columns == key.columns)
+    }
 }
 
 impl Keyless {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Engine;
 use super::survey::{Site, Survey};
+use crate::config::ShownKey;
 use crate::config::{Asked, Rows, Task};
 use crate::error::{Error, Result};
 use crate::plan::{Restore, Rule};
@@ -43,7 +44,11 @@ impl Engine {
     }
 
     async fn deleting_rules(&self, request: &Request, asked: &Asked, rows: &Rows) -> Result<Vec<Rule>> {
-        let mut engine = self.with_config(self.config.with_one_off(rows.purge(&request.name)));
+        let mut purge = rows.purge(&request.name);
+        if let Some(choices) = purge.tree.as_mut().filter(|choices| choices.follows_all()) {
+            choices.all = Some(self.shown_keys(request).await?);
+        }
+        let mut engine = self.with_config(self.config.with_one_off(purge));
         for (name, database) in &mut engine.databases.0 {
             *database = database.within(asked.context(name));
         }
@@ -65,6 +70,16 @@ impl Engine {
             rules.push(Rule::clone(survey.plan.link_variants.iter().find(is_its_variant).unwrap_or(link)));
         }
         Ok(rules)
+    }
+
+    /// From the request's rule, since the oids in what was asked do not survive a dump.
+    async fn shown_keys(&self, request: &Request) -> Result<Vec<ShownKey>> {
+        let mut keys = Vec::new();
+        for database in &request.databases {
+            let tx = self.databases.get(database)?.begin().await?;
+            keys.extend(crate::store::rules::all_keys(&tx).await?.remove(&request.name).unwrap_or_default());
+        }
+        Ok(keys)
     }
 
     /// `None` if the database keeps no rows of any table that it still has.

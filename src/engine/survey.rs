@@ -6,16 +6,16 @@ use std::sync::Arc;
 use futures_util::future::{BoxFuture, join_all};
 
 use super::Engine;
-use crate::config::Config;
+use crate::config::{Config, ShownKey};
 use crate::error::{Error, Result};
 use crate::pg::{Bounds, Database, TableName, Tx, pipeline};
 use crate::plan::{self, Finding, KeysWanted, Parent, Plan, Rule, Schema, StoredHold};
+use crate::store::holds;
 use crate::store::pairing::{self, Pairing, Standing};
 use crate::store::requests::{self, Request};
 use crate::store::rules::{self, Registered};
 use crate::store::schema::{self, Subscribers, Version};
 use crate::store::sources::{self, Source};
-use crate::store::{controls, holds};
 
 pub struct Survey {
     pub plan: Plan,
@@ -33,7 +33,7 @@ pub struct Site {
     pub pairing: Option<Pairing>,
     pub rules: Vec<Registered>,
     /// By rule: what its `follow: all` stands for.
-    all_keys: BTreeMap<String, BTreeSet<String>>,
+    all_keys: BTreeMap<String, Vec<ShownKey>>,
     pub sources: Vec<Source>,
     pub holds: Vec<StoredHold>,
     pub requests: Vec<Request>,
@@ -123,7 +123,7 @@ impl Engine {
 fn with_installed_keys(config: &Config, sites: &BTreeMap<String, Site>) -> Config {
     let installed = |name: &str| {
         let shards = sites.values().filter_map(|site| site.all_keys.get(name).cloned());
-        shards.reduce(|all, more| &all | &more)
+        shards.reduce(|all, more| [all, more].concat())
     };
     let mut config = config.clone();
     config.links.iter_mut().for_each(|link| link.options.all = installed(&link.name));
@@ -150,7 +150,9 @@ impl Site {
         let (version, may_create) = pipeline(schema::version(tx), schema::may_create(tx)).await?;
         let has_holds = version == Version::Current || schema::has_table(tx, "holds").await?;
         let holds = async { if has_holds { holds::all(tx).await } else { Ok(Vec::new()) } };
-        let registered = pipeline(rules::all(tx), controls::all_keys(tx));
+        let all_keys =
+            async { if version == Version::Current { rules::all_keys(tx).await } else { Ok(BTreeMap::new()) } };
+        let registered = pipeline(rules::all(tx), all_keys);
         let ((pairing, holds), ((rules, all_keys), sources)) = match version {
             Version::Missing => Default::default(),
             _ => pipeline(pipeline(pairing::read(tx), holds), pipeline(registered, sources::all(tx))).await?,

@@ -10,7 +10,7 @@ use super::finding::Notes;
 use super::key::{self, KeyColumn};
 use super::rule::{Parent, Rule, fingerprint};
 use super::schemas::Schema;
-use crate::config::{Choices, Keyless, key_id};
+use crate::config::{Choices, Keyless, ShownKey};
 use crate::pg::catalog::{ForeignKey, KeyAction, Table};
 use crate::pg::{Sql, sql};
 
@@ -68,11 +68,13 @@ fn describe_levels(cascade: &mut Cascade, schemas: &BTreeMap<String, Schema>) {
 }
 
 impl Cascade {
-    /// The ids of the `NO ACTION` and `RESTRICT` keys whose rows it deletes, down to the first link.
-    pub fn followed_keys(&self) -> BTreeSet<String> {
+    /// The `NO ACTION` and `RESTRICT` keys whose rows it deletes, down to the first link. Each comes with its table.
+    pub fn followed_keys(&self) -> impl Iterator<Item = (&Table, ShownKey)> {
         let is_followed = |edge: &&Edge| edge.deletes() && edge.declared.is_some_and(KeyAction::blocks);
-        let followed = self.edges.iter().filter(is_followed).filter(|edge| !self.levels[edge.child].linked);
-        followed.map(|edge| key_id(&self.levels[edge.child].table.full_name(), &edge.columns)).collect()
+        self.edges.iter().filter(is_followed).filter(|edge| !self.levels[edge.child].linked).map(|edge| {
+            let table = &*self.levels[edge.child].table;
+            (table, ShownKey { table: table.oid, name: edge.name.clone(), columns: edge.columns.clone() })
+        })
     }
 }
 

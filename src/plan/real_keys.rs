@@ -1,6 +1,6 @@
 //! Tells a purge or a link about the real keys that refer to its table.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::cascade::Cascade;
@@ -26,8 +26,11 @@ pub fn follow(
         let cascade = build(&request, rule, notes)?;
         check_names(&rule.options, &cascade, schema, notes)?;
         if choices.follows_all() {
-            let ids = rule.options.all.get_or_insert_with(|| cascade.followed_keys());
-            rule.definition.extend(ids.iter().map(|id| format!("; all includes {id}")));
+            let labels: BTreeSet<String> = cascade
+                .followed_keys()
+                .map(|(table, key)| format!("{}.{}.{}", table.schema, table.name, key.columns.join(",")))
+                .collect();
+            rule.definition.extend(labels.iter().map(|label| format!("; all includes {label}")));
         }
         rule.unreferenced = unreferenced::filter(&cascade).filter(|_| rule.options.skip_referenced);
         rule.cascade = (!cascade.is_bottom(0)).then(|| Arc::new(cascade));

@@ -256,6 +256,14 @@ impl Rule {
         self.purge()?.tree.as_deref()
     }
 
+    /// Whether it has `follow: all`, or `--follow all`.
+    pub fn follows_all(&self) -> bool {
+        match self.purge().and_then(|purge| purge.config.tree.as_ref()) {
+            Some(choices) => choices.follows_all(),
+            None => self.options.choices().follows_all(),
+        }
+    }
+
     pub fn age(&self) -> Option<&Age> {
         self.purge()?.age.as_ref()
     }

@@ -1,12 +1,9 @@
 //! What all processes share in one database: pauses, and the budget of the rate brakes.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use jiff::Timestamp;
 
 use crate::error::Result;
-use crate::pg::{Sql, Tx, record, sql, stats};
-use crate::plan::Rule;
+use crate::pg::{Tx, record, sql, stats};
 
 record! {
     /// Seconds until each rate allows another batch.
@@ -90,17 +87,4 @@ pub async fn others_worked_since(tx: &Tx, since: Timestamp) -> Result<bool> {
          OR EXISTS (SELECT FROM pgsweep.rules WHERE served_at >= $1) \
          OR EXISTS (SELECT FROM pgsweep.history WHERE finished_at >= $1)";
     tx.value(statement, &[&since]).await
-}
-
-/// By rule: the keys that its `follow: all` stands for. An older schema has none.
-pub async fn all_keys(tx: &Tx) -> Result<BTreeMap<String, BTreeSet<String>>> {
-    let statement = "SELECT jsonb_build_array(name, keys) FROM pgsweep.rules r, \
-                     jsonb_extract_path(to_jsonb(r), 'all_keys') keys WHERE keys <> 'null'";
-    Ok(tx.documents::<(String, BTreeSet<String>)>(statement, &[]).await?.into_iter().collect())
-}
-
-/// Comes once the rule is registered.
-pub fn save_all_keys(rule: &Rule) -> Sql {
-    let keys = rule.options.all.as_ref().map_or_else(|| sql!("NULL"), Sql::text_array);
-    sql!("UPDATE pgsweep.rules SET all_keys = {keys} WHERE name = {name};", keys, name = Sql::literal(&rule.name))
 }

@@ -1,11 +1,12 @@
 //! The rules that `install` registered.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Deserialize;
 
 use super::jobs;
-use crate::config::Safeguards;
+use crate::config::{Safeguards, ShownKey};
 use crate::error::Result;
 use crate::pg::catalog::Table;
 use crate::pg::{Sql, Tx, sql};
@@ -58,20 +59,42 @@ pub async fn all(tx: &Tx) -> Result<Vec<Registered>> {
     tx.documents(statement, &[]).await
 }
 
+/// By rule: the keys that its `all` stands for.
+pub async fn all_keys(tx: &Tx) -> Result<BTreeMap<String, Vec<ShownKey>>> {
+    let statement = "SELECT jsonb_build_array(name, ARRAY( \
+           SELECT (all_keys -> (position::int - 1)) || jsonb_build_object('table', child::oid::int8) \
+           FROM unnest(all_tables) WITH ORDINALITY children (child, position))) \
+         FROM pgsweep.rules WHERE all_keys IS NOT NULL";
+    Ok(tx.documents::<(String, Vec<ShownKey>)>(statement, &[]).await?.into_iter().collect())
+}
+
+/// The values of `all_tables` and `all_keys`.
+fn all_key_values(rule: &Rule) -> Sql {
+    let (mut tables, mut keys) = (Vec::new(), Vec::new());
+    for (table, key) in rule.cascade.iter().flat_map(|cascade| cascade.followed_keys()) {
+        tables.push(table.sql().as_str().to_owned());
+        keys.push(serde_json::json!({"name": key.name, "columns": key.columns}));
+    }
+    let keys = Sql::literal(&serde_json::json!(keys).to_string());
+    sql!("{tables}::regclass[], {keys}", tables = Sql::text_array(&tables), keys)
+}
+
 /// `holds_target` says whether the rule's own table is in this database.
 pub fn register(rule: &Rule, holds_target: bool, source: Option<&str>) -> Sql {
     let target = rule.table.sql();
     let target = Sql::optional(holds_target.then_some(target.as_str()));
     sql!(
         "{stale}\nINSERT INTO pgsweep.rules AS r (name, kind, fingerprint, source, shards, target, target_name, columns, adhoc,\n    \
-         definition, safeguards, paused)\n  \
+         definition, safeguards, all_tables, all_keys, paused)\n  \
          VALUES ({name}, {kind}, {fingerprint}, {source}, {shards}, {target}, {target}, {columns}, {adhoc},\n    \
-         {definition}, {safeguards}, coalesce((SELECT paused FROM pgsweep.controls), '{{}}'))\n  \
-         ON CONFLICT (name) DO UPDATE SET (kind, fingerprint, source, shards, target, target_name, columns, definition, safeguards) =\n    \
+         {definition}, {safeguards}, {all}, coalesce((SELECT paused FROM pgsweep.controls), '{{}}'))\n  \
+         ON CONFLICT (name) DO UPDATE SET (kind, fingerprint, source, shards, target, target_name, columns, definition, safeguards,\n    \
+         all_tables, all_keys) =\n    \
          (excluded.kind, excluded.fingerprint, excluded.source, excluded.shards, excluded.target, excluded.target_name,\n    \
-         excluded.columns, excluded.definition, excluded.safeguards),\n    \
+         excluded.columns, excluded.definition, excluded.safeguards, excluded.all_tables, excluded.all_keys),\n    \
          applied_until = CASE r.fingerprint WHEN excluded.fingerprint THEN r.applied_until END;",
         stale = if holds_target { end_stale_work(rule) } else { Sql::default() },
+        all = if holds_target && rule.follows_all() { all_key_values(rule) } else { sql!("NULL, NULL") },
         adhoc = Sql::from(if rule.is_adhoc() { "true" } else { "false" }),
         definition = Sql::literal(&rule.definition),
         safeguards = Sql::literal(&serde_json::json!(rule.safeguards).to_string()),

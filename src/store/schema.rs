@@ -7,15 +7,10 @@ use crate::pg::{Sql, Tx, sql};
 const MIGRATIONS: &[&str] = &[
     include_str!("migrations/0001_initial.sql"),
     include_str!("migrations/0002_counts_guard_undo_history.sql"),
-    concat!(
-        include_str!("migrations/0003_additions.sql"),
-        include_str!("migrations/0003_additions_for_work.sql"),
-        include_str!("migrations/0003_conversion.sql")
-    ),
+    concat!(include_str!("migrations/0003_additions.sql"), include_str!("migrations/0003_conversion.sql")),
 ];
 /// All of the newest migration that a logical subscriber may run while its publisher has yet to.
-const NEWEST_ADDITIONS: &str =
-    concat!(include_str!("migrations/0003_additions.sql"), include_str!("migrations/0003_additions_for_work.sql"));
+const NEWEST_ADDITIONS: &str = include_str!("migrations/0003_additions.sql");
 /// Each claim tests for it, so that a process which is older than the schema changes nothing.
 pub const VERSION: i64 = MIGRATIONS.len() as i64;
 const TABLES: &str = "holds large_objects kept history allowances requests retired_links batches jobs keysets borrowed sweeps deleted gaps rules sources controls pairing";

@@ -163,3 +163,33 @@ fn a_delete_follows_the_keys_of_its_preview() {
     cli.ok("delete runs --where old --follow all --yes");
     assert_eq!(db.count("runs WHERE old"), 0);
 }
+
+/// The later key has the table name, the column and the constraint name that a shown one had.
+const RENAMES: &str = "ALTER TABLE steps RENAME TO stages; ALTER TABLE stages RENAME run TO run_id;
+    ALTER TABLE invoices RENAME TO bills;
+    CREATE TABLE invoices (run int CONSTRAINT invoices_run_fkey REFERENCES runs); INSERT INTO invoices VALUES (4)";
+
+#[test]
+fn all_keeps_its_keys_through_renames_and_a_dump() {
+    let rule = config(&format!("{OLD}, follow: all, every: 1d"));
+    for command in ["install", "delete runs --where old --follow all --yes"] {
+        let db = Db::new(RUNS);
+        let cli = Cli::new(&db, if command == "install" { &rule } else { LINK_TO_NOTHING });
+        db.run("CREATE TABLE owners (id int PRIMARY KEY); CREATE TABLE pets (owner int)");
+        cli.ok("install");
+        if command != "install" {
+            cli.ok("pause");
+            let _killed = cli.spawn(command);
+            db.wait_for("EXISTS (SELECT FROM pgsweep.jobs)");
+        }
+        db.run(RENAMES);
+        let copy = Db::new("");
+        copy.session().run(&crate::upgrades::fixture::pg_dump(&db, &[]));
+        let cli = Cli::new(&copy, if command == "install" { &rule } else { LINK_TO_NOTHING });
+        cli.ok("resume");
+        cli.run("run --until-idle").exits(3);
+        assert_eq!([copy.ids("runs WHERE old"), copy.text("TABLE invoices")], ["4", "4"], "{command}");
+    }
+}
+
+const LINK_TO_NOTHING: &str = "loose_foreign_keys: {pets: [{table: owners, column: owner, on_delete: async_delete}]}";

@@ -208,13 +208,10 @@ impl Executor<'_> {
 
     /// What it means for the job that a row failed with `error`.
     pub(super) fn obstacle(&self, error: &Error) -> Obstacle {
-        let (all, fix) = match self.rule.purge().and_then(|purge| purge.config.tree.as_ref()) {
-            Some(choices) => (&choices.all, "run the command again"),
-            None => (&self.rule.options.all, "run `pgsweep install`"),
-        };
+        let fix = if self.rule.tree().is_some() { "run the command again" } else { "run `pgsweep install`" };
         match error.is(Fault::Referenced) {
             true if self.rule.options.skip_referenced => Obstacle { hold: Hold::Skipped, cause: error.to_string() },
-            true if all.is_some() => {
+            true if self.rule.follows_all() => {
                 let cause = format!("{error}; `all` means the keys that were shown, so to follow a newer one, {fix}");
                 Obstacle { hold: Hold::Key, cause }
             }

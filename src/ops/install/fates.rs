@@ -6,7 +6,6 @@ use super::capture::Captures;
 use crate::engine::survey::{Site, Survey};
 use crate::pg::Sql;
 use crate::plan::Rule;
-use crate::store::controls;
 use crate::store::rules::{self, Registered};
 
 pub struct Registration<'a> {
@@ -82,9 +81,7 @@ impl Fates {
         let retire = leaving.iter().map(|name| rules::retire(name));
         let renamed = self.renamed.iter().filter(|(old, _)| site.registered(old).is_some());
         let rename = renamed.map(|(old, new)| rules::rename(old, new));
-        let register = here.values().flat_map(|entry| {
-            [rules::register(entry.rule, entry.holds_target, entry.source), controls::save_all_keys(entry.rule)]
-        });
+        let register = here.values().map(|entry| rules::register(entry.rule, entry.holds_target, entry.source));
         let is_new =
             |rule: &Rule| site.registered(&rule.name).is_none() && !self.renamed.values().any(|new| *new == rule.name);
         let new_links =

@@ -75,7 +75,7 @@ impl Planned {
 
     /// From here on, `--follow all` means the keys that the preview shows.
     fn settle_all(&mut self, choices: Choices) {
-        let all = Some(self.trees().into_iter().flat_map(Cascade::followed_keys).collect());
+        let all = Some(self.trees().into_iter().flat_map(Cascade::followed_keys).map(|(_, key)| key).collect());
         let mut config = self.engine.config.clone();
         if let Some(purge) = config.purges.last_mut().filter(|_| choices.follows_all()) {
             purge.tree = Some(Choices { all, ..choices });

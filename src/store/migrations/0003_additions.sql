@@ -14,26 +14,54 @@ CREATE OR REPLACE FUNCTION pgsweep.add_counts(counts jsonb[]) RETURNS jsonb LANG
     GROUP BY key) tables
 $add$;
 
--- The foreign keys that `follow: all` stood for when the rule was installed.
-ALTER TABLE pgsweep.rules ADD IF NOT EXISTS all_keys text[];
+-- The foreign keys that `follow: all` stood for when they were shown: their tables, and in the same order their
+-- names and columns.
+ALTER TABLE pgsweep.rules ADD IF NOT EXISTS all_tables regclass[], ADD IF NOT EXISTS all_keys jsonb;
 
--- `follow: all` keeps the keys that it reaches now. A definition lists them too, so `install` sees no change.
-WITH RECURSIVE step (above, below) AS (
-  SELECT confrelid, conrelid FROM pg_constraint WHERE contype = 'f' AND confdeltype IN ('a', 'r', 'c')
-  UNION ALL SELECT inhparent, inhrelid FROM pg_inherits
-), reached (rule, relation) AS (
-  SELECT name, target::oid FROM pgsweep.rules
-  WHERE all_keys IS NULL AND target IS NOT NULL AND definition ~ '; following ([^;]*, )?all(,|;|$)'
-  UNION SELECT rule, below FROM reached JOIN step ON above = relation
-), followed AS (
-  SELECT DISTINCT rule, nspname || '.' || relname || '.' || (
-    SELECT string_agg(attname, ',' ORDER BY array_position(conkey, attnum)) FROM pg_attribute
-    WHERE attrelid = conrelid AND attnum = ANY (conkey)) COLLATE "C" AS id
-  FROM reached LEFT JOIN (pg_constraint JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace)
-    ON confrelid IN (SELECT relation UNION SELECT relid::oid FROM pg_partition_ancestors(relation))
-      AND contype = 'f' AND confdeltype IN ('a', 'r') AND conparentid = 0
-)
-UPDATE pgsweep.rules SET (all_keys, definition) = (
-  SELECT array_remove(array_agg(id ORDER BY id), NULL), concat(definition, string_agg('; all includes ' || id, '' ORDER BY id))
-  FROM followed WHERE rule = name)
-WHERE name IN (SELECT rule FROM followed);
+-- A job's state is one of ready, crawling, deleting, settling and blocked. `pass` is the one under way, or how the
+-- next is to begin. The others are what it remembers between passes.
+ALTER TABLE pgsweep.jobs
+  ALTER state SET DEFAULT 'ready',
+  ADD IF NOT EXISTS pass jsonb DEFAULT '{}',
+  ADD IF NOT EXISTS tables jsonb NOT NULL DEFAULT '{}',
+  ADD IF NOT EXISTS notes text[] NOT NULL DEFAULT '{}',
+  ADD IF NOT EXISTS passes bigint NOT NULL DEFAULT 0,
+  ADD IF NOT EXISTS failures bigint NOT NULL DEFAULT 0,
+  ADD IF NOT EXISTS awaiting jsonb NOT NULL DEFAULT '{}',
+  ADD IF NOT EXISTS blocked_keysets bigint NOT NULL DEFAULT 0,
+  ADD IF NOT EXISTS facts text[] NOT NULL DEFAULT '{}',
+  ADD IF NOT EXISTS writers text[];
+ALTER TABLE pgsweep.jobs ADD IF NOT EXISTS refused jsonb NOT NULL DEFAULT '[]';
+
+ALTER TABLE pgsweep.history
+  -- The rule's own. For a tree, all.
+  ADD IF NOT EXISTS rows bigint NOT NULL DEFAULT 0,
+  ADD IF NOT EXISTS notes text[] NOT NULL DEFAULT '{}';
+
+-- The one-off commands that have not ended. `store/requests.rs` says what each column is.
+ALTER TABLE pgsweep.requests
+  ADD IF NOT EXISTS name text,
+  ADD IF NOT EXISTS tag text,
+  ADD IF NOT EXISTS revision text NOT NULL DEFAULT '',
+  ADD IF NOT EXISTS asked jsonb,
+  ADD IF NOT EXISTS plans_own_rule boolean NOT NULL DEFAULT true,
+  ADD IF NOT EXISTS databases text[] NOT NULL DEFAULT '{}',
+  ADD IF NOT EXISTS links text[] NOT NULL DEFAULT '{}',
+  ADD IF NOT EXISTS changed_links text[] NOT NULL DEFAULT '{}',
+  ADD IF NOT EXISTS skips_delay boolean NOT NULL DEFAULT false,
+  ADD IF NOT EXISTS estimated_rows bigint NOT NULL DEFAULT 0,
+  ADD IF NOT EXISTS asked_by text,
+  ADD IF NOT EXISTS reason text,
+  ADD IF NOT EXISTS paused boolean NOT NULL DEFAULT false,
+  ADD IF NOT EXISTS started boolean NOT NULL DEFAULT true,
+  ADD IF NOT EXISTS created_at timestamptz NOT NULL DEFAULT now(),
+  ADD IF NOT EXISTS submitted_at timestamptz NOT NULL DEFAULT now(),
+  ADD IF NOT EXISTS attended_at timestamptz,
+  ADD IF NOT EXISTS attended_by text,
+  ADD IF NOT EXISTS findings jsonb,
+  ADD IF NOT EXISTS saves bigint NOT NULL DEFAULT 0,
+  ADD IF NOT EXISTS chunks bigint[] NOT NULL DEFAULT '{}',
+  ALTER tables SET DEFAULT '{}';
+
+-- What a guard has let through outlives a request's rule.
+ALTER TABLE pgsweep.allowances DROP CONSTRAINT IF EXISTS allowances_rule_fkey;

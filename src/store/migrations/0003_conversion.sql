@@ -5,6 +5,29 @@ UPDATE pgsweep.rules SET definition = CASE kind WHEN 'link' THEN 'act on the row
   ELSE 'change rows of ' || target_name END || ', as it was installed with no description' WHERE definition IS NULL;
 ALTER TABLE pgsweep.rules ALTER definition SET NOT NULL;
 
+-- `follow: all` keeps the keys that it reaches now. A definition lists them too, so `install` sees no change.
+WITH RECURSIVE step (above, below) AS (
+  SELECT confrelid, conrelid FROM pg_constraint WHERE contype = 'f' AND confdeltype IN ('a', 'r', 'c')
+  UNION ALL SELECT inhparent, inhrelid FROM pg_inherits
+), reached (rule, relation) AS (
+  SELECT name, target::oid FROM pgsweep.rules
+  WHERE all_keys IS NULL AND target IS NOT NULL AND definition ~ '; following ([^;]*, )?all(,|;|$)'
+  UNION SELECT rule, below FROM reached JOIN step ON above = relation
+), followed AS (
+  SELECT DISTINCT rule, conrelid, conname, columns, concat_ws('.', nspname, relname, array_to_string(columns, ',')) COLLATE "C" AS label
+  FROM reached JOIN pg_constraint ON confrelid IN (SELECT relation UNION SELECT relid::oid FROM pg_partition_ancestors(relation))
+  JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace, LATERAL (
+    SELECT array_agg(attname::text ORDER BY array_position(conkey, attnum)) AS columns FROM pg_attribute
+    WHERE attrelid = conrelid AND attnum = ANY (conkey)) named
+  WHERE contype = 'f' AND confdeltype IN ('a', 'r') AND conparentid = 0
+)
+UPDATE pgsweep.rules SET (all_tables, all_keys, definition) = (
+  SELECT coalesce(array_agg(conrelid::regclass ORDER BY label, conname), '{}'),
+    coalesce(jsonb_agg(jsonb_build_object('name', conname, 'columns', followed.columns) ORDER BY label, conname), '[]'),
+    concat(definition, string_agg(DISTINCT '; all includes ' || label, '' ORDER BY '; all includes ' || label))
+  FROM followed WHERE rule = name)
+WHERE name IN (SELECT rule FROM reached);
+
 -- The trigger of version 2 failed the application's delete from a table with a virtual column.
 IF to_regproc('pgsweep.keep_deleted') IS NOT NULL THEN
   EXECUTE replace(pg_get_functiondef(to_regproc('pgsweep.keep_deleted')), $old$ELSE 'old_rows'$old$,
