@@ -42,6 +42,26 @@ fn a_row_that_a_trigger_only_marks_is_left_as_it_was_and_the_others_go() {
 }
 
 #[test]
+fn an_update_that_a_trigger_undoes_is_rolled_back_and_not_counted() {
+    let undo = "IF OLD.id = 2 AND NEW.marks = 1 THEN";
+    let triggers = [
+        trigger("BEFORE UPDATE", "items", &format!("{undo} RETURN OLD; END IF; RETURN NEW")),
+        trigger("AFTER UPDATE", "items", &format!("{undo} UPDATE items SET marks = 0 WHERE id = 2; END IF")),
+    ];
+    for (trigger, undo) in triggers.iter().flat_map(|trigger| UNDO.map(|undo| (trigger, undo))) {
+        let db = Db::new(&format!("{ITEMS} {trigger}"));
+        let version = db.text("SELECT xmin FROM items WHERE id = 2");
+        let cli = Cli::new(&db, &format!("{undo}purges: {{old: {{table: items, where: id <= 3, set: {{marks: 1}}}}}}"));
+        let report = cli.run("purge old --json").exits(3).says(&["items suppresses"]).json();
+        assert_eq!(report["tables"], json!([{"table": "items", "deleted": 0, "updated": 2}]), "{trigger}");
+        assert_eq!(
+            [db.ids("items WHERE marks = 1"), db.text("SELECT xmin FROM items WHERE id = 2")],
+            ["1 3", &version]
+        );
+    }
+}
+
+#[test]
 fn a_rule_that_only_marks_rows_blocks_them_and_marks_none() {
     let partitioned = "CREATE TABLE items (id int, marks int DEFAULT 0) PARTITION BY RANGE (id);
         CREATE TABLE rest PARTITION OF items DEFAULT; INSERT INTO items SELECT generate_series(1, 20);";
@@ -131,6 +151,8 @@ fn reports_name_what_triggers_wrote() {
     );
     let (_db, cli) = tenants(&more, CLOSED);
     cli.ok("purge closed").says(&["notes: 60 rows deleted\n", "log: 60 rows inserted by triggers"]);
+    let tables = json!({"tenants": [1, 0], "projects": [3, 0], "issues": [12, 0], "notes": [60, 0]});
+    assert_eq!(cli.rule("closed")["runs"][0]["tables"], tables);
     let receipt = delete(&cli, "projects", "id = 3", "--yes --json").exits(0).json();
     assert_eq!([&table(&receipt, "log")["inserted"], &table(&receipt, "totals")["updated"]], [20, 20]);
     cli.ok("history").says(&["log: 60 rows inserted by triggers", "totals: 20 rows updated by triggers"]);
@@ -143,6 +165,8 @@ fn only_a_change_that_fires_a_trigger_needs_track_counts() {
     let cli = Cli::new(&db, "");
     cli.ok("purge --table items --where id=1");
     db.before_delete("items", "NULL");
+    Cli::new(&db, "purges: {old: {table: items, where: id = 2}}").run("check").exits(2).says(&["old", "track_counts"]);
+    Cli::new(&db, "purges: {old: {table: old_items, where: id = 2}}").ok("check");
     cli.run("purge --table items --where id=2").exits(3).says(&["track_counts is off"]);
     assert_eq!(db.ids("items WHERE id <= 2"), "2");
 }

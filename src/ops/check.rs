@@ -3,8 +3,9 @@
 use serde::Serialize;
 
 use crate::engine::Engine;
-use crate::engine::survey::Survey;
+use crate::engine::survey::{Site, Survey};
 use crate::error::Result;
+use crate::pg::stats;
 use crate::plan::{Finding, Severity};
 use crate::sql::{capture, keep};
 use crate::store::schema::Version;
@@ -29,6 +30,7 @@ pub async fn check(engine: &Engine) -> Result<Check> {
     for site in survey.sites.values() {
         let published = survey.require_unpublished(vec![site]).await.err();
         findings.extend(published.map(|error| Finding::general(Severity::Warning, error)));
+        findings.extend(uncountable_rules(&survey, site).await?);
         let unreadable = engine.read_signals(&site.database).await?.into_iter().filter(|brake| !brake.readable);
         findings.extend(
             unreadable.map(|brake| Finding::general(Severity::Warning, super::status::brake_problem(&brake).message)),
@@ -37,6 +39,16 @@ pub async fn check(engine: &Engine) -> Result<Check> {
     findings.sort_by_key(|finding| finding.severity);
     let names: std::collections::BTreeSet<_> = survey.plan.rules.iter().map(|rule| &rule.name).collect();
     Ok(Check { ok: !findings.iter().any(Finding::is_error), rules: names.len(), findings })
+}
+
+/// Each change of these would be blocked.
+async fn uncountable_rules(survey: &Survey, site: &Site) -> Result<Vec<Finding>> {
+    if stats::tracks_counts(&site.database.begin().await?).await? {
+        return Ok(Vec::new());
+    }
+    let rules = survey.plan.rules.iter().filter(|rule| rule.database == site.database.name() && rule.sets_off_code());
+    let messages = rules.map(|rule| format!("{} would be blocked: {}", rule.name, stats::NOT_COUNTING));
+    Ok(messages.map(|message| Finding::general(Severity::Error, message)).collect())
 }
 
 /// The rules' findings, and what would stop `install` but not `run`.

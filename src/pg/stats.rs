@@ -141,3 +141,11 @@ pub async fn cancel_if_waiting(tx: &Tx, marker: &str, is_overdue: bool) -> Resul
     tx.execute(cancel, &[&marker, &is_overdue]).await?;
     tx.run("SELECT pg_stat_clear_snapshot()").await
 }
+
+/// Whether this session counts the rows that it writes.
+pub async fn tracks_counts(tx: &Tx) -> Result<bool> {
+    tx.value("SELECT current_setting('track_counts')::bool", &[]).await
+}
+
+pub const NOT_COUNTING: &str = "track_counts is off, so pgsweep cannot tell what the table's triggers and rules do; \
+                                turn it on, as by ALTER ROLE ... SET track_counts = on for pgsweep's role";

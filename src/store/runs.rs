@@ -1,12 +1,14 @@
 //! Runs of purges: starting one at most once per slot, and the history of the last few.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::jobs::{self, New, ONLY_RUN};
 use crate::error::Result;
 use crate::job::Job;
-use crate::job::tally::Hold;
+use crate::job::tally::{ByTable, Hold};
 use crate::pg::{Tx, record};
 use crate::plan::Rule;
 
@@ -27,7 +29,17 @@ pub struct PastRun {
     /// What else it did or noticed.
     pub notes: Vec<String>,
     /// The rows deleted and the rows updated, by table, with those of real cascades.
-    pub tables: super::tally::ByTable,
+    #[serde(deserialize_with = "deleted_and_updated")]
+    pub tables: BTreeMap<String, [i64; 2]>,
+}
+
+/// The stored counts also have what triggers wrote, and dropped partitions.
+fn deleted_and_updated<'de, D: Deserializer<'de>>(stored: D) -> Result<BTreeMap<String, [i64; 2]>, D::Error> {
+    let tables = ByTable::deserialize(stored)?.into_iter();
+    Ok(tables
+        .map(|(table, counts)| (table, [counts.deleted, counts.updated]))
+        .filter(|(_, rows)| *rows != [0, 0])
+        .collect())
 }
 
 record! {

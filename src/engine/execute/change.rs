@@ -11,6 +11,7 @@ use crate::pg::{Address, Fault, Keys, Param, Sql, with_keys};
 use crate::plan::Shape;
 use crate::sql::change::{self as statements, Part, table};
 use crate::sql::kept::{self, Returning};
+use crate::sql::{condition, effects};
 use crate::store::detached;
 use crate::store::tally::{ByTable, Counts, all_rows};
 
@@ -89,6 +90,7 @@ impl Executor<'_> {
                 self.keep_rows(&kept).await?;
                 let rows = self.change_own(addresses, keys).await?;
                 self.require_own_gone(addresses, rows, all_rows(&cascaded) > 0).await?;
+                self.require_own_updated(addresses, rows).await?;
                 count(&mut cascaded, self.rule.table.label(), self.rule.change.deletes(), rows);
                 Ok(cascaded)
             }
@@ -146,6 +148,21 @@ impl Executor<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A trigger may skip an update or undo it, also after the statement has counted it.
+    async fn require_own_updated(&self, addresses: &[Address], updated: i64) -> Result<()> {
+        let table = &self.rule.table;
+        let Some(pending) = condition::pending(self.rule).filter(|_| table.runs_code_on(Event::Update)) else {
+            return Ok(());
+        };
+        if updated < addresses.len() as i64 && self.locking == Locking::Optimistic {
+            // They may just have ceased to meet the rule. The next try locks them first.
+            return Err(Error::database(Fault::Conflict, suppressed(table), None));
+        }
+        let undone: Vec<Address> =
+            self.tx.column(effects::surviving(table, self.leaf.oid, Some(&pending)), &[&addresses]).await?;
+        if undone.is_empty() { Ok(()) } else { Err(suppressed(table).about(undone)) }
     }
 
     /// Otherwise a row would stay, and its descendants go.

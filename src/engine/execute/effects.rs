@@ -9,13 +9,10 @@ use tokio_postgres::types::Json;
 use super::Executor;
 use crate::error::{Error, Result};
 use crate::pg::catalog::Table;
-use crate::pg::{Address, TableName, pipeline};
+use crate::pg::{Address, TableName, pipeline, stats};
 use crate::plan::Rule;
 use crate::sql::effects::{ROW_COUNTERS, surviving};
 use crate::store::tally::{ByTable, Counts, Writes, all_rows};
-
-const NOT_COUNTING: &str = "track_counts is off, so pgsweep cannot tell what the table's triggers and rules do; \
-                            turn it on, as by ALTER ROLE ... SET track_counts = on for pgsweep's role";
 
 /// The rows that were written in one leaf.
 #[derive(Deserialize)]
@@ -69,12 +66,12 @@ impl Executor<'_> {
     async fn row_counters(&self) -> Result<Vec<Written>> {
         let (is_counting, Json(mut counters)): (bool, Json<Vec<Written>>) = self.tx.one(ROW_COUNTERS, &[]).await?;
         counters.sort_unstable_by_key(|written| written.leaf);
-        if is_counting { Ok(counters) } else { Err(Error::rejected(NOT_COUNTING)) }
+        if is_counting { Ok(counters) } else { Err(Error::rejected(stats::NOT_COUNTING)) }
     }
 
     /// Those of some rows that are still there, although they were just deleted.
     pub(super) async fn surviving(&self, table: &Table, leaf: i64, addresses: &[Address]) -> Result<Vec<Address>> {
-        self.tx.column(surviving(table, leaf), &[&addresses]).await
+        self.tx.column(surviving(table, leaf, None), &[&addresses]).await
     }
 }
 
