@@ -163,6 +163,10 @@ impl Plan {
             for rule in &mut planned {
                 safeguards::apply(rule, purge.safeguards, config, installed);
                 rule.definition = purge.words(rule.safeguards);
+                let implied_zone = schemas.read.get(&rule.database).and_then(|schema| schema.implied_zone(config));
+                if let Some(zone) = purge::defining_zone(purge, implied_zone) {
+                    rule.definition.push_str(&format!("; in the database's time zone, {zone}"));
+                }
             }
             if let Some(choices) = &purge.tree {
                 let trees =

@@ -8,8 +8,8 @@ use crate::plan::Protection;
 /// Those of the rows at the addresses `$1` of `leaf`.
 pub fn at_addresses(hold: &Protection, leaf: i64) -> Sql {
     let (table, within) = aliased_target(&hold.table, leaf);
-    let (at, held) = (Sql::from(AT_ADDRESSES), &hold.condition);
-    sql!("SELECT ctid FROM {table} WHERE {within}{at} AND COALESCE({held}, false)", table, within, at, held)
+    let (at, held) = (Sql::from(AT_ADDRESSES), hold.condition.fenced());
+    sql!("SELECT ctid FROM {table} WHERE {within}{at} AND {held}", table, within, at, held)
 }
 
 /// How many rows are at the addresses `$1` of `leaf`, and how many of those are among them.

@@ -207,9 +207,10 @@ async fn mark_some(tx: &Tx, run: &str, queues: &[Queue], except_tables: &[String
         return Ok(false);
     };
     for queue in queues.iter().filter(|queue| queue.table.as_str() == name) {
-        // COALESCE keeps the planner off the index of all pending records.
+        // The fence keeps the planner off the index of all pending records.
         let statement = sql!(
-            "UPDATE {table} SET status = 2 WHERE partition = $1 AND id = ANY ((SELECT $2::{id}[])::{id}[]) AND COALESCE(status = 1, false)",
+            "UPDATE {table} SET status = 2 WHERE partition = $1 AND id = ANY ((SELECT $2::{id}[])::{id}[]) AND {is_pending}",
+            is_pending = sql!("status = 1").fenced(),
             table = queue.table,
             id = queue.id_type
         );

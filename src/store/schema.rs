@@ -15,8 +15,6 @@ const NEWEST_ADDITIONS: &str = include_str!("migrations/0003_additions.sql");
 pub const VERSION: i64 = MIGRATIONS.len() as i64;
 const TABLES: &str = "holds large_objects kept history allowances requests retired_links batches jobs keysets borrowed sweeps deleted gaps rules sources controls pairing";
 const PUBLICATION_GUARD: &str = include_str!("publication_guard.sql");
-/// A publisher goes on sending these until it is upgraded itself.
-const FORMER_COLUMNS: &str = "ALTER TABLE pgsweep.batches ADD IF NOT EXISTS step bigint;\nALTER TABLE pgsweep.jobs ADD IF NOT EXISTS rank bigint;";
 /// "pgsweep" in ASCII. Serializes concurrent installs.
 const INSTALL_LOCK: i64 = 0x0070_6773_7765_6570;
 
@@ -73,10 +71,10 @@ pub async fn require_unpublished(tx: &Tx) -> Result<()> {
 /// A PL/pgSQL fragment for a logical subscriber, which takes the rows of any version afterwards.
 pub fn for_subscriber() -> Sql {
     sql!(
-        "{earlier}\n{additions}{former}",
+        "{earlier}\n{additions}{own}",
         earlier = migrate_through(&MIGRATIONS[..MIGRATIONS.len() - 1], Subscribers::Ready),
         additions = Sql::from(NEWEST_ADDITIONS),
-        former = Sql::from(FORMER_COLUMNS)
+        own = Sql::from(include_str!("subscriber.sql"))
     )
 }
 
@@ -120,7 +118,7 @@ pub fn remove() -> Sql {
     sql!(
         "DECLARE routine regprocedure; partition regclass;\nBEGIN\n\
          FOR routine IN SELECT oid FROM pg_proc WHERE pronamespace = to_regnamespace('pgsweep') \
-         AND (proname LIKE 'capture\\_%' OR proname IN ('add_counts', 'job_state', 'keep_deleted', 'pooled_keys', 'run_id', 'schema_version')) LOOP\n  \
+         AND (proname LIKE 'capture\\_%' OR proname IN ('add_counts', 'job_state', 'keep_deleted', 'pooled_keys', 'run_id', 'schema_version', 'set_shape_id')) LOOP\n  \
          EXECUTE format('DROP FUNCTION %s CASCADE', routine);\nEND LOOP;\n\
          FOR partition IN SELECT oid FROM pg_class WHERE relnamespace = to_regnamespace('pgsweep') AND relkind = 'r' \
          AND relname ~ '^kept_[0-9]+$' LOOP\n  EXECUTE format('DROP TABLE %s', partition);\nEND LOOP;\n\

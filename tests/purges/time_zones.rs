@@ -57,7 +57,7 @@ fn an_installed_condition_does_not_change_its_zone_unseen() {
     move_to(&db, "Asia/Tokyo");
     cli.run("run --until-idle").says(&["pgsweep install"]);
     assert_eq!(db.ids("logs"), ALL);
-    cli.ok("install --yes").says(&["changed old"]);
+    cli.ok("install --yes").says(&["changed old", "time zone, Asia/Tokyo"]);
     cli.drain();
     assert_eq!(db.ids("logs"), YOUNG);
 }

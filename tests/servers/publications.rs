@@ -52,6 +52,23 @@ fn nothing_is_created_until_the_subscriber_is_ready() {
 }
 
 #[test]
+fn a_subscriber_takes_kept_rows_with_or_without_generated_columns() {
+    let pair = Pair::new(&format!("{PARENTS} {CHILDREN}"));
+    let cli = Cli::new(&pair.source, &format!("{LINK}undo: 1d"));
+    pair.target.run(&cli.ok("subscriber-sql").stdout);
+    cli.ok("install --subscribers-ready");
+    pair.target.admin().run("ALTER SUBSCRIPTION follower REFRESH PUBLICATION WITH (copy_data = false)");
+    pair.source.run("DELETE FROM parents WHERE id = 1");
+    if has_version(&pair.source, 18) {
+        pair.source.admin().run("ALTER PUBLICATION everything SET (publish_generated_columns = stored)");
+    }
+    pair.source.run("DELETE FROM parents WHERE id = 2");
+    pair.assert_follows();
+    let shapes = "SELECT id, shape_id FROM pgsweep.kept ORDER BY id";
+    assert_eq!((pair.target.count("pgsweep.kept"), pair.target.text(shapes)), (2, pair.source.text(shapes)));
+}
+
+#[test]
 fn a_printed_script_holds_back_too() {
     let pair = Pair::new(&format!("{PARENTS} {CHILDREN}"));
     let script = Cli::new(&pair.source, LINK).ok("install --sql").stdout;
