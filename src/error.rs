@@ -81,6 +81,11 @@ impl Error {
         Self::database(Fault::Rejected, message, None)
     }
 
+    /// A legal hold stands in the way.
+    pub(crate) fn protected(message: impl fmt::Display) -> Self {
+        Self::database(Fault::Protected, message, None)
+    }
+
     pub(crate) fn context(mut self, context: impl fmt::Display) -> Self {
         self.message = format!("{context}: {}", self.message);
         self

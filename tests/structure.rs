@@ -36,9 +36,6 @@ const STATEMENTS: [&str; 16] = [
     "EXPLAIN ",
 ];
 
-/// How the faults begin that the sources still have. This list only shrinks.
-const NOT_YET_MENDED: &[&str] = &["store::due ->", "store::jobs ->", "store::rules ->"];
-
 type Segments = Vec<String>;
 
 /// One file, without its tests.
@@ -202,8 +199,7 @@ fn stray_statements(modules: &Modules) -> BTreeSet<String> {
 
 #[track_caller]
 fn assert_none(problem: &str, found: impl IntoIterator<Item = String>) {
-    let is_new = |fault: &String| !NOT_YET_MENDED.iter().any(|known| fault.starts_with(known));
-    let found: Vec<String> = found.into_iter().filter(is_new).collect();
+    let found: Vec<String> = found.into_iter().collect();
     assert!(found.is_empty(), "{problem}:\n{}", found.join("\n"));
 }
 

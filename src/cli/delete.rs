@@ -6,10 +6,9 @@ mod receipt;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use preview::Detail;
 
 use super::confirm::confirm;
-use super::output::{self, Exit, Output, plural};
+use super::output::{self, Detail, Exit, Output, plural};
 use super::progress::Meter;
 use super::{purge, signals};
 use crate::config::units::thousands;

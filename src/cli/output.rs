@@ -135,6 +135,13 @@ pub fn start_log(format: LogFormat) {
     }
 }
 
+/// Whether a report folds its long lists.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    Folded,
+    Full,
+}
+
 /// A line for each table, unless `rows` says it all.
 pub fn by_table(rows: i64, tables: &[TableChange]) -> Vec<String> {
     let has_triggers = tables.iter().any(|table| !table.by_triggers.is_none());

@@ -6,9 +6,8 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use clap::Args;
-use text::Detail;
 
-use super::output::{self, Exit, Output};
+use super::output::{self, Detail, Exit, Output};
 use super::signals;
 use crate::error::Result;
 use crate::ops::control::select_among;

@@ -15,10 +15,10 @@ use super::control::select_among;
 use crate::config::units::thousands;
 use crate::engine::scan::access::{self, Search};
 use crate::engine::{Engine, Stage, keys, scan};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::pg::catalog::Portion;
 use crate::pg::{Bounds, Database, Tx, catalog, stats, with_keys};
-use crate::plan::{Parent, Ranking, Rule};
+use crate::plan::{Finding, Parent, Ranking, Rule};
 use crate::sql::keep::{Chunk, Label};
 use crate::sql::{change, crawl, probe};
 use crate::store::jobs;
@@ -50,12 +50,8 @@ pub async fn explain(engine: &Engine, request: &Explain) -> Result<Explained> {
     let selected = select_among(&names, request.rule.as_deref())?;
     let survey = engine.survey_current().await?;
     survey.require_reachable()?;
-    let errors = survey.plan.findings.iter().filter(|finding| finding.is_error());
-    let errors = errors.filter(|finding| finding.rule.as_ref().is_some_and(|name| selected.contains(name)));
-    let errors: Vec<String> = errors.map(ToString::to_string).collect();
-    if !errors.is_empty() {
-        return Err(Error::invalid(errors.join("\n")));
-    }
+    let is_selected = |finding: &&Finding| finding.rule.as_ref().is_some_and(|name| selected.contains(name));
+    Finding::require_no_errors(survey.plan.findings.iter().filter(is_selected))?;
     let mut rules = Vec::new();
     for rule in survey.plan.rules.iter().filter(|rule| selected.contains(&rule.name)) {
         let explained = explain_rule(engine, rule, survey.is_installed(rule), request.analyze).await;

@@ -142,11 +142,7 @@ pub async fn scripts(engine: &Engine, request: &Install) -> Result<Vec<Script>> 
 /// Nothing is changed unless all of it can be.
 async fn prepare(survey: &Survey, request: &Install) -> Result<Prepared> {
     survey.require_reachable()?;
-    let errors: Vec<String> =
-        check::findings(survey).iter().filter(|finding| finding.is_error()).map(Finding::to_string).collect();
-    if !errors.is_empty() {
-        return Err(Error::invalid(errors.join("\n")));
-    }
+    Finding::require_no_errors(&check::findings(survey))?;
     if !request.adopt {
         survey.require_paired()?;
     }

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::error::{Error, Result};
+
 /// One thing that is wrong with a rule or a database, and how to fix it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -36,6 +38,12 @@ impl Finding {
 
     pub(crate) fn is_error(&self) -> bool {
         self.severity == Severity::Error
+    }
+
+    /// Fails with all the errors among `findings`, one on each line.
+    pub(crate) fn require_no_errors<'a>(findings: impl IntoIterator<Item = &'a Self>) -> Result<()> {
+        let errors: Vec<String> = findings.into_iter().filter(|it| it.is_error()).map(Self::to_string).collect();
+        if errors.is_empty() { Ok(()) } else { Err(Error::invalid(errors.join("\n"))) }
     }
 }
 

@@ -125,13 +125,16 @@ pub fn key_names(width: usize) -> impl Iterator<Item = Sql> {
     (1..=width).map(|number| sql!("pgsweep_key_{number}", number))
 }
 
+/// The parameters from number `first` on, each as an array of one column's type.
+pub fn key_arrays(key: &[KeyColumn], first: usize) -> impl Iterator<Item = Sql> {
+    key.iter().zip(first..).map(|(column, number)| sql!("${number}::{element}[]", number, element = column.element))
+}
+
 /// The keys as rows, with their `position` from 1 if `numbered`.
 pub fn key_table(key: &[KeyColumn], first: usize, numbered: bool) -> Sql {
-    let array =
-        |(column, number): (&KeyColumn, usize)| sql!("${number}::{element}[]", number, element = column.element);
     sql!(
         "unnest({arrays}){ordinality} AS pgsweep_keys ({names})",
-        arrays = Sql::list(key.iter().zip(first..).map(array)),
+        arrays = Sql::list(key_arrays(key, first)),
         ordinality = Sql::from(if numbered { " WITH ORDINALITY" } else { "" }),
         names = Sql::list(key_names(key.len()).chain(numbered.then(|| sql!("pgsweep_position"))))
     )

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::condition::{key_equality, key_table, searchable};
+use super::condition::{key_arrays, key_equality, key_table, searchable};
 use crate::pg::catalog::Portion;
 use crate::pg::{Sql, sql};
 use crate::plan::{KeyColumn, Parent, Rule};
@@ -48,9 +48,8 @@ pub fn readable(key: &[KeyColumn]) -> Sql {
 
 /// The keys as their columns' types print them.
 pub fn printed(key: &[KeyColumn]) -> Sql {
-    let array =
-        |(column, number): (&KeyColumn, usize)| sql!("${number}::{element}[]::text", number, element = column.element);
-    sql!("SELECT ARRAY[{arrays}]", arrays = Sql::list(key.iter().zip(1..).map(array)))
+    let arrays = key_arrays(key, 1).map(|array| sql!("{array}::text", array));
+    sql!("SELECT ARRAY[{arrays}]", arrays = Sql::list(arrays))
 }
 
 /// Fails if the database's encoding cannot hold some key.

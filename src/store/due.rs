@@ -1,10 +1,11 @@
-//! Which jobs the crawl stage can move on.
+//! Which jobs the crawl stage can move on, and claiming one.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::jobs::{self, JobRow};
 use super::rules::identify;
 use super::schema;
 use crate::error::Result;
@@ -68,6 +69,20 @@ pub async fn list(
     let params: [&dyn Param; 7] =
         [&names, &fingerprints, &delays, &settle.as_secs_f64(), &most_staged, &MOST_STAGING_JOBS, &revisions];
     tx.all(statement, &params).await
+}
+
+/// Locks the job, unless someone has it or has served it since it was listed.
+pub async fn claim(tx: &Tx, due: &Due, rule: &Rule) -> Result<Option<JobRow>> {
+    let clauses = sql!(
+        "{request} WHERE j.id = $1 AND j.served_at IS NOT DISTINCT FROM $2 AND r.fingerprint = $3 \
+           AND 'crawl' <> ALL (r.paused) AND q.paused IS NOT TRUE AND {revision} IS NOT DISTINCT FROM $5 \
+           AND pgsweep.schema_version() = $4 FOR NO KEY UPDATE OF j SKIP LOCKED",
+        request = Sql::from(OF_REQUEST),
+        revision = Sql::from(REVISION)
+    );
+    Ok(jobs::read(tx, clauses, &[&due.id, &due.served_at, &rule.fingerprint, &schema::VERSION, &rule.revision])
+        .await?
+        .pop())
 }
 
 /// The names of the rules whose jobs a claim would not refuse.

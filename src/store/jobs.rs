@@ -6,8 +6,6 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::due::{Due, OF_REQUEST, REVISION};
-use super::schema;
 use super::sweeps::Origin;
 use crate::config::Safeguards;
 use crate::error::Result;
@@ -124,18 +122,6 @@ pub(super) async fn read(tx: &Tx, clauses: impl Into<Sql>, params: &[&dyn Param]
 
 pub async fn peek(tx: &Tx, job: i64) -> Result<Option<JobRow>> {
     Ok(read(tx, "WHERE j.id = $1", &[&job]).await?.pop())
-}
-
-/// Locks the job, unless someone has it or has served it since it was listed.
-pub async fn claim(tx: &Tx, due: &Due, rule: &Rule) -> Result<Option<JobRow>> {
-    let clauses = sql!(
-        "{request} WHERE j.id = $1 AND j.served_at IS NOT DISTINCT FROM $2 AND r.fingerprint = $3 \
-           AND 'crawl' <> ALL (r.paused) AND q.paused IS NOT TRUE AND {revision} IS NOT DISTINCT FROM $5 \
-           AND pgsweep.schema_version() = $4 FOR NO KEY UPDATE OF j SKIP LOCKED",
-        request = Sql::from(OF_REQUEST),
-        revision = Sql::from(REVISION)
-    );
-    Ok(read(tx, clauses, &[&due.id, &due.served_at, &rule.fingerprint, &schema::VERSION, &rule.revision]).await?.pop())
 }
 
 /// For jobs that this transaction has locked.

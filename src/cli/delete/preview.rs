@@ -2,18 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::cli::output::{plural, table};
+use crate::cli::output::{Detail, plural, table};
 use crate::config::units::thousands;
 use crate::{Preview, TableChange, TreeEdge};
 
 /// More warnings of a missing index than this are folded into one.
 const MOST_INDEX_WARNINGS: usize = 3;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Detail {
-    Folded,
-    Full,
-}
 
 pub fn text(preview: &Preview, detail: Detail) -> Vec<String> {
     let mut lines = Vec::new();

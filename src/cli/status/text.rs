@@ -1,6 +1,6 @@
 //! The status as text: a summary, the problems, the rules, and then what holds for whole databases.
 
-use crate::cli::output::{by_table, plural, table};
+use crate::cli::output::{Detail, by_table, plural, table};
 use crate::config::units::{describe, thousands};
 use crate::overview::{self, Overview};
 use crate::text::size;
@@ -9,12 +9,6 @@ use crate::{RuleStatus, Status};
 const HEADER: &[&str] =
     &["RULE", "DATABASE", "STATE", "KEYS", "OLDEST", "TO CRAWL", "STAGED ROWS", "SETTLING", "BLOCKED", "ROWS DONE"];
 const RUNS_SHOWN: usize = 3;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Detail {
-    Folded,
-    Full,
-}
 
 pub fn lines(status: &Status, detail: Detail) -> Vec<String> {
     let overview = match detail {

@@ -13,7 +13,7 @@ use crate::job::verdict::{self, Goal, Moved, Verdict};
 use crate::job::{Event, Job, PagesBecause, Pass, Scan, State};
 use crate::pg::{Bounds, Database, Keys, Tx, catalog, stats, writers};
 use crate::plan::Rule;
-use crate::store::due::Due;
+use crate::store::due::{self, Due};
 use crate::store::jobs::{self, JobRow};
 use crate::store::{allowances, batches, pools, roots, rules, runs, sweeps};
 
@@ -37,7 +37,7 @@ pub async fn take(engine: &Engine, database: &Database, rule: &Rule, due: &Due) 
         Some(run) => sweeps::keyset(&tx, run).await?.unwrap_or_default(),
         None => Keys::default(),
     };
-    let Some(row) = jobs::claim(&tx, due, rule).await? else {
+    let Some(row) = due::claim(&tx, due, rule).await? else {
         return Ok(Stepped::TakenByAnother);
     };
     if row.safeguards != rule.installed_safeguards {

@@ -10,7 +10,7 @@ use super::attempt::Doomed;
 use super::change::Touched;
 use crate::engine::cascade::{Roots, Row, RowGraph, by_leaf};
 use crate::engine::scan::{self, holds::ProtectedRows};
-use crate::error::{Error, Fault, Result};
+use crate::error::{Error, Result};
 use crate::pg::Address;
 use crate::pg::catalog::Table;
 use crate::plan::Cascade;
@@ -20,7 +20,7 @@ impl Executor<'_> {
     pub(super) async fn require_unprotected(&self, rows: &[Touched<'_>]) -> Result<()> {
         for Touched { table, leaf, addresses, .. } in rows {
             if let Some((cause, _)) = self.protected_at(table, *leaf, addresses).await?.pop() {
-                return Err(refusal(cause));
+                return Err(Error::protected(cause));
             }
         }
         Ok(())
@@ -61,7 +61,7 @@ impl Executor<'_> {
             return Ok(());
         }
         let dependence = scan::holds::depending_on(self.tx, &self.rule.holds, table, rows).await?;
-        dependence.map_or(Ok(()), |cause| Err(refusal(cause)))
+        dependence.map_or(Ok(()), |cause| Err(Error::protected(cause)))
     }
 
     /// A restore inserts as it likes, but it sets no value back in a protected row.
@@ -71,7 +71,7 @@ impl Executor<'_> {
                 let statement = checks::protected(mapping, hold);
                 let held: Vec<i64> = hold.context.apply(self.tx, self.tx.value(statement, &positions.params())).await?;
                 if !held.is_empty() {
-                    return Err(refusal(hold.cause()));
+                    return Err(Error::protected(hold.cause()));
                 }
             }
         }
@@ -120,8 +120,4 @@ impl Executor<'_> {
     ) -> Result<Vec<(String, Vec<Address>)>> {
         scan::holds::protected_at(self.tx, &self.rule.holds, table, leaf, addresses).await
     }
-}
-
-fn refusal(cause: String) -> Error {
-    Error::database(Fault::Protected, cause, None)
 }

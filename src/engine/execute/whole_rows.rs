@@ -9,6 +9,7 @@ use super::Executor;
 use super::cascades::RootKind;
 use crate::engine::cascade::{ChildQuery, MOST_ROWS, Roots};
 use crate::engine::scan;
+use crate::engine::scan::step_size::Setback;
 use crate::error::{Error, Result};
 use crate::job::tally::Tally;
 use crate::plan::Cascade;
@@ -70,7 +71,7 @@ impl Executor<'_> {
             if deleted.is_some() || roots.rows.len() <= 1 {
                 return Ok(deleted);
             }
-            count = roots.rows.len().div_ceil(4);
+            count = Setback::TooMany.smaller(roots.rows.len());
         }
     }
 

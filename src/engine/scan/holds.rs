@@ -1,7 +1,7 @@
 //! Tests legal holds, for the executor and for whatever foretells it.
 
 use crate::engine::cascade::Row;
-use crate::error::{Error, Fault, Result};
+use crate::error::{Error, Result};
 use crate::pg::catalog::Table;
 use crate::pg::{Address, Tx};
 use crate::plan::{Protection, Protections};
@@ -73,10 +73,10 @@ impl<'a> ProtectedRows<'a> {
                 ask(tx, self.hold, tx.one(holds::count_at(self.hold, *leaf), &[addresses])).await?;
             if present < addresses.len() as i64 {
                 let cause = format!("{}, and a trigger or rule would change them", self.hold.cause());
-                return Err(Error::database(Fault::Protected, cause, None));
+                return Err(Error::protected(cause));
             }
             if protected < present {
-                return Err(Error::database(Fault::Protected, self.hold.dependence(), None));
+                return Err(Error::protected(self.hold.dependence()));
             }
         }
         Ok(())
@@ -92,5 +92,5 @@ async fn ask<T>(tx: &Tx, hold: &Protection, question: impl Future<Output = Resul
 
 fn cannot_tell(hold: &Protection, why: impl std::fmt::Display) -> Error {
     let message = format!("the legal hold {} may protect or depend on rows that this changes: {why}", hold.name);
-    Error::database(Fault::Protected, message, None)
+    Error::protected(message)
 }

@@ -4,7 +4,7 @@ use super::{Array, as_table, rows, value};
 use crate::pg::catalog::Column;
 use crate::pg::{Sql, sql};
 use crate::plan::{KeyColumn, Mapping, Shape};
-use crate::sql::condition::key_names;
+use crate::sql::condition::{key_arrays, key_names};
 use crate::sql::keep;
 
 /// `&&` compares each pair, which for more keys is slower than hashing them.
@@ -87,8 +87,6 @@ pub fn keys(arrays: &[usize]) -> Sql {
 /// The rows that have one of `keys` parents' keys: those that went because of it, and how many others. The parents'
 /// times are `$3`, their transactions `$4`, and their keys the rest.
 pub fn children(join: &Join<'_>, keys: usize) -> Sql {
-    let array =
-        |(column, number): (&KeyColumn, usize)| sql!("${number}::{element}[]", number, element = column.element);
     let equal = |(((array, column), collation), key): (((&usize, &KeyColumn), &Option<Sql>), Sql)| {
         let collate = collation.as_ref().map(|name| sql!(" COLLATE {name}", name)).unwrap_or_default();
         let own = sql!("{value}::{element}{collate}", value = value(*array), element = column.element, collate);
@@ -100,7 +98,7 @@ pub fn children(join: &Join<'_>, keys: usize) -> Sql {
          SELECT coalesce(array_agg(pgsweep_address) FILTER (WHERE caused), '{{}}'), count(*) FILTER (WHERE NOT caused) FROM (\n  \
            SELECT pgsweep_address, bool_or({timing}) AS caused FROM {rows} kept JOIN parent ON {equal} GROUP BY 1) matched",
         names = Sql::list(key_names(join.key.len())),
-        arrays = Sql::list(join.key.iter().zip(5..).map(array)),
+        arrays = Sql::list(key_arrays(join.key, 5)),
         timing = Sql::from(match join.timing {
             Timing::Any => "true",
             Timing::Together => "pgsweep_transaction::text = transaction",
