@@ -43,6 +43,7 @@ mod redefinition;
 mod reference;
 mod released;
 mod reports;
+mod requests;
 mod retention;
 mod retired_links;
 mod schema_changes;

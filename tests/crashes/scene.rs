@@ -1,9 +1,12 @@
 //! Aborts a command at each of its commits, and lets it recover. A traced run lists the commits.
 
+use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::os::unix::process::ExitStatusExt;
 
 use fastrand::Rng;
 use nix::sys::signal::Signal;
+use serde_json::Value;
 
 use crate::support::*;
 
@@ -53,6 +56,28 @@ impl Scene {
         });
     }
 
+    /// For a command that stores a request of this kind. Once it has, a plain `run` has to finish it too.
+    pub fn crash_request(&self, kind: &str, command: &str, prepare: impl Fn(), verify: impl Fn()) {
+        self.crash_everywhere(command, &prepare, &verify);
+        let finished_by_workers = Cell::new(0);
+        self.for_each_commit(command, &prepare, &verify, |commit| {
+            prepare();
+            let before = (self.main.contents(), self.ci.contents());
+            let has_crashed = self.crash(command, "after", commit);
+            let is_submitted = !self.runs(kind).is_empty();
+            self.cli.drain();
+            if !is_submitted && before == (self.main.contents(), self.ci.contents()) {
+                self.run_again(command);
+            } else if has_crashed {
+                finished_by_workers.update(|count| count + 1);
+            }
+            verify();
+            self.cli.assert_idle();
+            has_crashed
+        });
+        assert!(finished_by_workers.get() > 0);
+    }
+
     /// `trial` returns whether it reached the commit.
     pub fn for_each_commit(&self, command: &str, prepare: impl Fn(), verify: impl Fn(), trial: impl Fn(&str) -> bool) {
         prepare();
@@ -97,13 +122,18 @@ impl Scene {
         output.exits(code);
     }
 
+    fn runs(&self, kind: &str) -> Vec<Value> {
+        let history = self.cli.ok("history --json").json();
+        history["runs"].as_array().unwrap().iter().filter(|run| run["kind"] == kind).cloned().collect()
+    }
+
     /// What `history` adds up to for this kind of run, as in `children:8 parents:2`. Each run must be done.
     #[track_caller]
     pub fn counted(&self, kind: &str, change: &str) -> String {
-        let history = self.cli.ok("history --json").json();
-        let mut sums = std::collections::BTreeMap::new();
-        for run in history["runs"].as_array().unwrap().iter().filter(|run| run["kind"] == kind) {
-            assert_eq!(run["outcome"], "done", "{history:#}");
+        let mut sums = BTreeMap::new();
+        let runs = self.runs(kind);
+        for run in &runs {
+            assert_eq!(run["outcome"], "done", "{runs:#?}");
             for table in run["tables"].as_array().unwrap() {
                 *sums.entry(table["table"].as_str().unwrap()).or_insert(0) += table[change].as_i64().unwrap();
             }

@@ -1,0 +1,202 @@
+//! A one-off command is a stored request: any process can finish it, and it means the same to each.
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::support::*;
+
+const TENANTS: &str = "
+    CREATE TABLE tenants (id int PRIMARY KEY);
+    INSERT INTO tenants VALUES (1), (2);
+    CREATE TABLE docs (id int PRIMARY KEY, tenant_id int REFERENCES tenants);
+    CREATE INDEX ON docs (tenant_id);
+    INSERT INTO docs SELECT n, n % 2 + 1 FROM generate_series(1, 40) n;";
+const DELETE: &str = "delete tenants --where id=1 --follow docs.tenant_id --batch-size 5 --yes";
+const PURGE: &str = "purge --table docs --where tenant_id=1 --batch-size 5";
+/// One batch goes at once, and the next would take seconds.
+const SLOW: &str = "throttle: {rows_per_second: 1, time_share: off}";
+
+/// Starts `command`, and returns once it has deleted some of the docs.
+fn begun(db: &Db, cli: &Cli, command: &str) -> Process {
+    let process = cli.spawn(command);
+    db.wait_for("(SELECT count(*) < 40 FROM docs)");
+    process
+}
+
+fn request_name(cli: &Cli) -> String {
+    let rules = cli.status()["rules"].clone();
+    rules.as_array().unwrap().iter().find(|rule| rule["kind"] != "link").unwrap()["name"].as_str().unwrap().to_owned()
+}
+
+/// Speeds up what follows, without the debt of the slow rate.
+fn lift_the_brake(db: &Db, cli: &Cli, config: &str) {
+    db.run("DELETE FROM pgsweep.controls");
+    cli.configure(config);
+}
+
+#[test]
+fn run_finishes_a_killed_command_and_only_the_history_is_left() {
+    for (command, tenants) in [(DELETE, "2"), (PURGE, "1 2")] {
+        let db = Db::new(TENANTS);
+        let cli = Cli::new(&db, SLOW);
+        drop(begun(&db, &cli, command));
+        // Its only database has another name here.
+        Cli::across(&[("shop", &db)], "").drain();
+        assert_eq!((db.ids("tenants"), db.count("docs")), (tenants.to_owned(), 20));
+        assert_eq!(cli.status()["rules"], json!([]));
+        let runs = cli.ok("history --json").json()["runs"].clone();
+        assert_eq!((runs.as_array().unwrap().len(), &runs[0]["outcome"]), (1, &json!("done")));
+        assert_eq!((&runs[0]["tables"][0]["table"], &runs[0]["tables"][0]["deleted"]), (&json!("docs"), &json!(20)));
+    }
+}
+
+#[test]
+fn a_running_process_takes_up_a_request_that_is_made_after_its_start() {
+    let db = Db::new(TENANTS);
+    let workers = Cli::new(&db, "");
+    workers.ok("install");
+    let _running = workers.spawn("run");
+    let cli = Cli::new(&db, "");
+    drop(begun(&db, &cli, &format!("{PURGE} --interval 200ms")));
+    db.wait_until_empty("docs WHERE tenant_id = 1");
+    wait_until("the request has ended", || cli.status()["rules"] == json!([]));
+}
+
+#[test]
+fn an_interrupted_command_is_paused_for_every_process() {
+    for goes_on_by in ["resume", DELETE] {
+        let db = Db::new(TENANTS);
+        let cli = Cli::new(&db, SLOW);
+        let process = begun(&db, &cli, DELETE);
+        process.signal(Signal::SIGINT);
+        process.finish().exits(1).says(&["paused"]);
+        lift_the_brake(&db, &cli, "");
+        let left = db.count("docs");
+        cli.drain();
+        assert_eq!(db.count("docs"), left);
+        assert_eq!(cli.rule(&request_name(&cli))["state"], "paused");
+        assert_eq!(cli.ok("history --json").json()["runs"][0]["outcome"], "interrupted");
+
+        cli.ok(goes_on_by);
+        cli.drain();
+        assert_eq!((db.ids("tenants"), db.count("docs")), ("2".to_owned(), 20));
+    }
+}
+
+#[test]
+fn a_request_keeps_its_time_zone_and_its_search_path() {
+    let db = Db::new(&format!(
+        "{TENANTS} ALTER TABLE docs ADD at timestamptz;
+         UPDATE docs SET at = '2024-01-01 00:00Z'::timestamptz + id * interval '1 h';
+         CREATE SCHEMA other;
+         CREATE TABLE other.spared AS SELECT 1 AS id;
+         CREATE TABLE spared AS SELECT 2 AS id"
+    ));
+    let cli = Cli::new(&db, &format!("{SLOW}\ntimezone: Asia/Tokyo"));
+    let condition = "at < '2024-01-02' AND id NOT IN (SELECT id FROM spared)";
+    let process =
+        Process::start(&mut cli.command(["purge", "--table", "docs", "--where", condition, "--batch-size", "1"]));
+    db.wait_for("(SELECT count(*) < 40 FROM docs)");
+    drop(process);
+
+    db.run(&format!("ALTER DATABASE {} SET search_path = other, public", db.name()));
+    Cli::new(&db, "timezone: America/New_York").drain();
+    assert_eq!(db.ids("docs WHERE id <= 16"), "2 15 16");
+    assert_eq!(db.count("docs"), 27);
+}
+
+#[test]
+fn a_process_that_lacks_the_command_s_hold_leaves_the_request_alone() {
+    let db = Db::new(TENANTS);
+    let held = "protect: {case_7: {table: docs, where: id > 30}}";
+    let cli = Cli::new(&db, &format!("{SLOW}\n{held}"));
+    drop(begun(&db, &cli, PURGE));
+    let left = db.count("docs");
+    Cli::new(&db, "").run("run --until-idle").exits(3).says(&["case_7"]);
+    assert_eq!(db.count("docs"), left);
+
+    lift_the_brake(&db, &cli, held);
+    cli.drain();
+    assert_eq!(db.ids("docs WHERE tenant_id = 1"), "32 34 36 38 40");
+    assert_eq!(cli.status()["rules"], json!([]));
+}
+
+#[test]
+fn a_blocked_purge_takes_no_later_rows_by_itself() {
+    let db = Db::new(&format!("{TENANTS} CREATE TABLE pins (doc_id int REFERENCES docs); INSERT INTO pins VALUES (2)"));
+    let cli = Cli::new(&db, "");
+    cli.run(PURGE).exits(3);
+    db.run("DELETE FROM pins; INSERT INTO docs VALUES (42, 1)");
+    cli.run("run --until-idle").exits(3);
+    assert_eq!(db.ids("docs WHERE tenant_id = 1"), "2 42");
+    assert_eq!(db.count("pgsweep.jobs WHERE due_at < now() + interval '1 y'"), 0);
+
+    cli.ok("retry");
+    cli.drain();
+    assert_eq!(db.count("docs WHERE tenant_id = 1"), 0);
+}
+
+#[test]
+fn a_cancelled_tree_delete_leaves_its_keys_to_the_links() {
+    let db = Db::new(&format!(
+        "{} CREATE TABLE pins (doc_id int REFERENCES docs); INSERT INTO pins SELECT id FROM docs",
+        TENANTS.replace(" REFERENCES tenants", "")
+    ));
+    let link =
+        "loose_foreign_keys: {docs: [{table: tenants, column: tenant_id, on_delete: async_delete, delete_limit: 4}]}";
+    let cli = Cli::new(&db, &format!("{SLOW}\n{link}"));
+    cli.ok("install");
+    begun(&db, &cli, "delete tenants --where id=1 --follow pins.doc_id --yes").terminate().exits(1);
+    lift_the_brake(&db, &cli, link);
+    cli.ok(&format!("cancel {}", request_name(&cli)));
+    assert_eq!(cli.ok("history delete --json").json()["runs"][0]["outcome"], "cancelled");
+
+    // Its `--follow` has ended with it.
+    let pins = db.count("pins");
+    cli.run("run --until-idle").exits(3).says(&["pins"]);
+    assert_eq!(db.count("pins"), pins);
+    db.run("DELETE FROM pins");
+    cli.ok("retry");
+    cli.drain();
+    assert_eq!(db.count("docs WHERE tenant_id = 1"), 0);
+}
+
+#[test]
+fn an_open_restore_keeps_its_rows_past_their_window() {
+    let db = Db::new(TENANTS);
+    let cli = Cli::new(&db, "undo: 1h");
+    let before = db.contents();
+    cli.ok(DELETE);
+    cli.configure(&format!("undo: 1h\n{SLOW}"));
+    let restore = cli.spawn("restore tenants --where id=1 --yes");
+    db.wait_for("(SELECT count(*) = 2 FROM tenants)");
+    restore.terminate().exits(1);
+
+    db.run("UPDATE pgsweep.kept SET ends_at = now() - interval '1 s'");
+    lift_the_brake(&db, &cli, "undo: 1h");
+    cli.drain();
+    assert!(db.count("docs") < 40);
+    cli.ok("resume");
+    cli.drain();
+    assert_eq!(db.contents(), before);
+    assert_eq!((db.count("pgsweep.kept"), &cli.status()["rules"]), (0, &json!([])));
+}
+
+#[test]
+fn the_same_restore_twice_at_once_finishes_once() {
+    let db = Db::new(TENANTS);
+    let cli = Cli::new(&db, "undo: 1h");
+    let before = db.contents();
+    cli.ok(DELETE);
+    let writer = db.begin("LOCK TABLE docs IN SHARE MODE");
+    let restore = "restore tenants --since 1h --yes";
+    let first = cli.spawn(restore);
+    db.wait_for("(SELECT count(*) = 2 FROM tenants)");
+    let second = cli.spawn(restore);
+    db.wait_for("EXISTS (SELECT FROM pgsweep.requests WHERE submitted_at > created_at)");
+    writer.commit();
+    for process in [first, second] {
+        process.finish().exits(0).says(&["restored 21 rows"]);
+    }
+    assert_eq!(db.contents(), before);
+}
