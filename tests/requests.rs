@@ -116,6 +116,7 @@ fn a_process_that_lacks_the_command_s_hold_leaves_the_request_alone() {
     assert_eq!(db.count("docs"), left);
 
     lift_the_brake(&db, &cli, held);
+    cli.ok("install");
     cli.drain();
     assert_eq!(db.ids("docs WHERE tenant_id = 1"), "32 34 36 38 40");
     assert_eq!(cli.status()["rules"], json!([]));

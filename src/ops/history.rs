@@ -177,7 +177,11 @@ async fn restorable_until(survey: &Survey, ids: &[String]) -> Result<BTreeMap<St
 fn fold(parts: &[(String, Entry)], restorable_until: Option<Timestamp>) -> Option<HistoryRun> {
     let entries = || parts.iter().map(|part| &part.1);
     let first = entries().min_by_key(|entry| (entry.kind == "link", entry.started_at))?;
-    let outcome = OUTCOMES.into_iter().find(|outcome| entries().any(|entry| entry.outcome == *outcome));
+    let outcome = match first.outcome.as_str() {
+        // The links that it has set off may still be at work.
+        "cancelled" if first.kind != "link" => Some("cancelled"),
+        _ => OUTCOMES.into_iter().find(|outcome| entries().any(|entry| entry.outcome == *outcome)),
+    };
     let mut tables = ByTable::new();
     entries().for_each(|entry| add_tables(&mut tables, &entry.tables.0));
     let table = |(table, Counts { deleted: whole, updated, by_triggers, dropped_partitions })| {
