@@ -15,7 +15,10 @@ use super::jobs::{New, ONLY_RUN};
 use super::{history, kept, sweeps};
 use crate::config::{Asked, Setting};
 use crate::error::{Error, Result};
-use crate::pg::{Address, Param, Sql, Tx, record, sql};
+use crate::pg::{Address, Param, Sql, Tx, failpoint, record, sql};
+
+/// For so long after it has last shown itself, whoever attends a request is taken to be alive.
+const ATTENDED: Duration = Duration::from_secs(2);
 
 static THIS_PROCESS: LazyLock<String> = LazyLock::new(history::new_id);
 
@@ -113,9 +116,11 @@ pub async fn read(tx: &Tx, name: Option<&str>) -> Result<Vec<Request>> {
     let statement = "SELECT to_jsonb(open) FROM ( \
            SELECT id, name, tag, revision, asked, plans_own_rule, databases, links, changed_links, skips_delay, estimated_rows, \
              asked_by, reason, paused, started, attended_at, \
-             coalesce(attended_at > now() - interval '2 s', false) AND attended_by IS DISTINCT FROM $2 AS is_attended \
+             coalesce(attended_at > now() - $3 * interval '1 s', false) AND attended_by IS DISTINCT FROM $2 AS is_attended \
            FROM pgsweep.requests WHERE coalesce(name = $1, true) ORDER BY created_at) open";
-    let stored: Vec<Value> = tx.documents(statement, &[&name, &*THIS_PROCESS]).await?;
+    let stored: Vec<Value> = tx
+        .documents(statement, &[&name, &*THIS_PROCESS, &failpoint::limit("ATTENDED", ATTENDED).as_secs_f64()])
+        .await?;
     stored.into_iter().map(|request| in_own_names(tx, request["databases"].clone(), request)).collect()
 }
 

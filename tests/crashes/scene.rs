@@ -65,7 +65,8 @@ impl Scene {
             let before = (self.main.contents(), self.ci.contents());
             let has_crashed = self.crash(command, "after", commit);
             let is_submitted = !self.runs(kind).is_empty();
-            self.cli.drain();
+            let mut workers = self.cli.command(["run", "--until-idle"]);
+            Process::start(workers.env("PGSWEEP_FAIL_LIMIT_ATTENDED", "0")).finish().exits(0);
             if !is_submitted && before == (self.main.contents(), self.ci.contents()) {
                 self.run_again(command);
             } else if has_crashed {

@@ -33,21 +33,28 @@ pub fn objection(link: &LinkOrphans) -> Option<String> {
     Some(format!("{}: {why}. Is it the right database and column? Pass --force if so", link.name))
 }
 
+/// `None` if there is nothing to do.
 pub async fn fix(
     engine: &Engine,
     found: &Orphans,
     force: bool,
     report: &mut impl FnMut(&Progress),
     stop: impl Future<Output = ()>,
-) -> Result<Seen> {
+) -> Result<Option<Seen>> {
     // All links, since these children may be parents too. No purges: nobody asked for those.
     let engine = Arc::new(engine.with_config(engine.config.without_purges()));
     let survey = engine.survey_upgraded().await?;
-    let request = submit(&survey, found, force).await?;
-    let (name, links) = (request.name.clone(), request.links.clone());
+    let name = format!("fix:{}", found.selector.as_deref().unwrap_or("all"));
+    let request = match survey.request(&name) {
+        _ if found.orphans > 0 => submit(&survey, &name, found, force).await?,
+        // It was cut off after its last row.
+        Some(earlier) => requests::set_paused(&engine, earlier, false).await.map(|()| earlier.clone())?,
+        None => return Ok(None),
+    };
+    let links = request.links.clone();
     let seen = Awaited::new(&engine, request, advance, links).see_through(report, stop).await?;
     match seen.ending {
-        Ending::Done => Ok(seen),
+        Ending::Done => Ok(Some(seen)),
         Ending::Interrupted => {
             Err(Error::failed(format!("interrupted and paused; `pgsweep resume {name}` lets it go on")))
         }
@@ -56,7 +63,7 @@ pub async fn fix(
     }
 }
 
-async fn submit(survey: &Survey, found: &Orphans, force: bool) -> Result<Request> {
+async fn submit(survey: &Survey, name: &str, found: &Orphans, force: bool) -> Result<Request> {
     let has_orphans = |rule: &&Arc<Rule>| {
         found.links.iter().any(|link| link.orphans > 0 && (&link.name, &link.database) == (&rule.name, &rule.database))
     };
@@ -75,12 +82,11 @@ async fn submit(survey: &Survey, found: &Orphans, force: bool) -> Result<Request
     }
     let words = format!("act on the orphans of {}", Vec::from_iter(most_orphans.keys().cloned()).join(", "));
     let others = survey.installed().map(|site| site.database.name().to_owned()).filter(|name| *name != first.database);
-    let name = format!("fix:{}", found.selector.as_deref().unwrap_or("all"));
     let request = Request {
         databases: [first.database.clone()].into_iter().chain(others).collect(),
         links: survey.runnable().map(|link| link.name.clone()).collect(),
         estimated_rows: found.orphans,
-        ..Request::new(&name, Asked::new(Task::Fix { most_orphans }), Setting::Unset)
+        ..Request::new(name, Asked::new(Task::Fix { most_orphans }), Setting::Unset)
     };
     let tables = [(first.database.as_str(), &*first.table)].into();
     requests::submit(survey, Submission { request, words: ("fix", &words), tables, ..Submission::default() }).await

@@ -109,16 +109,22 @@ pub async fn end(engine: &Engine, request: &Request, ending: Ending, notes: &[St
     Ok(())
 }
 
-/// Once it returns, no process changes another row for the request.
-async fn pause(engine: &Engine, request: &Request) -> Result<()> {
+pub async fn set_paused(engine: &Engine, request: &Request, paused: bool) -> Result<()> {
     let own = std::slice::from_ref(&request.name);
     for database in &request.databases {
         engine
             .databases
             .get(database)?
-            .retrying(|tx| async move { requests::set_paused(&tx, own, true).await })
+            .retrying(|tx| async move { requests::set_paused(&tx, own, paused).await })
             .await?;
     }
+    Ok(())
+}
+
+/// Once it returns, no process changes another row for the request.
+async fn pause(engine: &Engine, request: &Request) -> Result<()> {
+    set_paused(engine, request, true).await?;
+    let own = std::slice::from_ref(&request.name);
     for database in &request.databases {
         let tx = engine.databases.get(database)?.begin().await?;
         if let Err(error) = controls::await_batches(&tx, &[own, &request.links].concat()).await {

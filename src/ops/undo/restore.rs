@@ -99,7 +99,7 @@ pub async fn prepare(engine: &Arc<Engine>, request: Restore) -> Result<PendingRe
     let preview = RestorePreview {
         rows: draft.pending.len(),
         tables: KeptRows::list(&store, &draft.pending),
-        resumes: draft.pending != draft.selected,
+        resumes: draft.pending != draft.selected || survey.request(&request_name(&draft.subject)).is_some(),
         conflicts: Conflict::list(&store, &draft.conflicts).await?,
         pauses: purges::threatening(&survey, &store, &draft.pending, draft.subject.run.as_deref()).await?,
         notes: notes::gather(&survey, &store, &draft).await?,
@@ -107,6 +107,12 @@ pub async fn prepare(engine: &Arc<Engine>, request: Restore) -> Result<PendingRe
     let safe_until = safe_until(&survey, &draft.selected).await?;
     let engine = Arc::new(engine.with_config(engine.config.without_purges()));
     Ok(PendingRestore { engine, survey, store, draft, skip_conflicts, safe_until, preview })
+}
+
+/// With no `since`, which is another time whenever the same command is given.
+fn request_name(subject: &Subject) -> String {
+    let words = Subject { since: None, ..subject.clone() }.words();
+    format!("restore:{}:{}", subject.table.as_deref().unwrap_or("run"), &fingerprint(&words)[..8])
 }
 
 async fn safe_until(survey: &Survey, rows: &Selection) -> Result<Timestamp> {
@@ -204,9 +210,7 @@ impl PendingRestore {
 
     async fn submit(&self) -> Result<(Request, Findings)> {
         let Self { survey, draft, .. } = self;
-        // With no `since`, which is another time whenever the same command is given.
-        let words = Subject { since: None, ..draft.subject.clone() }.words();
-        let name = format!("restore:{}:{}", draft.subject.table.as_deref().unwrap_or("run"), &fingerprint(&words)[..8]);
+        let name = request_name(&draft.subject);
         let findings = self.findings(&name).await?;
         let layouts = self.store.resolve(&draft.selected);
         let tables: BTreeMap<&str, &Table> =
