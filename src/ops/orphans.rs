@@ -129,10 +129,9 @@ pub async fn fix(
     if !force {
         found.require_plausible()?;
     }
-    if found.orphans == 0 {
+    let Some(done) = fix::fix(engine, found, force, &mut report, stop).await? else {
         return Ok(Fixed { rows: 0, tables: Vec::new(), remaining: found.clone() });
-    }
-    let done = fix::fix(engine, found, force, &mut report, stop).await?;
+    };
     let remaining = find(engine, found.selector.as_deref(), |_| {}).await?;
     Ok(Fixed { rows: done.rows(), tables: TableChange::list(done.tables()), remaining })
 }
