@@ -32,7 +32,6 @@ use served::Served;
 
 use crate::config::{Config, DatabaseConfig};
 use crate::error::Result;
-use crate::job;
 use crate::job::tally::ByTable;
 use crate::pg::{Database, Databases};
 use crate::plan::Rule;

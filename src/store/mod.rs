@@ -31,4 +31,4 @@ pub mod time_share;
 pub mod upkeep;
 pub mod windows;
 
-pub use crate::job::{progress, tally};
+pub use crate::job::tally;

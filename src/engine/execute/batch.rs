@@ -9,11 +9,11 @@ use super::attempt::{Doomed, Outcome};
 use super::change::{Below, Change};
 use super::{Executor, Locking};
 use crate::engine::scan::step_size::Setback;
-use crate::error::{Error, Result};
-use crate::pg::{Address, Fault, Keys};
+use crate::error::{Error, Fault, Result};
+use crate::job::tally::{Hold, Obstacle, Tally};
+use crate::pg::{Address, Keys};
 use crate::sql::keep;
 use crate::store::batches::{self, Batch, BatchState};
-use crate::store::tally::{Hold, Obstacle, Tally};
 
 /// Past 64 subtransactions in one transaction, every snapshot on the server gets slower.
 const MOST_PARTS: usize = 24;

@@ -1,12 +1,12 @@
 //! An `UPDATE` can move a row from ahead of a page cursor to behind it, and `VACUUM FULL` moves them all.
 //! So before a reading by pages counts as complete, it asks here what it may have missed.
 
-use crate::engine::job::verdict::Moved;
 use crate::error::Result;
+use crate::job::progress::{PageCursor, ReadingSpan};
+use crate::job::verdict::Moved;
 use crate::pg::activity::{self, Evidence};
 use crate::pg::{Tx, stats};
 use crate::store::controls;
-use crate::store::progress::{PageCursor, ReadingSpan};
 
 pub const UNCHECKED: &str = "the table is too large to read in one snapshot, so a row that was updated during \
                              this run may be left for the next";
