@@ -10,9 +10,9 @@ use super::tables::is_zero;
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
+use crate::job::tally::{ByTable, Counts, Writes, add_tables};
 use crate::store::history::{self, Entry};
 use crate::store::kept;
-use crate::store::tally::{ByTable, Counts, Writes, add_tables};
 
 const USUAL_LIMIT: i64 = 100;
 /// A run has the first of these that one of its parts has.

@@ -9,11 +9,11 @@ use jiff::Timestamp;
 use super::draft::Draft;
 use super::rounds::{self, Findings};
 use crate::config::{Asked, Setting, Task};
+use crate::job::tally::Counts;
 use crate::ops::requests::wait::{Awaited, Seen};
 use crate::ops::requests::{self, Submission};
 use crate::pg::catalog::Table;
 use crate::store::requests::Request;
-use crate::store::tally::Counts;
 
 use super::report::{Conflict, KeptRows, RestorePreview, Restored, RestoredTable};
 use super::roots::Subject;
@@ -23,11 +23,11 @@ use super::{notes, purges};
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
+use crate::job::tally::all_rows;
 use crate::ops::requests::{Ending, Progress};
 use crate::ops::{control, history};
 use crate::pg::Tx;
 use crate::plan::fingerprint;
-use crate::store::tally::all_rows;
 use crate::store::{jobs, kept};
 use crate::text::plural;
 
