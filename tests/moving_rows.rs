@@ -162,3 +162,44 @@ fn a_purge_finds_a_row_that_a_link_moves() {
     purge.finish().exits(0);
     assert_eq!(db.ids("items"), "1 3");
 }
+
+#[test]
+fn a_purge_finds_a_row_that_its_own_cascade_or_trigger_moves() {
+    let key = "ALTER TABLE items ADD FOREIGN KEY (first) REFERENCES items ON DELETE SET NULL";
+    let trigger = "CREATE FUNCTION free() RETURNS trigger LANGUAGE plpgsql AS
+          'BEGIN UPDATE public.items SET first = NULL WHERE first = OLD.id AND id = 3; RETURN NULL; END';
+        CREATE TRIGGER free AFTER DELETE ON items FOR EACH ROW EXECUTE FUNCTION free()";
+    // Row 1 is deleted while the walk stands at row 2, and that moves row 3.
+    let is_doomed = IS_DOOMED.replace("IF id = 1", "IF id = 2").replace("RETURN id = 2", "RETURN id <> 2");
+    for mover in [key, trigger] {
+        let setup =
+            Db::new(&format!("{GATE} {is_doomed} CREATE TABLE items (id int PRIMARY KEY, first int DEFAULT 1)"));
+        spread(&setup);
+        setup.run(mover);
+        setup.run(&format!("ALTER DATABASE {} SET application_name = pgsweep", setup.name()));
+        setup.run("SET application_name = pgsweep");
+        let db = setup.session();
+        let (cli, gate) = (Cli::new(&db, ""), Gate::close(&db));
+        let purge = cli.spawn(PURGE);
+        gate.wait_for_statement();
+        db.wait_until_empty("items WHERE id = 1");
+        assert_eq!(db.count("items WHERE id = 3 AND ctid > '(10,0)'"), 0, "the row did not move to the front");
+        gate.open();
+        purge.finish().exits(0);
+        assert_eq!(db.ids("items"), "2", "{mover}");
+    }
+}
+
+#[test]
+fn a_purge_that_cannot_look_for_moved_rows_claims_no_cutoff() {
+    // Only that look reads the moved row, and it runs out of time.
+    let times_out = IS_DOOMED.replace("RETURN id = 2", "IF id = 2 THEN RAISE query_canceled; END IF; RETURN false");
+    let db = Db::new(&format!("{GATE} {times_out} {KEYLESS}"));
+    spread(&db);
+    let cli = Cli::new(&db, "purges: {it: {table: items, where: is_doomed(id), every: 1d}}");
+    cli.ok("install");
+    run_with_move(&cli, "run --until-idle", Gate::close(&db), &db, Move::Update).exits(0);
+    let rule = cli.rule("it");
+    assert!(rule["runs"][0]["notes"].to_string().contains("left for the next"), "{rule}");
+    assert!(rule["applied_until"].is_null());
+}

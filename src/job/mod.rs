@@ -194,6 +194,8 @@ pub enum Fact {
     /// Reading the table in one statement has run out of time.
     TimedOut,
     NoPartitionLeft,
+    /// It could not look for the rows that moved behind its cursor.
+    MovesUnchecked,
     /// Its rows were on most pages, and no pass has read those since.
     PagesToPrune,
 }

@@ -42,6 +42,8 @@ pub struct PageCursor {
     pub span: Option<ReadingSpan>,
     /// Some pages were staged unread, so the reading lasts until the last batch.
     pub has_ranges: bool,
+    /// The rule's own triggers or cascades may update the table meanwhile.
+    pub moves_own_rows: bool,
 }
 
 /// When a table was read, for telling afterwards whether it was written meanwhile.

@@ -1,7 +1,7 @@
--- Ends some jobs with an outcome. A purge that is done has a cutoff.
+-- Ends some jobs with an outcome. A purge that is done has a cutoff, which counts only if no moved row can have escaped it.
 WITH ended AS (
   DELETE FROM pgsweep.jobs j WHERE id = ANY ({jobs})
-  RETURNING rule, run, oldest, newest, asked_by, notes, pgsweep.run_id(j) AS run_id,
+  RETURNING rule, run, oldest, newest, asked_by, notes, facts, pgsweep.run_id(j) AS run_id,
     rows_done + coalesce((SELECT sum((tally ->> 'changed')::int8) FROM pgsweep.batches WHERE job = j.id), 0) AS rows,
     pgsweep.add_counts(ARRAY(SELECT tally -> 'tables' FROM pgsweep.batches WHERE job = j.id) || j.tables) AS tables
 ), thawed AS (
@@ -17,10 +17,12 @@ WITH ended AS (
     started_at = least(h.started_at, excluded.started_at), tables = pgsweep.add_counts(ARRAY[h.tables, excluded.tables]),
     notes = h.notes || excluded.notes
 ), totals AS (
-  SELECT rule, sum(rows) AS rows, count(*) AS jobs, array_agg(tables) AS tables FROM ended GROUP BY rule
+  SELECT rule, sum(rows) AS rows, count(*) AS jobs, array_agg(tables) AS tables,
+    bool_or('moves_unchecked' = ANY (facts)) AS is_unproven
+  FROM ended GROUP BY rule
 )
 UPDATE pgsweep.rules r SET served_at = now(), rows_done = rows_done + totals.rows,
   tables = pgsweep.add_counts(totals.tables || r.tables),
   jobs_done = jobs_done + CASE {outcome} WHEN 'done' THEN totals.jobs ELSE 0 END,
-  applied_until = coalesce({cutoff}, applied_until)
+  applied_until = CASE WHEN is_unproven THEN applied_until ELSE coalesce({cutoff}, applied_until) END
 FROM totals WHERE totals.rule = r.name

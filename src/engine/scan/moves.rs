@@ -6,6 +6,7 @@ use crate::job::progress::{PageCursor, ReadingSpan};
 use crate::job::verdict::Moved;
 use crate::pg::activity::{self, Evidence};
 use crate::pg::{Tx, stats};
+use crate::plan::Rule;
 use crate::store::controls;
 
 pub const UNCHECKED: &str = "the table is too large to read in one snapshot, so a row that was updated during \
@@ -40,10 +41,15 @@ pub async fn during_crawl(tx: &Tx, cursor: &PageCursor) -> Result<Moved> {
     }
     // pgsweep's sessions are always busy, so their counts are late. Its jobs tell what they may have done.
     let has_own_writes = match &cursor.span {
-        Some(span) => controls::others_worked_since(tx, span.began_at).await?,
-        None => true,
+        Some(span) if !cursor.moves_own_rows => controls::others_worked_since(tx, span.began_at).await?,
+        _ => true,
     };
     judge(tx, &cursor, |evidence| evidence.may_be_written || has_own_writes).await
+}
+
+/// Apart from the rows that it sets, which are then done.
+pub fn may_update_own_table(rule: &Rule) -> bool {
+    rule.sets_off_code() || rule.cascade.as_ref().is_some_and(|cascade| cascade.levels[0].shared)
 }
 
 async fn judge(tx: &Tx, cursor: &PageCursor, shows_writes: impl Fn(&Evidence) -> bool) -> Result<Moved> {

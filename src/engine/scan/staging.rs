@@ -195,8 +195,9 @@ impl Staging<'_> {
         let keys = if is_pooled { None } else { Some(self.without_returned(keys).await?) };
         if saved.is_none() {
             let first = if may_use_ranges { SAMPLED_PAGES } else { strides.first };
-            moves::begin_span(self.tx, saved.insert(PageCursor::at_start(leaves, Strides { first, ..strides })))
-                .await?;
+            let cursor = saved.insert(PageCursor::at_start(leaves, Strides { first, ..strides }));
+            cursor.moves_own_rows = moves::may_update_own_table(self.rule);
+            moves::begin_span(self.tx, cursor).await?;
         }
         // The saved one moves only on success, since a failure undoes all that this step staged.
         let mut cursor = saved.clone().unwrap_or_default();
@@ -300,6 +301,7 @@ impl Staging<'_> {
     }
 
     fn leave_moved_rows(&mut self) -> Staged {
+        self.history.facts.insert(Fact::MovesUnchecked);
         self.history.notes.push(moves::UNCHECKED.into());
         Staged::default()
     }
