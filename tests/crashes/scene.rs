@@ -64,7 +64,7 @@ impl Scene {
             prepare();
             let before = (self.main.contents(), self.ci.contents());
             let has_crashed = self.crash(command, "after", commit);
-            let is_submitted = !self.runs(kind).is_empty();
+            let is_submitted = !self.runs(kind).is_empty() && !self.has_half_stored_request();
             let mut workers = self.cli.command(["run", "--until-idle"]);
             Process::start(workers.env("PGSWEEP_FAIL_LIMIT_ATTENDED", "0")).finish().exits(0);
             if !is_submitted && before == (self.main.contents(), self.ci.contents()) {
@@ -121,6 +121,15 @@ impl Scene {
         let output = self.cli.run(command);
         let code = if output.text().contains("nothing to restore") { 3 } else { self.exit_code };
         output.exits(code);
+    }
+
+    /// A request is stored in its home last, and exists only from then on.
+    fn has_half_stored_request(&self) -> bool {
+        let home = |db: &Db| match db.count("pg_namespace WHERE nspname = 'pgsweep'") {
+            0 => String::new(),
+            _ => db.text("SELECT databases[1] FROM pgsweep.requests"),
+        };
+        matches!((&*home(&self.main), &*home(&self.ci)), ("ci", "") | ("", "main"))
     }
 
     fn runs(&self, kind: &str) -> Vec<Value> {

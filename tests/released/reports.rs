@@ -108,8 +108,10 @@ fn running_and_steering() {
 #[test]
 fn purges_and_tree_deletes() {
     let (db, cli) = scene();
-    cli.configure("");
+    cli.configure("purges: {old: {table: logs, where: id = 2}}");
     let mut tour = Tour::new(&cli);
+    // Only a purge of the config has its runs in `status` once they have ended.
+    tour.program.run("purge old").exits(0);
     tour.json("purge --table logs --where id=1 --interval 1s --dry-run", 0);
     assert_eq!(tour.report("purge", "purge --table logs --where id=1 --interval 1ms", 0)["ending"], "done");
     assert_eq!(tour.report("purge", "purge --table logs --where id=8", 3)["ending"], "blocked");

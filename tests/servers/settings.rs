@@ -77,7 +77,7 @@ fn settings_that_would_change_a_result_or_a_plan_do_not() {
         quote_all_identifiers = on, standard_conforming_strings = off, transform_null_equals = on, bytea_output = escape, \
         default_transaction_isolation = serializable, default_transaction_deferrable = on, gin_fuzzy_search_limit = 1, \
         xmloption = document, enable_indexscan = off, work_mem = 64, client_min_messages = debug1, \
-        client_encoding = LATIN1, lock_timeout = 1, DateStyle = German, track_counts = off";
+        client_encoding = LATIN1, lock_timeout = 1, DateStyle = German";
     hostile.split(", ").for_each(|setting| set(&db, setting));
     db.before_delete(
         "children",

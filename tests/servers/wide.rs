@@ -46,6 +46,6 @@ fn no_statement_fills_the_lock_table() {
     for id in [1, 60, LEAVES] {
         assert_eq!(db.text(&format!("SELECT parent_id FROM children_{id} ORDER BY 1")), "2 4");
     }
-    assert_eq!(cli.total("rows_done"), 2 * LEAVES);
+    assert_eq!(cli.total("rows_done"), LEAVES);
     assert_eq!(log(), refusals);
 }

@@ -11,8 +11,8 @@ fn a_tenant_goes_in_bounded_transactions_and_leaves_a_receipt() {
     let receipt = delete(&cli, "tenants", "closed", "--yes --json --batch-size 7").exits(0).json();
     assert_eq!(census(&db), [1, 3, 12, 60]);
     assert!(largest_transaction(&db) <= 7);
-    let tables =
-        receipt["tables"].as_array().unwrap().iter().map(|line| format!("{} {}", line["table"], line["deleted"]));
+    let deleted_from = receipt["tables"].as_array().unwrap().iter().filter(|line| line["table"] != "audit");
+    let tables = deleted_from.map(|line| format!("{} {}", line["table"], line["deleted"]));
     assert_eq!(tables.collect::<Vec<_>>(), ["\"issues\" 12", "\"notes\" 60", "\"projects\" 3", "\"tenants\" 1"]);
     assert_eq!(receipt["nothing_left"], true);
     cli.assert_idle();

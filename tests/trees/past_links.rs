@@ -34,7 +34,7 @@ fn a_key_past_a_link_is_followed_or_nullified_only_by_name() {
 }
 
 #[test]
-fn the_choices_hold_for_its_own_keys_alone_and_no_other_process_takes_those() {
+fn the_choices_hold_for_its_own_keys_alone_in_whichever_process_takes_those() {
     let (main, ci, cli) = linked(&format!("{BUILDS} INSERT INTO pipelines VALUES (9, 5)"), LINK);
     ci.before_delete("builds", "PERFORM pass_gate()");
     let gate = Gate::close(&ci);
@@ -44,15 +44,9 @@ fn the_choices_hold_for_its_own_keys_alone_and_no_other_process_takes_those() {
     first.finish();
     gate.open();
     main.run("DELETE FROM projects WHERE id = 5");
-    cli.run("run --until-idle");
-    assert_eq!(
-        (ci.count("pipelines"), ci.count("pgsweep.jobs WHERE request IS NOT NULL AND cause IS NOT NULL")),
-        (6, 0)
-    );
-    cli.ok("retry");
-    delete(&cli, "tenants", "closed", "--follow builds.pipeline_id --no-delay --yes").exits(0);
+    cli.run("run --until-idle").exits(3).says(&["builds"]);
     assert_eq!((ci.count("pipelines"), ci.count("builds"), ci.count("builds WHERE pipeline_id = 5")), (3, 6, 2));
-    assert_eq!(ci.count("pgsweep.requests WHERE tables ? 'owner'"), 0);
+    assert_eq!(ci.count("pgsweep.requests"), 0);
 }
 
 #[test]

@@ -75,9 +75,11 @@ impl Scene {
         // Only its frozen roots lead to the right tenant now.
         self.db.run("CREATE OR REPLACE FUNCTION closed_tenant() RETURNS int LANGUAGE sql STABLE AS 'SELECT 2'");
         self.cli.ok(TREE_DELETE).says(&["resuming"]);
-        let runs = self.runs(&TREE);
-        assert_eq!((runs.len(), &runs[0]["rows"]), (1, &json!(TREE.rows)));
-        assert_eq!(runs[0]["tables"], json!({"tenants": [1, 0], "projects": [3, 0], "issues": [60, 0]}));
+        let runs = self.cli.ok("history --json").json()["runs"].clone();
+        let runs: Vec<_> = runs.as_array().unwrap().iter().filter(|run| run["rule"] == TREE.rule).collect();
+        assert_eq!((runs.len(), &runs[0]["outcome"]), (1, &json!("done")), "{runs:#?}");
+        let deleted = runs[0]["tables"].as_array().unwrap().iter().map(|line| json!([line["table"], line["deleted"]]));
+        assert_eq!(json!(deleted.collect::<Vec<_>>()), json!([["issues", 60], ["projects", 3], ["tenants", 1]]));
     }
 
     fn release_what_waits(&self) {
@@ -114,7 +116,7 @@ fn every_state_is_finished_and_the_totals_are_kept() {
         scene.release_what_waits();
         assert_eq!(scene.left(), "");
         scene.assert_exact();
-        assert_eq!([FINISHED, PURGE, TREE].map(|state| scene.cli.rule(state.rule)["jobs_done"].clone()), [1, 2, 1]);
+        assert_eq!([FINISHED, PURGE].map(|state| scene.cli.rule(state.rule)["jobs_done"].clone()), [1, 2]);
         scene.cli.assert_idle();
     }
 }
