@@ -15,7 +15,7 @@ fn a_table_and_a_condition_need_no_config_and_no_install() {
     let purged = cli.ok(&format!("purge --url {} --table logs --where id>5 --batch-size 2", db.url()));
     purged.says(&["5 rows, estimated", "3 batches of up to 2 rows", "pace:", "finish:", "deleted 5 rows"]);
     assert_eq!(db.ids("logs"), YOUNG);
-    cli.ok(&format!("history --url {}", db.url())).says(&["purge:logs", "done"]);
+    cli.ok(&format!("history --url {}", db.url())).says(&["delete from logs where id>5", "done", "5 rows deleted"]);
 }
 
 #[test]

@@ -53,8 +53,13 @@ impl Scene {
         assert_eq!(bystanders(&self.db), self.bystanders);
         let status = self.cli.status();
         for state in states::ALL {
-            let rule = status["rules"].as_array().unwrap().iter().find(|rule| rule["name"] == state.rule).unwrap();
-            assert_eq!(rule["rows_done"], state.rows - self.left_of(&state), "{rule:#}");
+            let counted = match status["rules"].as_array().unwrap().iter().find(|rule| rule["name"] == state.rule) {
+                Some(rule) => rule["rows_done"].as_i64().unwrap(),
+                None => self
+                    .db
+                    .number(&format!("SELECT sum(rows)::int8 FROM pgsweep.history WHERE rule = '{}'", state.rule)),
+            };
+            assert_eq!(counted, state.rows - self.left_of(&state), "{}", state.name);
         }
     }
 
@@ -76,7 +81,7 @@ impl Scene {
         self.db.run("CREATE OR REPLACE FUNCTION closed_tenant() RETURNS int LANGUAGE sql STABLE AS 'SELECT 2'");
         self.cli.ok(TREE_DELETE).says(&["resuming"]);
         let runs = self.cli.ok("history --json").json()["runs"].clone();
-        let runs: Vec<_> = runs.as_array().unwrap().iter().filter(|run| run["rule"] == TREE.rule).collect();
+        let runs: Vec<_> = runs.as_array().unwrap().iter().filter(|run| run["kind"] == "tree").collect();
         assert_eq!((runs.len(), &runs[0]["outcome"]), (1, &json!("done")), "{runs:#?}");
         let deleted = runs[0]["tables"].as_array().unwrap().iter().map(|line| json!([line["table"], line["deleted"]]));
         assert_eq!(json!(deleted.collect::<Vec<_>>()), json!([["issues", 60], ["projects", 3], ["tenants", 1]]));
@@ -101,6 +106,8 @@ fn bystanders(db: &Db) -> String {
 fn every_state_is_finished_and_the_totals_are_kept() {
     for version in fixture::versions() {
         let scene = Scene::upgraded(version);
+        // The fixture's runs are years old.
+        scene.cli.configure(&format!("{CONFIG}\nhistory: 30000d"));
         let (history, tree_rows) = (scene.runs(&PURGE), scene.left_of(&TREE));
         scene.assert_exact();
 

@@ -154,7 +154,13 @@ fn the_history_and_the_status_lose_nothing() {
     };
     for old in scene.reports["status"].as_array().unwrap().iter().filter(is_configured) {
         let new = status["rules"].as_array().unwrap().iter().find(|rule| rule["name"] == old["name"]).unwrap();
-        assert_same(&["rows_done", "jobs_done", "tables", "runs", "applied_until"], old, new);
+        assert_same(&["rows_done", "jobs_done", "tables", "applied_until"], old, new);
+        let [old_runs, new_runs] = [old, new].map(|rule| rule["runs"].as_array().unwrap());
+        assert_eq!(old_runs.len(), new_runs.len(), "{new:#}");
+        // A run's end was stored twice, a moment apart. The history's is compared above.
+        for (old, new) in old_runs.iter().zip(new_runs) {
+            assert_same(&["started_at", "outcome", "rows", "notes", "tables"], old, new);
+        }
         assert_same(&["waiting_keys", "staged_batches", "staged_rows", "protections", "awaiting_jobs"], old, new);
     }
     assert_eq!(status["holds"][0]["name"], "lawsuit");
