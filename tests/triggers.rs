@@ -270,3 +270,105 @@ fn a_restore_stops_where_its_trigger_would_touch_a_protected_row() {
     cli.run("restore items --yes").exits(3).says(&["case_118"]);
     assert_eq!((db.ids("old_items"), db.count("items")), ("1".into(), 19));
 }
+
+#[test]
+fn a_trigger_that_defers_others_gets_past_neither_a_hold_nor_the_counts() {
+    let deferred = |table: &str, next: &str| {
+        let body = format!("SET CONSTRAINTS ALL DEFERRED; DELETE FROM {next} WHERE id = OLD.id");
+        trigger("AFTER DELETE", table, &body)
+            .replace("CREATE TRIGGER", "CREATE CONSTRAINT TRIGGER")
+            .replace("FOR EACH", &format!("FROM {next} DEFERRABLE FOR EACH"))
+    };
+    let db = Db::new(&format!(
+        "{ITEMS} CREATE TABLE letters AS SELECT id FROM items; CREATE TABLE stamps AS TABLE letters; {} {}",
+        deferred("items", "letters"),
+        deferred("letters", "stamps")
+    ));
+    let cli = Cli::new(&db, "protect: {case_118: {table: stamps, where: id = 2}}");
+    cli.ok("install");
+    let report = cli.ok("purge --table items --where id<=3 --json").json();
+    assert_eq!(table(&report, "stamps")["deleted"], 2);
+    db.before_delete("items", "SET CONSTRAINTS ALL DEFERRED");
+    cli.ok("purge --table items --where id<=4").says(&["case_118", "stamps: 1 row deleted by triggers"]);
+    assert_eq!([db.ids("items WHERE id <= 4"), db.ids("stamps WHERE id <= 4")], ["2", "2"]);
+}
+
+const PEOPLE: &str = "CREATE TABLE people (id int PRIMARY KEY, email text, state text, updated_at timestamptz);
+    INSERT INTO people VALUES (1, 'a'), (2, 'b'), (3, NULL); CREATE SEQUENCE numbers;";
+
+#[test]
+fn a_computed_value_takes_effect_once_or_its_row_is_blocked() {
+    let set = "set: {email: {sql: \"email || '#' || nextval('numbers') * 0\"}, state: DONE}";
+    for (when, body, condition, emails) in [
+        ("BEFORE", "NEW.updated_at = now()", "'true'", "a#0 b#0"),
+        ("BEFORE", "NEW.state = lower(NEW.state)", "state IS NULL", "a#0 b#0"),
+        ("BEFORE", "NEW.state = lower(NEW.state)", "'true'", "a#0 b"),
+        ("BEFORE", "NEW.email = OLD.email", "state IS NULL", "a#0 b"),
+        ("AFTER", "UPDATE people SET email = 'b' WHERE id = 2 AND email <> 'b'", "'true'", "a#0 b"),
+    ] {
+        let meddle =
+            trigger(&format!("{when} UPDATE"), "people", &format!("IF OLD.id = 2 THEN {body}; END IF; RETURN NEW"));
+        for undo in UNDO {
+            let db = Db::new(&format!("{PEOPLE} {meddle}"));
+            let cli = Cli::new(&db, &format!("{undo}purges: {{old: {{table: people, where: {condition}, {set}}}}}"));
+            let is_blocked = emails.ends_with('b');
+            let report = cli.run("purge old --json").exits(if is_blocked { 3 } else { 0 }).json();
+            assert_eq!(report["rows"], 3 - i64::from(is_blocked), "{body}");
+            assert_eq!(db.text("SELECT string_agg(email, ' ' ORDER BY id) FROM people"), emails, "{body}");
+            assert_eq!(db.count("people WHERE state IS NULL"), i64::from(is_blocked), "{body}");
+            assert!(is_blocked || db.number("SELECT last_value FROM numbers") == 3, "{body}");
+        }
+    }
+}
+
+#[test]
+fn a_nullify_that_a_trigger_reverts_blocks_the_row_above() {
+    let revert = trigger("BEFORE UPDATE", "watchers", "NEW.tenant_id = OLD.tenant_id; NEW.seen = true; RETURN NEW");
+    for (action, flag) in [("", "--nullify watchers.tenant_id"), ("ON DELETE SET NULL", "")] {
+        let more = format!(
+            "CREATE TABLE watchers (id int, tenant_id int REFERENCES tenants {action}, seen bool);
+             CREATE TABLE bills (tenant_id int REFERENCES tenants); INSERT INTO bills VALUES (1);
+             INSERT INTO watchers SELECT generate_series(1, 30), 1; {revert}"
+        );
+        let (db, cli) = tenants(&more, "");
+        let before = db.contents();
+        for size in [8, 1000] {
+            let flags = format!("--yes --follow bills.tenant_id --batch-size {size} {flag}");
+            delete(&cli, "tenants", "closed", flags.trim()).exits(3).says(&["watchers"]);
+            assert_eq!(db.contents(), before, "{flags}");
+        }
+    }
+}
+
+#[test]
+fn old_values_that_a_trigger_throws_away_are_a_conflict_and_stay_saved() {
+    let keyless = "ALTER TABLE people DROP CONSTRAINT people_pkey";
+    for (schema, refusal) in [("", "NEW.email = OLD.email"), ("", "RETURN NULL"), (keyless, "RETURN OLD")] {
+        let db = Db::new(&format!("{PEOPLE} {schema}"));
+        let cli =
+            Cli::new(&db, "undo: 1d\npurges: {old: {table: people, where: id <= 2, set: {email: null, state: x}}}");
+        cli.ok("purge old");
+        db.run(&trigger("BEFORE UPDATE", "people", &format!("IF OLD.id = 2 THEN {refusal}; END IF; RETURN NEW")));
+        cli.run("restore people --yes").exits(3).says(&["people suppresses"]);
+        cli.run("restore people --yes --skip-conflicts");
+        assert_eq!([db.ids("people WHERE email IS NOT NULL"), db.ids("people WHERE state = 'x'")], ["1", "2"]);
+        db.run("DROP TRIGGER on_people ON people");
+        cli.ok("restore people --yes");
+        assert_eq!(db.ids("people WHERE email IS NOT NULL"), "1 2", "{refusal}");
+    }
+}
+
+#[test]
+fn a_trigger_cannot_lift_a_hold_by_refreshing_a_materialized_view() {
+    for how in ["", "CONCURRENTLY"] {
+        let db = Db::new(&format!(
+            "{ITEMS} INSERT INTO old_items VALUES (2);
+             CREATE MATERIALIZED VIEW listed AS SELECT id FROM items; CREATE UNIQUE INDEX ON listed (id); {}",
+            trigger("AFTER DELETE", "items", &format!("REFRESH MATERIALIZED VIEW {how} listed"))
+        ));
+        let cli = Cli::new(&db, "protect: {case_118: {table: old_items, where: id IN (TABLE listed)}}");
+        cli.ok("install");
+        cli.ok("purge --table items --where id<=3").says(&["case_118"]);
+        assert_eq!([db.ids("items WHERE id <= 3"), db.ids("listed WHERE id <= 3")], ["2", "2"], "{how}");
+    }
+}

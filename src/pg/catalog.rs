@@ -66,6 +66,8 @@ pub struct Column {
     pub number: i64,
     pub not_null: bool,
     pub generated: bool,
+    /// Generated whenever it is read, which may raise an error.
+    pub is_virtual: bool,
     pub has_default: bool,
     default: Option<String>,
     /// Set if texts that differ can be equal under it.
@@ -187,6 +189,10 @@ impl Table {
         keys.sort_by_key(|index| !index.primary);
         let column = |name: &String| self.column(name).filter(|column| column.not_null && column.has_equality());
         keys.iter().find_map(|index| index.columns.iter().map(column).collect())
+    }
+
+    pub fn is_virtual(&self, name: &str) -> bool {
+        self.column(name).is_some_and(|column| column.is_virtual)
     }
 
     /// Those that decide a row's partition, at any depth.

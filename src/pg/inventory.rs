@@ -41,7 +41,7 @@ pub async fn tables<T: serde::de::DeserializeOwned>(tx: &Tx) -> Result<Vec<T>> {
 
 /// By column. It is no part of a [`Table`], because reading it needs a lock.
 pub async fn virtual_expressions(tx: &Tx, table: &Table) -> Result<BTreeMap<String, Sql>> {
-    if !table.columns.iter().any(|column| column.generated) {
+    if !table.columns.iter().any(|column| column.is_virtual) {
         return Ok(BTreeMap::new());
     }
     let statement = "SELECT attname::text, pg_get_expr(adbin, adrelid) FROM pg_attrdef \

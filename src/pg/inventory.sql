@@ -16,6 +16,15 @@ WITH RECURSIVE family AS (
     SELECT FROM pg_attribute WHERE attrelid = k.conrelid AND attnum = ANY (k.conkey) AND attnum <> own.attnum
       AND (NOT attnotnull OR attnum IN (
         SELECT conkey[1] FROM pg_constraint WHERE conrelid = k.conrelid AND contype = 'n' AND NOT convalidated)))
+), unenforced AS (
+  SELECT top, own.attname, jsonb_agg(DISTINCT jsonb_build_object(
+      'parent', confrelid::int8, 'position', array_position(conkey, own.attnum) - 1,
+      'references', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = confrelid AND attnum = ANY (confkey)
+                          ORDER BY array_position(confkey, attnum)))) AS keys
+  FROM family JOIN pg_constraint k ON conrelid = family.oid
+  JOIN pg_attribute own ON own.attrelid = conrelid AND own.attnum = ANY (conkey)
+  WHERE contype = 'f' AND NOT convalidated AND to_jsonb(k) -> 'conenforced' = 'false'
+  GROUP BY top, own.attname
 ), whole AS (
   SELECT top, sum(greatest(relpages, 0)) AS pages, count(*) FILTER (WHERE relkind <> 'p') AS leaves
   FROM family JOIN pg_class USING (oid) GROUP BY top
@@ -23,11 +32,11 @@ WITH RECURSIVE family AS (
   SELECT top, attname, true AS is_keyed FROM family JOIN pg_class USING (oid) JOIN keyed ON leaf = oid JOIN whole USING (top)
   WHERE relkind <> 'p' GROUP BY top, attname, leaves HAVING count(*) = leaves
 ), own_columns AS (
-  SELECT top, jsonb_agg(jsonb_build_object('name', attname, 'type_name', typname, 'category', typcategory)
-                        ORDER BY attnum) AS columns,
-    jsonb_agg(attname) FILTER (WHERE is_keyed) AS keyed
+  SELECT top, jsonb_agg(jsonb_build_object('name', attname, 'type_name', typname, 'category', typcategory,
+                                           'unenforced', coalesce(keys, '[]')) ORDER BY attnum) AS columns,
+    jsonb_agg(attname) FILTER (WHERE is_keyed AND keys IS NULL) AS keyed
   FROM whole JOIN pg_attribute ON attrelid = top JOIN type ON type.oid = atttypid
-  LEFT JOIN keyed_everywhere USING (top, attname)
+  LEFT JOIN keyed_everywhere USING (top, attname) LEFT JOIN unenforced USING (top, attname)
   WHERE attnum > 0 AND NOT attisdropped AND attinhcount = 0
   GROUP BY top
 )

@@ -10,10 +10,12 @@ impl Shape {
     /// For rows in `leaf` that `rule` changes. A partition's rows count as its table's, which outlives it.
     pub fn new(rule: &Rule, table: &Table, leaf: i64, assignments: &[Assignment]) -> Self {
         let heir = table.member(leaf).filter(|member| !member.own_columns.is_empty());
-        let (name, oid, columns) = match heir {
+        let (name, oid, mut columns) = match heir {
             Some(heir) => (heir.full_name(), heir.oid, heir.own_columns.clone()),
             None => (table.full_name(), table.oid, table.columns.iter().map(|column| column.plain()).collect()),
         };
+        // A virtual column may raise, and a restore has no use for it unless it ties the row to another.
+        columns.retain(|column| !table.is_virtual(&column.name) || is_in_a_key(rule, &column.name));
         Self {
             table: name,
             oid,
@@ -72,4 +74,10 @@ impl Shape {
     fn arrays_of<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Vec<usize> {
         names.into_iter().filter_map(|name| self.columns.iter().position(|column| column.name == *name)).collect()
     }
+}
+
+fn is_in_a_key(rule: &Rule, name: &String) -> bool {
+    let mut edges = rule.cascade.iter().flat_map(|cascade| &cascade.edges);
+    rule.key.iter().any(|column| column.name == *name)
+        || edges.any(|edge| edge.columns.contains(name) || edge.references.contains(name))
 }

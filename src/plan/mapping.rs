@@ -91,6 +91,6 @@ impl Mapping {
 
     /// The columns that are newer than the rows.
     pub fn added(&self) -> impl Iterator<Item = &Column> {
-        self.table.columns.iter().filter(|column| self.array(&column.name).is_none())
+        self.table.columns.iter().filter(|column| !column.is_virtual && self.array(&column.name).is_none())
     }
 }

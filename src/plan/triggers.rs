@@ -21,6 +21,11 @@ impl Rule {
             || self.archives().any(|archive| archive.runs_code)
     }
 
+    /// Whether it sets values in rows whose triggers can alter them.
+    pub fn updates_under_triggers(&self) -> bool {
+        !self.change.deletes() && self.table.runs_code_on(Event::Update)
+    }
+
     /// Its own table, then those that its cascade changes.
     pub fn changed_tables(&self) -> impl Iterator<Item = &Table> {
         let below = self.cascade.iter().flat_map(|cascade| &cascade.levels).filter(|level| level.changed);

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::condition::{address_and_key, aggregated, fenced, key_literals, only, pages, pending, searchable};
 use super::keep::{self, Chunk};
-use crate::pg::catalog::{Leaf, Table};
+use crate::pg::catalog::{Leaf, PlainColumn, Table};
 use crate::pg::{Address, Sql, failpoint, sql};
 use crate::plan::{Archive, Assignment, Change, Rule};
 
@@ -64,7 +64,7 @@ pub(super) fn aliased_target(table: &Table, leaf: i64) -> (Sql, Sql) {
 }
 
 /// Changes the rule's rows at the addresses `$1` that have a key from `$2` on. The statement's own row
-/// count is the number changed. The old rows go into `chunk`.
+/// count is the number changed. The old rows go into `chunk`. Under triggers, an update returns rows.
 pub fn at_addresses(rule: &Rule, leaf: &Leaf, chunk: Option<&Chunk<'_>>) -> Sql {
     own_rows(rule, leaf, &addressed(rule), chunk)
 }
@@ -91,12 +91,15 @@ fn own_rows(rule: &Rule, leaf: &Leaf, rows: &Sql, chunk: Option<&Chunk<'_>>) -> 
         true => target(&rule.table, leaf.oid, true),
         false => (only(rule, leaf), Sql::default()),
     };
+    if rule.updates_under_triggers() {
+        return update_under_triggers(rule, leaf, chunk, &table, &within);
+    }
     if let (Some(pending), Some(chunk)) = (pending(rule), chunk) {
         return update_and_keep(rule, leaf, chunk, &table, &within, &pending);
     }
     let change = modify(&table, &rule.change.assignments, None, &sql!("{within}{rows}", within, rows));
     if let Some(pending) = pending(rule) {
-        // A trigger may undo the update. Such a row is not counted, or the job would never end.
+        // A row that is due again is not counted, or the job would never end.
         return sql!(
             "WITH pgsweep_changed AS (\n  {change}\n  RETURNING {pending} AS undone\n)\n\
              SELECT FROM pgsweep_changed WHERE NOT undone",
@@ -106,48 +109,107 @@ fn own_rows(rule: &Rule, leaf: &Leaf, rows: &Sql, chunk: Option<&Chunk<'_>>) -> 
     }
     let gone = sql!("pgsweep_gone");
     let archive = rule.change.archive.as_ref();
-    let Some(columns) = chunk.map(Chunk::columns).or_else(|| Some(archive?.columns.clone())) else { return change };
+    let mut names: Vec<&String> = chunk.iter().flat_map(|chunk| &chunk.shape.columns).map(|it| &it.name).collect();
+    for name in archive.iter().flat_map(|archive| &archive.names) {
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    if chunk.is_none() && archive.is_none() {
+        return change;
+    }
     let archived = archive.map(|archive| sql!("pgsweep_kept AS (\n  {insert}\n)", insert = archive.insert_from(&gone)));
     let kept = chunk.map(|chunk| sql!("pgsweep_undo AS (\n  {insert}\n)", insert = chunk.insert_from(&gone)));
     sql!(
         "WITH pgsweep_gone AS (\n{change}\nRETURNING {columns}\n), {inserts}\nSELECT FROM pgsweep_gone",
         change,
-        columns,
+        columns = Sql::idents(names),
         inserts = Sql::list(archived.into_iter().chain(kept))
     )
 }
 
-/// An update returns only new values, which a trigger may have altered. So the old rows are joined to it.
+/// An update returns only new values. So the old rows are joined to it, as `pgsweep_old`.
 fn update_and_keep(rule: &Rule, leaf: &Leaf, chunk: &Chunk<'_>, table: &Sql, within: &Sql, pending: &Sql) -> Sql {
-    let shape = &chunk.shape;
-    let old = |index: usize| sql!("pgsweep_old_{index}", index);
-    let olds = || (0..shape.columns.len()).map(old);
-    let new = |(name, index): (&String, usize)| {
-        sql!("{name} AS {alias}", name = Sql::ident(name), alias = keep::returned(index))
-    };
-    let renamed = |(column, old): (&crate::pg::catalog::PlainColumn, Sql)| {
-        sql!("{old} AS {name}", old, name = Sql::ident(&column.name))
-    };
-    let kept = sql!(
-        "(SELECT {olds}, {news} FROM pgsweep_changed) pgsweep_kept",
-        olds = Sql::list(shape.columns.iter().zip(olds()).map(renamed)),
-        news = Sql::list(chunk.others.iter().cloned())
-    );
     // With the addresses in the condition too, the planner could test them anew for each joined row.
     let joined = sql!("ctid = pgsweep_place AND {within}{rule}", within, rule = rechecked(rule));
     sql!(
         "WITH pgsweep_old (pgsweep_place, {olds}) AS MATERIALIZED (SELECT ctid, {columns} FROM {leaf} WHERE {at}),\n\
-         pgsweep_changed AS (\n  {change}\n  RETURNING {olds}, {news}, {pending} AS pgsweep_undone\n), pgsweep_undo AS ({insert})\n\
+         pgsweep_changed AS (\n  {change}\n  RETURNING {returned}, {pending} AS pgsweep_undone\n), {undo}\n\
          SELECT FROM pgsweep_changed WHERE NOT pgsweep_undone",
-        olds = Sql::list(olds()),
+        olds = Sql::list(old_names(chunk)),
         columns = chunk.columns(),
         leaf = only(rule, leaf),
         at = Sql::from(AT_ADDRESSES),
         change = modify(table, &rule.change.assignments, Some("pgsweep_old"), &joined),
-        news = Sql::list(shape.changed.iter().chain(&shape.touched).zip(0..).map(new)),
+        returned = returned_for(chunk),
         pending,
-        insert = chunk.insert_from(&kept)
+        undo = keep_changed(chunk)
     )
+}
+
+/// Returns each row's old address, and what was to be [`replaced`] in it. A value may be volatile, so it is computed
+/// once, beside the old row. That row is still the current one: the batch has one snapshot, or has locked it.
+fn update_under_triggers(rule: &Rule, leaf: &Leaf, chunk: Option<&Chunk<'_>>, table: &Sql, within: &Sql) -> Sql {
+    let (mut names, mut values) = (vec![sql!("pgsweep_place")], vec![sql!("ctid")]);
+    let (mut assignments, mut replacements) = (Vec::new(), Vec::new());
+    for (index, set) in rule.change.assignments.iter().enumerate() {
+        let Some(column) = rule.table.column(&set.column) else { continue };
+        let (old, wanted) = (sql!("pgsweep_digest_{index}", index), sql!("pgsweep_wanted_{index}", index));
+        names.extend([old.clone(), wanted.clone()]);
+        values.extend([digest(&column.sql()), sql!("({value})::{base}", value = set.value, base = column.base_type())]);
+        replacements.push(replaced(&old, &sql!("{wanted}::{full}", wanted, full = column.full_type())));
+        assignments.push(Assignment { value: wanted, ..set.clone() });
+    }
+    let replacements = sql!("pgsweep_place, ARRAY[{all}] AS pgsweep_replaced", all = Sql::list(replacements));
+    let change = modify(table, &assignments, Some("pgsweep_old"), &sql!("{within}ctid = pgsweep_place", within));
+    let changed = sql!(
+        "pgsweep_changed AS (\n  {change}\n  RETURNING {returned}\n)",
+        change,
+        returned = Sql::list([replacements].into_iter().chain(chunk.map(returned_for)))
+    );
+    sql!(
+        "WITH pgsweep_old ({names}) AS MATERIALIZED (SELECT {values} FROM {leaf} WHERE {rows}),\n\
+         {steps}\nSELECT pgsweep_place, pgsweep_replaced FROM pgsweep_changed",
+        names = Sql::list(names.into_iter().chain(chunk.into_iter().flat_map(old_names))),
+        values = Sql::list(values.into_iter().chain(chunk.map(Chunk::columns))),
+        leaf = only(rule, leaf),
+        rows = addressed(rule),
+        steps = Sql::list([changed].into_iter().chain(chunk.map(keep_changed)))
+    )
+}
+
+/// It tells values of any type apart, and NULL from them all.
+pub(super) fn digest(value: &Sql) -> Sql {
+    sql!("md5(ROW({value})::text)", value)
+}
+
+/// The digest of a column's old value, or an empty text if the new one is the same.
+pub(super) fn replaced(old_digest: &Sql, new_value: &Sql) -> Sql {
+    sql!("coalesce(nullif({old_digest}, {new}), '')", old_digest, new = digest(new_value))
+}
+
+/// What the chunk's columns are called in `pgsweep_old`.
+fn old_names(chunk: &Chunk<'_>) -> Vec<Sql> {
+    (0..chunk.shape.columns.len()).map(|index| sql!("pgsweep_old_{index}", index)).collect()
+}
+
+/// What an update has to return for [`keep_changed`].
+fn returned_for(chunk: &Chunk<'_>) -> Sql {
+    let new = |(name, index): (&String, usize)| {
+        sql!("{name} AS {alias}", name = Sql::ident(name), alias = keep::returned(index))
+    };
+    let news = chunk.shape.changed.iter().chain(&chunk.shape.touched).zip(0..).map(new);
+    Sql::list(old_names(chunk).into_iter().chain(news))
+}
+
+fn keep_changed(chunk: &Chunk<'_>) -> Sql {
+    let renamed = |(column, old): (&PlainColumn, Sql)| sql!("{old} AS {name}", old, name = Sql::ident(&column.name));
+    let kept = sql!(
+        "(SELECT {olds}, {news} FROM pgsweep_changed) pgsweep_kept",
+        olds = Sql::list(chunk.shape.columns.iter().zip(old_names(chunk)).map(renamed)),
+        news = Sql::list(chunk.others.iter().cloned())
+    );
+    sql!("pgsweep_undo AS ({insert})", insert = chunk.insert_from(&kept))
 }
 
 /// Keeps the rows at the addresses `$1`.
@@ -158,7 +220,7 @@ pub fn keep_listed(table: &Table, leaf: i64, chunk: &Chunk<'_>) -> Sql {
 
 /// The rows at the addresses `$1`, and the bytes that each takes, as two arrays. It reads no TOAST data.
 pub fn sizes_at(table: &Table, leaf: i64) -> Sql {
-    let names: Vec<&String> = match table.member(leaf).filter(|member| !member.own_columns.is_empty()) {
+    let mut names: Vec<&String> = match table.member(leaf).filter(|member| !member.own_columns.is_empty()) {
         Some(heir) => heir.own_columns.iter().map(|column| &column.name).collect(),
         None => {
             // Booleans, times, enums, numbers and intervals.
@@ -166,6 +228,7 @@ pub fn sizes_at(table: &Table, leaf: i64) -> Sql {
             table.columns.iter().filter(|column| !is_small(column.category)).map(|column| &column.name).collect()
         }
     };
+    names.retain(|name| !table.is_virtual(name));
     let size = |name: &String| sql!("coalesce(pg_column_size({name}), 0)", name = Sql::ident(name));
     let (table, within) = target(table, leaf, false);
     sql!(

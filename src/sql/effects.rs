@@ -1,27 +1,68 @@
 //! Finds out what a change really did, where the application's triggers or rules had a say in it.
 
-use super::change::aliased_target;
+use super::change::{AT_ADDRESSES, Part, aliased_target, digest, replaced};
+use super::condition::{fenced, pending};
+use super::keep::new_value;
 use crate::pg::catalog::Table;
 use crate::pg::{Sql, sql};
+use crate::plan::{Assignment, Rule};
+
+/// Fires the constraint triggers that wait for the commit.
+pub const FIRE_DEFERRED: &str = include_str!("fire_deferred.sql");
 
 /// Whether the server counts rows, and this session's counts for each of the application's leaves that has any.
 /// They include earlier transactions and savepoints that were rolled back, so only differences mean anything.
 pub const ROW_COUNTERS: &str = include_str!("row_counters.sql");
 
-/// Those of the rows that were at the addresses `$1` which still exist, there or where an update has put them,
-/// and meet `condition`.
-pub fn surviving(table: &Table, leaf: i64, condition: Option<&Sql>) -> Sql {
+/// Those of the rows that were at the addresses `$1` which still exist, there or where an update has put them.
+pub fn surviving(table: &Table, leaf: i64) -> Sql {
+    as_they_are_now(table, leaf, &[])
+}
+
+/// The same rows, each with a [`digest`] of each assigned column, and whether it meets `is_due`.
+pub fn after_update(table: &Table, leaf: i64, assignments: &[Assignment], is_due: &Sql) -> Sql {
+    let digests = Sql::list(assignments.iter().map(|assignment| digest(&Sql::ident(&assignment.column))));
+    as_they_are_now(table, leaf, &[sql!("ARRAY[{digests}]", digests), is_due.fenced()])
+}
+
+/// True of a row that the rule would update again. Its condition may be costly, so that comes last. Keys are from `$2`.
+pub fn is_due(rule: &Rule) -> Sql {
+    sql!("CASE WHEN {pending} THEN {rule} END", pending = Sql::all(pending(rule)), rule = fenced(rule, 2))
+}
+
+/// The rows at the addresses `$1`, each with what its update is to [replace](replaced).
+pub fn before_update(part: &Part<'_>) -> Sql {
+    let (table, within) = aliased_target(part.table, part.leaf);
+    let column = |set: &Assignment| replaced(&digest(&Sql::ident(&set.column)), &new_value(part.table, set));
+    sql!(
+        "SELECT ctid, ARRAY[{columns}] FROM {table} WHERE {within}{at}",
+        columns = Sql::list(part.assignments.iter().map(column)),
+        table,
+        within,
+        at = Sql::from(AT_ADDRESSES)
+    )
+}
+
+/// Returns each row's old address, and then `outputs`.
+fn as_they_are_now(table: &Table, leaf: i64, outputs: &[Sql]) -> Sql {
     let (table, within) = aliased_target(table, leaf);
     sql!(
         "WITH pgsweep_known AS MATERIALIZED (\n  \
          SELECT address, currtid2((SELECT {leaf}::oid::regclass::text), address) AS latest FROM unnest($1) address\n)\n\
-         SELECT address FROM pgsweep_known\n\
-         WHERE latest IN (SELECT ctid FROM {table} WHERE {within}ctid = ANY (ARRAY(SELECT latest FROM pgsweep_known)){test} OFFSET 0)",
+         SELECT {columns} FROM pgsweep_known JOIN (\n  \
+         SELECT {outputs} FROM {table} WHERE {within}ctid = ANY (ARRAY(SELECT latest FROM pgsweep_known)) OFFSET 0\n\
+         ) live ({live}) USING (latest)",
         leaf,
+        columns = Sql::list([sql!("address")].into_iter().chain(output_names(outputs))),
+        live = Sql::list([sql!("latest")].into_iter().chain(output_names(outputs))),
+        outputs = Sql::list([sql!("ctid")].into_iter().chain(outputs.iter().cloned())),
         table,
-        within,
-        test = condition.map(|it| sql!(" AND {condition}", condition = it.fenced())).unwrap_or_default()
+        within
     )
+}
+
+fn output_names(outputs: &[Sql]) -> impl Iterator<Item = Sql> {
+    (0..outputs.len()).map(|index| sql!("output_{index}", index))
 }
 
 /// Where the row of the leaf `$1` that was at the one address in `$2` is now.

@@ -62,3 +62,33 @@ fn a_root_with_a_null_under_a_constraint_that_is_not_valid_is_deleted() {
     Cli::new(&db, "").ok("delete users --where id<3 --yes");
     assert_eq!(db.ids("users"), "3");
 }
+
+#[test]
+fn the_column_of_a_key_that_is_not_enforced_is_searched_whatever_its_name() {
+    let schema = "CREATE TABLE users (id int PRIMARY KEY, code text UNIQUE, a int, b int, UNIQUE (a, b));
+        INSERT INTO users VALUES (1, 'x', 1, 1), (2, 'y', 1, 2);
+        CREATE TABLE posts (id int, author int REFERENCES users NOT ENFORCED, editor text REFERENCES users (code) NOT ENFORCED);
+        INSERT INTO posts VALUES (1, 1, NULL), (2, 2, 'x'), (3, 2, 'y');
+        CREATE TABLE pairs (x int, y int, FOREIGN KEY (x, y) REFERENCES users (a, b) NOT ENFORCED)";
+    let Some(db) = database_since(18, schema) else { return };
+    let cli = Cli::new(&db, "");
+    let strict = "delete users --where id=1 --yes --strict";
+    cli.run(strict).exits(3).says(&["posts.author", "posts.editor", "pairs.y", "several columns"]);
+    cli.run(&format!("{strict} --also all")).exits(3);
+    cli.ok(&format!("{strict} --also all --ignore pairs.y"));
+    assert_eq!([db.ids("users"), db.ids("posts")], ["2", "3"]);
+}
+
+#[test]
+fn a_virtual_column_that_raises_is_not_read_for_undo() {
+    let schema = "CREATE TABLE users (id int PRIMARY KEY, n int, ratio int GENERATED ALWAYS AS (1 / (id - id)));
+        CREATE TABLE posts (id int REFERENCES users ON DELETE CASCADE, ratio text GENERATED ALWAYS AS ((1 / (id - id))::text));
+        INSERT INTO users (id) VALUES (1), (2); INSERT INTO posts (id) VALUES (1), (2)";
+    let Some(db) = database_since(18, schema) else { return };
+    let cli = Cli::new(&db, "undo: 1d\npurges: {mark: {table: users, where: id = 2, set: {n: 1}}}");
+    cli.ok("purge mark");
+    cli.ok("purge --table users --where id=1");
+    assert_eq!([db.ids("users WHERE n = 1"), db.ids("posts")], ["2", "2"]);
+    cli.ok("restore users --yes");
+    assert_eq!([db.ids("users WHERE n IS NULL"), db.ids("posts")], ["1 2", "1 2"]);
+}

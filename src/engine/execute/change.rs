@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::keeping::Kept;
 use super::parts::count;
+use super::updates::Replaced;
 use super::{Executor, Locking};
 use crate::error::{Error, Result};
 use crate::pg::catalog::{Event, Table};
@@ -11,7 +12,6 @@ use crate::pg::{Address, Fault, Keys, Param, Sql, with_keys};
 use crate::plan::Shape;
 use crate::sql::change::{self as statements, Part, table};
 use crate::sql::kept::{self, Returning};
-use crate::sql::{condition, effects};
 use crate::store::detached;
 use crate::store::tally::{ByTable, Counts, all_rows};
 
@@ -90,7 +90,6 @@ impl Executor<'_> {
                 self.keep_rows(&kept).await?;
                 let rows = self.change_own(addresses, keys).await?;
                 self.require_own_gone(addresses, rows, all_rows(&cascaded) > 0).await?;
-                self.require_own_updated(addresses, rows).await?;
                 count(&mut cascaded, self.rule.table.label(), self.rule.change.deletes(), rows);
                 Ok(cascaded)
             }
@@ -103,10 +102,7 @@ impl Executor<'_> {
             }
             Change::Listed { parts, below: Below { mut cascaded, kept, .. } } => {
                 self.keep_rows(&kept).await?;
-                let params: Vec<&dyn Param> = parts.iter().map(|part| &part.addresses as &dyn Param).collect();
-                let counts: Vec<i64> = self.changing(self.tx.value(statements::parts(parts), &params)).await?;
-                for (part, rows) in parts.iter().zip(counts) {
-                    self.require_part_changed(part, rows).await?;
+                for (part, rows) in parts.iter().zip(self.change_parts(parts).await?) {
                     count(&mut cascaded, part.table.label(), part.assignments.is_empty(), rows);
                 }
                 Ok(cascaded)
@@ -125,7 +121,36 @@ impl Executor<'_> {
 
     async fn change_own(&self, addresses: &[Address], keys: &Keys) -> Result<i64> {
         let statement = statements::at_addresses(self.rule, self.leaf, self.own_chunk().as_ref());
-        self.changing(self.tx.execute(statement, &with_keys(&[&addresses], &keys.literals()))).await
+        let literals = keys.literals();
+        let params = with_keys(&[&addresses], &literals);
+        if !self.rule.updates_under_triggers() {
+            return self.changing(self.tx.execute(statement, &params)).await;
+        }
+        let replaced: Replaced = self.changing(self.tx.all(statement, &params)).await?;
+        let rows = replaced.len() as i64;
+        if replaced.len() < addresses.len() && self.locking == Locking::Optimistic {
+            // The others may just be contested. The next try locks them first.
+            return Err(Error::database(Fault::Conflict, suppressed(&self.rule.table), None));
+        }
+        let undone = self.undone_own(addresses, keys, replaced).await?;
+        if undone.is_empty() { Ok(rows) } else { Err(suppressed(&self.rule.table).about(undone)) }
+    }
+
+    /// Returns how many rows of each part changed.
+    async fn change_parts(&self, parts: &[Part<'_>]) -> Result<Vec<i64>> {
+        let mut replaced = Vec::new();
+        for part in parts {
+            replaced.push(self.to_be_replaced(part).await?);
+        }
+        let params: Vec<&dyn Param> = parts.iter().map(|part| &part.addresses as &dyn Param).collect();
+        let counts: Vec<i64> = self.changing(self.tx.value(statements::parts(parts), &params)).await?;
+        for ((part, &rows), replaced) in parts.iter().zip(&counts).zip(replaced) {
+            self.require_part_changed(part, rows).await?;
+            if !self.undone_in(part, replaced).await?.is_empty() {
+                return Err(suppressed(part.table));
+            }
+        }
+        Ok(counts)
     }
 
     /// Some of the rule's rows may simply have moved, unless their cascade was counted or a trigger may have kept them.
@@ -150,21 +175,6 @@ impl Executor<'_> {
         Ok(())
     }
 
-    /// A trigger may skip an update or undo it, also after the statement has counted it.
-    async fn require_own_updated(&self, addresses: &[Address], updated: i64) -> Result<()> {
-        let table = &self.rule.table;
-        let Some(pending) = condition::pending(self.rule).filter(|_| table.runs_code_on(Event::Update)) else {
-            return Ok(());
-        };
-        if updated < addresses.len() as i64 && self.locking == Locking::Optimistic {
-            // They may just have ceased to meet the rule. The next try locks them first.
-            return Err(Error::database(Fault::Conflict, suppressed(table), None));
-        }
-        let undone: Vec<Address> =
-            self.tx.column(effects::surviving(table, self.leaf.oid, Some(&pending)), &[&addresses]).await?;
-        if undone.is_empty() { Ok(()) } else { Err(suppressed(table).about(undone)) }
-    }
-
     /// Otherwise a row would stay, and its descendants go.
     async fn require_part_changed(&self, part: &Part<'_>, changed: i64) -> Result<()> {
         let may_be_faked = part.assignments.is_empty() && part.table.has_rule_on(Event::Delete);
@@ -175,16 +185,31 @@ impl Executor<'_> {
 
     async fn put_back(&self, rows: &[Returning<'_>]) -> Result<ByTable> {
         self.require_unprotected_return(rows).await?;
+        let mut least = Vec::new();
+        for rows in rows {
+            least.push(self.must_return(rows).await?);
+        }
         let params: Vec<&dyn Param> = rows.iter().flat_map(|rows| rows.positions.params()).collect();
         let counts: Vec<i64> = self.changing(self.tx.value(kept::put_back(rows), &params)).await?;
         let mut tables = ByTable::new();
-        for (Returning { mapping, positions }, changed) in rows.iter().zip(counts) {
-            if mapping.shape.deletes() && changed < positions.rows {
+        for ((Returning { mapping, .. }, changed), least) in rows.iter().zip(counts).zip(least) {
+            if changed < least {
                 return Err(suppressed(&mapping.table));
             }
             count(&mut tables, mapping.table.label(), mapping.shape.deletes(), changed);
         }
         Ok(tables)
+    }
+
+    /// If fewer of the rows do, a trigger has refused some. Values that have changed since are rightly left alone.
+    async fn must_return(&self, Returning { mapping, positions }: &Returning<'_>) -> Result<i64> {
+        if mapping.shape.deletes() {
+            Ok(positions.rows)
+        } else if mapping.table.may_skip_rows_on(Event::Update) {
+            self.tx.value(kept::count_revertible(mapping), &positions.params()).await
+        } else {
+            Ok(0)
+        }
     }
 
     /// Fails if the rows' `BEFORE DELETE` triggers would not let them go. It changes nothing, and starts no cascade.

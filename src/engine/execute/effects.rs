@@ -71,7 +71,7 @@ impl Executor<'_> {
 
     /// Those of some rows that are still there, although they were just deleted.
     pub(super) async fn surviving(&self, table: &Table, leaf: i64, addresses: &[Address]) -> Result<Vec<Address>> {
-        self.tx.column(surviving(table, leaf, None), &[&addresses]).await
+        self.tx.column(surviving(table, leaf), &[&addresses]).await
     }
 }
 

@@ -10,6 +10,7 @@ use super::Executor;
 use crate::error::{Error, Fault, Result};
 use crate::pg::{Sql, sql};
 use crate::sql::change::{Part, lock_part};
+use crate::sql::effects::FIRE_DEFERRED;
 
 /// A row that is alone cannot be halved, so it gets longer.
 pub const SINGLE_ROW_BOUND: Duration = Duration::from_secs(15);
@@ -64,7 +65,15 @@ impl Executor<'_> {
 
     /// Runs a statement that changes rows, for good or as a rehearsal.
     pub(super) async fn changing<T>(&self, statement: impl Future<Output = Result<T>>) -> Result<T> {
-        self.lifting_no_hold(Box::pin(self.taking_locks(statement))).await
+        let with_all_triggers = async {
+            let value = self.taking_locks(statement).await?;
+            if self.rule.sets_off_code() {
+                // At the commit they would act after every count and test.
+                self.taking_locks(self.tx.run(FIRE_DEFERRED)).await?;
+            }
+            Ok(value)
+        };
+        self.lifting_no_hold(Box::pin(with_all_triggers)).await
     }
 
     /// Unless the statement waits for no row, it has to end before anyone who waits for this transaction's first lock

@@ -47,6 +47,7 @@ mod restoring;
 mod sizes;
 mod survivors;
 mod transaction;
+mod updates;
 mod whole_rows;
 
 use std::collections::BTreeSet;

@@ -95,7 +95,7 @@ impl<'a> Search<'a> {
         for found in &matches {
             let Some(table) = tables.get(&(found.table.database.as_str(), found.table.oid)) else { continue };
             let is_told_by_sample = found.evidence == Evidence::Value && found.column.is_text();
-            if !found.has_comparable_types(table) {
+            if !found.evidence.is_declared() && !found.has_comparable_types(table) {
                 continue;
             }
             if is_told_by_sample
@@ -111,13 +111,17 @@ impl<'a> Search<'a> {
     fn judge(&self, found: &Match<'_>, table: &Table) -> Candidate {
         let mut keyless = Keyless { is_followed: true, ..found.keyless() };
         let is_indexed = table.leaves().all(|leaf| leaf.is_indexed(std::slice::from_ref(&keyless.column), &[]));
-        let is_named_after_root = found.evidence == Evidence::Name && found.parent.is_root;
+        let is_named_after_root = matches!(found.evidence, Evidence::Name | Evidence::Key) && found.parent.is_root;
         let is_worth_reading =
             is_indexed || is_named_after_root || found.table.pages <= LARGE_PAGES || self.request.is_thorough();
         let treatment = if self.is_ignored(found.table, found.column) {
             Treatment::Ignored
         } else if found.column.is_array() {
             Treatment::Unsearched("it is an array".into())
+        } else if found.evidence == Evidence::PartOfKey {
+            Treatment::Unsearched("its NOT ENFORCED key has several columns".into())
+        } else if !found.has_comparable_types(table) {
+            Treatment::Unsearched(format!("its NOT ENFORCED key is of type {}", found.column.type_name))
         } else if let Some(reason) = unreadable(table) {
             Treatment::Unsearched(reason)
         } else if self.is_named(found.table, found.column) || self.taken.contains(&keyless) {

@@ -8,7 +8,7 @@ WITH RECURSIVE code AS (
   UNION ALL SELECT lower(typname), '\W', castfunc, NULL FROM pg_cast JOIN pg_type t ON t.oid = casttarget
     WHERE castfunc IN (SELECT oid FROM code)
   -- Before a dot, a table's name only qualifies a column.
-  UNION ALL SELECT lower(relname), '[^\w."]', NULL, oid FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v')
+  UNION ALL SELECT lower(relname), '[^\w."]', NULL, oid FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm')
 ), reached (text, function, relation) AS (
   SELECT lower($1) COLLATE "C", NULL::oid, NULL::oid
   UNION

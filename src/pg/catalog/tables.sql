@@ -26,7 +26,7 @@ SELECT w.position, jsonb_build_object(
     / CASE WHEN current_setting('server_version_num')::int >= 190000 THEN 2 ELSE 1 END,
   'columns', ARRAY(
     SELECT jsonb_build_object(
-      'name', a.attname, 'number', a.attnum, 'generated', a.attgenerated <> '',
+      'name', a.attname, 'number', a.attnum, 'generated', a.attgenerated <> '', 'is_virtual', a.attgenerated = 'v',
       'not_null', base.not_null OR EXISTS (
         SELECT FROM pg_attribute m WHERE m.attrelid = ANY (f.members) AND m.attname = a.attname AND m.attnotnull)
         -- Old rows may have NULLs under NOT NULL ... NOT VALID.
@@ -82,12 +82,13 @@ SELECT w.position, jsonb_build_object(
           'oid', t.oid::int8, 'version', t.xmin::text,
           'function', CASE WHEN p.pronamespace = to_regnamespace('pgsweep') THEN p.proname END)
         FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
-        WHERE t.tgrelid = m.oid AND t.tgconstrrelid = 0 AND p.oid NOT IN (TABLE keeper) ORDER BY t.tgname),
+        WHERE t.tgrelid = m.oid AND (t.tgconstrrelid = 0 OR NOT t.tgisinternal) AND p.oid NOT IN (TABLE keeper) ORDER BY t.tgname),
       'keeps_deletes', EXISTS (SELECT FROM pg_trigger WHERE tgrelid = m.oid AND tgfoid IN (TABLE keeper) AND tgenabled IN ('O', 'A')),
       'own_columns', ARRAY(
         SELECT jsonb_build_object('name', attname, 'number', attnum, 'type', typname)
         FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
-        WHERE m.oid <> c.oid AND NOT m.relispartition AND attrelid = m.oid AND attnum > 0 ORDER BY attnum),
+        WHERE m.oid <> c.oid AND NOT m.relispartition AND attrelid = m.oid AND attnum > 0
+          AND (attgenerated <> 'v' OR attinhcount > 0) ORDER BY attnum),
       'locks', 1 + (SELECT count(*) FROM pg_index WHERE indrelid = m.oid), 'owned', pg_has_role(m.relowner, 'USAGE'),
       'by_range', EXISTS (SELECT FROM pg_partitioned_table WHERE partrelid = m.oid AND partstrat = 'r' AND partexprs IS NULL),
       'unaddressable', (SELECT 'is stored by the access method ' || amname FROM pg_am WHERE oid = m.relam AND amname <> 'heap' AND m.relkind = 'r'),

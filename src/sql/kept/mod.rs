@@ -4,7 +4,7 @@ pub mod checks;
 mod put_back;
 pub mod search;
 
-pub use put_back::{Returning, put_back};
+pub use put_back::{Returning, count_revertible, put_back};
 
 use super::keep;
 use crate::pg::catalog::Column;

@@ -1,7 +1,7 @@
 //! The statement that returns kept rows to their tables. It never overwrites.
 
 use super::{Array, Positions, rows, typed_value, value};
-use crate::pg::catalog::{Column, Kind};
+use crate::pg::catalog::{Column, Event, Kind};
 use crate::pg::{Sql, sql};
 use crate::plan::Mapping;
 use crate::sql::keep::as_text;
@@ -17,12 +17,19 @@ pub fn put_back(parts: &[Returning<'_>]) -> Sql {
     let named = |(Returning { mapping, .. }, index): (&Returning<'_>, usize)| {
         let first = 2 * index + 1;
         let change = if mapping.shape.deletes() { insert(mapping, first) } else { revert(mapping, first) };
-        sql!("pgsweep_part_{index} AS ({change} RETURNING 1)", index, change)
+        sql!(
+            "pgsweep_part_{index} AS ({change} RETURNING {is_back} AS is_back)",
+            index,
+            change,
+            is_back = is_back(mapping)
+        )
     };
     sql!(
         "WITH {parts}\nSELECT ARRAY[{counts}]",
         parts = Sql::join(parts.iter().zip(0..).map(named), ",\n"),
-        counts = Sql::list((0..parts.len()).map(|index| sql!("(SELECT count(*) FROM pgsweep_part_{index})", index)))
+        counts = Sql::list(
+            (0..parts.len()).map(|index| sql!("(SELECT count(*) FROM pgsweep_part_{index} WHERE is_back)", index))
+        )
     )
 }
 
@@ -53,17 +60,7 @@ fn revert(mapping: &Mapping, first: usize) -> Sql {
             old
         )
     };
-    let (source, condition) = match identity(mapping) {
-        Some(key) => {
-            let newest = sql!(
-                "(SELECT DISTINCT ON ({key}) * FROM {rows} kept ORDER BY {key}, pgsweep_address DESC) kept",
-                key = Sql::list(key.iter().map(|&(array, _)| value(array))),
-                rows = updated_rows(mapping, first)
-            );
-            (newest, is_as_left(mapping))
-        }
-        None => (paired_by_values(mapping, first), sql!("(live.tableoid, live.ctid) = (pgsweep_leaf, pgsweep_place)")),
-    };
+    let (source, condition) = pairing(mapping, first);
     sql!(
         "UPDATE {table} SET {set} FROM {source} WHERE {condition}",
         table = live_table(mapping),
@@ -71,6 +68,35 @@ fn revert(mapping: &Mapping, first: usize) -> Sql {
         source,
         condition
     )
+}
+
+/// How many rows get their old values back, unless a trigger prevents it.
+pub fn count_revertible(mapping: &Mapping) -> Sql {
+    let (source, condition) = pairing(mapping, 1);
+    sql!("SELECT count(*) FROM {table}, {source} WHERE {condition}", table = live_table(mapping), source, condition)
+}
+
+/// False of a row in which a trigger has thrown an old value away, so that the update's is still there.
+fn is_back(mapping: &Mapping) -> Sql {
+    if mapping.shape.deletes() || !mapping.table.may_skip_rows_on(Event::Update) {
+        return sql!("true");
+    }
+    Sql::all(mapping.changes().into_iter().map(|(column, old, new)| {
+        sql!("({old} OR NOT {new})", old = has_values(&[(old, column)]), new = has_values(&[(new, column)]))
+    }))
+}
+
+/// The kept rows, and the condition that joins each to the row `live` that it returns to.
+fn pairing(mapping: &Mapping, first: usize) -> (Sql, Sql) {
+    let Some(key) = identity(mapping) else {
+        return (paired_by_values(mapping, first), sql!("(live.tableoid, live.ctid) = (pgsweep_leaf, pgsweep_place)"));
+    };
+    let newest = sql!(
+        "(SELECT DISTINCT ON ({key}) * FROM {rows} kept ORDER BY {key}, pgsweep_address DESC) kept",
+        key = Sql::list(key.iter().map(|&(array, _)| value(array))),
+        rows = updated_rows(mapping, first)
+    );
+    (newest, is_as_left(mapping))
 }
 
 /// Rows with no key are known by all their values. Equal ones are paired off, so that no more return than were kept.

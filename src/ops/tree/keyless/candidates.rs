@@ -1,6 +1,6 @@
 //! Which columns may refer to which doomed tables, by their names and types. Pure.
 
-use super::inventory::{AppTable, FreeColumn, Inventory, Namesake};
+use super::inventory::{AppTable, FreeColumn, Inventory, Namesake, UnenforcedKey};
 use super::names::{Reading, TableWords, ends_like_a_key, names_another_row};
 use crate::config::Keyless;
 use crate::ops::inflect::words;
@@ -31,6 +31,10 @@ pub struct Doomed<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Evidence {
+    /// A key that is not enforced.
+    Key,
+    /// Such a key, none of whose columns identifies the parent alone.
+    PartOfKey,
     Name,
     /// Only its values can tell.
     Value,
@@ -45,6 +49,12 @@ pub struct Match<'a> {
     pub key: &'a Column,
     pub evidence: Evidence,
     pub rival: Option<String>,
+}
+
+impl Evidence {
+    pub fn is_declared(self) -> bool {
+        matches!(self, Self::Key | Self::PartOfKey)
+    }
 }
 
 impl<'a> Doomed<'a> {
@@ -136,12 +146,16 @@ pub fn find<'a>(
     for (table, column) in inventory.columns() {
         let namesakes = inventory.namesakes(table, column, names_key);
         let mut found = ColumnMatches { table, column, matches: Vec::new() };
+        for parent in doomed.iter().filter(|parent| parent.level.database == table.database) {
+            column.unenforced.iter().for_each(|key| found.add_by_key(key, parent));
+        }
         found.add_by_name(&namesakes, doomed);
+        let is_nameless = namesakes.is_empty() && column.unenforced.is_empty();
         for root in doomed.iter().filter(|parent| parent.is_root) {
             // Another shard's columns refer to that shard's rows.
             let name = root.level.table.full_name();
             if root.level.database == table.database || !inventory.has_table(&table.database, &name) {
-                found.add_for_root(root, namesakes.is_empty(), is_flagged(table, column));
+                found.add_for_root(root, is_nameless, is_flagged(table, column));
             }
         }
         all.extend(found.matches);
@@ -156,6 +170,18 @@ struct ColumnMatches<'a> {
 }
 
 impl<'a> ColumnMatches<'a> {
+    fn add_by_key(&mut self, key: &UnenforcedKey, parent: &'a Doomed<'a>) {
+        let table = &parent.level.table;
+        let referenced = key.references.get(key.position).and_then(|name| table.column(name));
+        let Some(referenced) = referenced.filter(|_| table.has_member(key.parent)) else { return };
+        let is_unique = |name: &String| key.references.len() == 1 || parent.keys.iter().any(|it| it.name == *name);
+        if is_unique(&referenced.name) {
+            self.add(parent, referenced, Evidence::Key, None);
+        } else if !key.references.iter().any(is_unique) && key.position + 1 == key.references.len() {
+            self.add(parent, referenced, Evidence::PartOfKey, None);
+        }
+    }
+
     fn add_by_name(&mut self, namesakes: &[Namesake<'_>], doomed: &'a [Doomed<'a>]) {
         for Namesake { table, reading } in namesakes {
             let rival = namesakes.iter().map(|other| &other.table.name).find(|name| **name != table.name);
@@ -189,7 +215,7 @@ impl<'a> ColumnMatches<'a> {
         let is_known =
             self.matches.iter().any(|known| std::ptr::eq(known.parent, parent) && known.key.name == key.name);
         let has_link = self.column.linked_to.contains(&(parent.level.database.clone(), parent.level.table.oid));
-        if !is_own_key && !is_known && !has_link {
+        if (!is_own_key || evidence.is_declared()) && !is_known && !has_link {
             self.matches.push(Match { table: self.table, column: self.column, parent, key, evidence, rival });
         }
     }

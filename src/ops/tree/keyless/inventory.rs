@@ -45,6 +45,16 @@ pub struct FreeColumn {
     /// The databases and oids of the parents of its links, each of which is for only some of its rows.
     #[serde(skip)]
     pub linked_to: Vec<(String, i64)>,
+    pub unenforced: Vec<UnenforcedKey>,
+}
+
+/// A foreign key that is `NOT ENFORCED`. It says what a column refers to, and does nothing.
+#[derive(Deserialize)]
+pub struct UnenforcedKey {
+    pub parent: i64,
+    pub references: Vec<String>,
+    /// The column's, in the key.
+    pub position: usize,
 }
 
 /// A table that a column is named after, and how the name was read.
