@@ -9,7 +9,7 @@ use super::Engine;
 use crate::config::{Config, ShownKey};
 use crate::error::{Error, Result};
 use crate::pg::{Bounds, Database, TableName, Tx, pipeline};
-use crate::plan::{self, Finding, KeysWanted, Parent, Plan, Rule, Schema, StoredHold};
+use crate::plan::{self, Finding, InstalledMeaning, KeysWanted, Parent, Plan, Rule, Schema, StoredHold};
 use crate::store::holds;
 use crate::store::pairing::{self, Pairing, Standing};
 use crate::store::requests::{self, Request};
@@ -102,7 +102,8 @@ impl Engine {
                 return Err(Error::invalid(format!("{twin} and {name} are the same database; list it once")));
             }
         }
-        let mut installed = plan::Installed::default();
+        let meanings = installed_meanings(&sites);
+        let mut installed = plan::Installed { meanings, is_replaced: silence == Silence::Off, ..Default::default() };
         for (name, site) in sites.iter().filter(|_| silence == Silence::Installed) {
             installed.holds.insert(name.clone(), site.holds.clone());
             installed
@@ -117,6 +118,16 @@ impl Engine {
         let subscribers = if self.config.subscribers_ready { Subscribers::Ready } else { Subscribers::Unknown };
         Ok(Survey { plan, sites, unreachable, subscribers })
     }
+}
+
+fn installed_meanings(sites: &BTreeMap<String, Site>) -> BTreeMap<(String, String), InstalledMeaning> {
+    let mut meanings = BTreeMap::new();
+    for (database, site) in sites {
+        for Registered { name, fingerprint, context, key_schemas, .. } in site.rules.iter().cloned() {
+            meanings.insert((database.clone(), name), InstalledMeaning { fingerprint, context, key_schemas });
+        }
+    }
+    meanings
 }
 
 /// The config, in which each `follow: all` stands for the keys that `install` found.
@@ -231,7 +242,9 @@ impl Survey {
     /// Whether `install` registered this very definition, on these very tables.
     pub fn is_installed(&self, rule: &Rule) -> bool {
         let Some((_, registered)) = self.registration(&rule.database, rule) else { return false };
-        registered.is_on_table_of(rule) && rule.parents().iter().all(|parent| self.source(rule, parent).is_some())
+        rule.shifts.is_empty()
+            && registered.is_on_table_of(rule)
+            && rule.parents().iter().all(|parent| self.source(rule, parent).is_some())
     }
 
     fn registration(&self, database: &str, rule: &Rule) -> Option<(&Site, &Registered)> {

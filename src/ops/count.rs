@@ -22,7 +22,7 @@ pub async fn exactly(pacer: &Pacer, rule: &Rule) -> Result<i64> {
 
 /// The rule's own rows, and all that would change by table, real cascades included.
 pub async fn by_table(engine: &Engine, rule: &Rule) -> Result<(i64, ByTable)> {
-    let pacer = &engine.pacer(engine.databases.get(&rule.database)?);
+    let pacer = &engine.pacer(&engine.database_of(rule)?);
     let Some(cascade) = &rule.cascade else {
         let rows = exactly(pacer, rule).await?;
         let counts = if rule.change.deletes() { Counts::new(rows, 0) } else { Counts::new(0, rows) };

@@ -61,7 +61,7 @@ pub async fn explain(engine: &Engine, request: &Explain) -> Result<Explained> {
 }
 
 async fn explain_rule(engine: &Engine, rule: &Rule, installed: bool, analyze: bool) -> Result<ExplainedRule> {
-    let database = engine.databases.get(&rule.database)?;
+    let database = &engine.database_of(rule)?;
     let tx = begin(database, false).await?;
     let ranked = &*rule.as_of(stats::now(&tx).await?);
     // A batch ranks its rows first, and then changes them by the rest of the rule.

@@ -114,7 +114,7 @@ async fn read_key(tx: &Tx, parent: &Parent, text: &str) -> Result<Result<Keys, S
 
 /// The order of the three questions keeps work that ends meanwhile from looking like orphans.
 async fn follow(engine: &Engine, survey: &Survey, rule: &Rule, key: &Keys, search: &mut Search) -> Result<KeyLink> {
-    let database = engine.databases.get(&rule.database)?;
+    let database = engine.database_of(rule)?;
     let parent_exists = !engine.present(&database.begin().await?, rule, key).await?.is_empty();
     let pending = search.find(engine, survey, rule, key).await?;
     let children =

@@ -296,9 +296,7 @@ async fn plan(engine: &Engine, config: &Config, survey: &Survey, exact: bool) ->
         let rule = rule.as_of(started_at.unwrap_or(now));
         let (rows, by_table) = match exact {
             true => count::by_table(engine, &rule).await?,
-            false => {
-                (count::roughly(&engine.pacer(engine.databases.get(&rule.database)?), &rule).await?, ByTable::new())
-            }
+            false => (count::roughly(&engine.pacer(&engine.database_of(&rule)?), &rule).await?, ByTable::new()),
         };
         rows_by_shard.push(rows);
         add_tables(&mut tables, &by_table);

@@ -1,42 +1,99 @@
 //! What a user's SQL means depends on the session that reads it. Whoever stores such SQL stores this with it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Database, Sql, Tx, sql};
+use super::{Database, Sql, Tx, record, sql};
 use crate::error::Result;
 
 // Neither returns a row, so that they can be queued.
 const SAVE: &str = "SELECT WHERE set_config('pgsweep.timezone', current_setting('TimeZone'), true) \
+                    || set_config('pgsweep.date_style', current_setting('DateStyle'), true) \
                     || set_config('pgsweep.search_path', current_setting('search_path'), true) IS NULL";
 const RESTORE: &str = "SELECT WHERE set_config('TimeZone', current_setting('pgsweep.timezone'), true) \
+                       || set_config('DateStyle', current_setting('pgsweep.date_style'), true) \
                        || set_config('search_path', current_setting('pgsweep.search_path'), true) IS NULL";
 
-/// The settings that give a meaning to times with no offset, and to names with no schema.
+/// The words that give each role another answer.
+const SESSION_WORDS: [&str; 7] =
+    ["current_setting", "current_user", "current_role", "session_user", "system_user", "user", "pg_has_role"];
+
+/// The settings that give a meaning to times with no offset, to dates such as `01/02/24`, and to names with no schema.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SqlContext {
     pub timezone: String,
+    /// `MDY`, `DMY` or `YMD`.
+    #[serde(default = "year_first")]
+    pub date_order: String,
     /// The schemas themselves, since `$user` is another one for each role.
     pub search_path: Vec<String>,
+    /// The schema in which each table and function was found that the SQL names without one.
+    #[serde(default)]
+    pub names: BTreeMap<String, String>,
+}
+
+fn year_first() -> String {
+    "YMD".into()
 }
 
 impl SqlContext {
     /// The one that is in force in `tx`.
     pub async fn read(tx: &Tx) -> Result<Self> {
-        let statement = "SELECT current_setting('TimeZone'), current_schemas(false)::text[]";
-        let (timezone, search_path) = tx.one(statement, &[]).await?;
-        Ok(Self { timezone, search_path })
+        let statement = "SELECT current_setting('TimeZone'), right(current_setting('DateStyle'), 3), current_schemas(false)::text[]";
+        let (timezone, date_order, search_path) = tx.one(statement, &[]).await?;
+        Ok(Self { timezone, date_order, search_path, names: BTreeMap::new() })
+    }
+
+    /// The same, with what the names in `text` stand for now.
+    pub async fn read_for(tx: &Tx, text: &str) -> Result<Self> {
+        let context = Self::read(tx).await?;
+        let words = words(tx, text).await?;
+        let bare = words.iter().filter(|word| word.is_bare).map(|word| &word.name);
+        let statement = context.resolve(bare);
+        let names = tx.all::<(String, String)>(statement, &[]).await?.into_iter().collect();
+        Ok(Self { names, ..context })
+    }
+
+    /// Schema version 2 stored none. It read SQL in the config's `zone`, and dates with the year first.
+    pub fn of_version_2(self, zone: &str) -> Self {
+        Self { timezone: zone.into(), date_order: year_first(), ..self }
     }
 
     /// Puts it in force for `work` alone. If that fails, the rollback of a savepoint has to undo it.
     pub async fn apply<T>(&self, tx: &Tx, work: impl Future<Output = Result<T>>) -> Result<T> {
-        tx.between(sql!("{save}; {set}", save = Sql::from(SAVE), set = self.set()), work, RESTORE).await
+        let mut before = vec![Sql::from(SAVE), self.set()];
+        if !self.names.is_empty() {
+            // A namesake may be newer than the plan. The cast cannot succeed.
+            before.push(sql!("SELECT FROM ({shifts}) shifts WHERE cause::bool", shifts = self.shifts()));
+        }
+        tx.between(Sql::join(before, "; "), work, RESTORE).await
+    }
+
+    /// Why `text` would not mean in `tx` what it meant where this was read.
+    pub async fn fault(&self, tx: &Tx, text: &str) -> Result<Option<String>> {
+        if let Some(schema) = self.closed_schema(tx, text).await? {
+            return Ok(Some(format!("this role lacks USAGE on the schema {schema}")));
+        }
+        if let Some(cause) = tx.column(self.shifts(), &[]).await?.pop() {
+            return Ok(Some(cause));
+        }
+        match tx.rehearse(tx.run(self.set())).await {
+            Err(error) if error.is_rejection() => Ok(Some(error.to_string())),
+            set => set.map(|()| None),
+        }
+    }
+
+    /// A word by which `text` asks about its role or its settings, which no context can keep the same.
+    pub async fn session_word(tx: &Tx, text: &str) -> Result<Option<&'static str>> {
+        let words = words(tx, text).await?;
+        Ok(SESSION_WORDS.into_iter().find(|known| words.iter().any(|word| word.is_keyword(known))))
     }
 
     /// One of its schemas that this role may not use, and that has something which `text` names. PostgreSQL would
     /// pass over it in silence, and take a namesake from the next.
-    pub async fn closed_schema(&self, tx: &Tx, text: &str) -> Result<Option<String>> {
+    async fn closed_schema(&self, tx: &Tx, text: &str) -> Result<Option<String>> {
         let statement = "SELECT nspname::text FROM pg_namespace n \
              WHERE nspname = ANY ($1) AND NOT has_schema_privilege(oid, 'USAGE') AND EXISTS ( \
                SELECT FROM pg_class WHERE relnamespace = n.oid AND strpos(lower($2), lower(relname)) > 0 UNION ALL \
@@ -45,20 +102,71 @@ impl SqlContext {
         Ok(tx.column(statement, &[&schemas, &text]).await?.pop())
     }
 
+    /// A query for the first of its schemas that has a table or a function for each of `names`.
+    fn resolve<'a>(&self, names: impl Iterator<Item = &'a String>) -> Sql {
+        sql!(
+            "SELECT DISTINCT ON (name) name::text, nspname::text AS schema FROM ( \
+               SELECT relname, relnamespace FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'm', 'f') \
+               UNION ALL SELECT proname, pronamespace FROM pg_proc) named (name, namespace) \
+             JOIN pg_namespace n ON n.oid = namespace \
+             WHERE name = ANY ({names}::name[]) AND nspname = ANY ({path}::name[]) \
+             ORDER BY name, array_position({path}::name[], nspname)",
+            names = Sql::text_array(names),
+            path = Sql::text_array(&self.search_path)
+        )
+    }
+
+    /// A query for its names that have passed to another schema, in words.
+    fn shifts(&self) -> Sql {
+        sql!(
+            "SELECT format('%1$s meant %2$s.%1$s at `install`, and now means %3$s.%1$s', name, value, schema) AS cause \
+             FROM ({now}) now JOIN jsonb_each_text({then}) ON key = name WHERE value <> schema OFFSET 0",
+            now = self.resolve(self.names.keys()),
+            then = Sql::literal(&serde_json::json!(self.names).to_string())
+        )
+    }
+
     /// Whether `zone` is its time zone.
     pub fn is_in(&self, zone: &str) -> bool {
-        self.timezone.trim_start_matches("Etc/").eq_ignore_ascii_case(zone.trim_start_matches("Etc/"))
+        let plain = |zone: &str| match zone.trim_start_matches("Etc/").to_uppercase() {
+            name if name == "GMT" => "UTC".to_owned(),
+            name => name,
+        };
+        plain(&self.timezone) == plain(zone)
     }
 
     /// Puts it in force until the end of the transaction. It takes no snapshot.
     pub fn set(&self) -> Sql {
         let schemas = if self.search_path.is_empty() { sql!("''") } else { Sql::idents(&self.search_path) };
         sql!(
-            "SET LOCAL TimeZone = {timezone}; SET LOCAL search_path = {schemas}",
+            "SET LOCAL TimeZone = {timezone}; SET LOCAL DateStyle = {order}; SET LOCAL search_path = {schemas}",
             timezone = Sql::literal(&self.timezone),
+            order = Sql::literal(&self.date_order),
             schemas
         )
     }
+}
+
+record! {
+    /// A name or a keyword in a user's SQL.
+    struct Word {
+        name: String,
+        is_quoted: bool,
+        /// No dot stands beside it.
+        is_bare: bool,
+    }
+}
+
+impl Word {
+    /// After a dot, `user` is a column or a table.
+    fn is_keyword(&self, keyword: &str) -> bool {
+        self.name == keyword && (keyword != "user" || (self.is_bare && !self.is_quoted))
+    }
+}
+
+/// Those in `text`, and in the functions that it calls.
+async fn words(tx: &Tx, text: &str) -> Result<Vec<Word>> {
+    tx.all(include_str!("words.sql"), &[&text]).await
 }
 
 impl Database {

@@ -34,8 +34,8 @@ const PINNED: [(&str, &str); 15] = [
     ("row_security", "off"),
     ("exit_on_error", "off"),
     ("gin_fuzzy_search_limit", "0"),
-    // Values travel as text.
-    ("DateStyle", "'ISO, YMD'"),
+    // Values travel as text. ISO dates read the same under any order of fields, so that stays the session's own.
+    ("DateStyle", "ISO"),
     ("IntervalStyle", "iso_8601"),
     ("extra_float_digits", "3"),
     ("array_nulls", "on"),

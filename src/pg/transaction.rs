@@ -63,7 +63,6 @@ pub struct Tx {
     open: bool,
     durable: AtomicBool,
     one_snapshot: bool,
-    has_rolled_back: AtomicBool,
     queued: Mutex<Vec<Sql>>,
     /// Requests whose replies nobody has waited for to the end.
     unanswered: AtomicUsize,
@@ -83,7 +82,6 @@ impl Tx {
             open: false,
             durable: AtomicBool::new(true),
             one_snapshot: false,
-            has_rolled_back: AtomicBool::new(false),
             queued: Mutex::default(),
             unanswered: AtomicUsize::new(0),
             busy_since: Mutex::new(Instant::now()),
@@ -131,11 +129,6 @@ impl Tx {
 
     pub(super) fn has_one_snapshot(&self) -> bool {
         self.one_snapshot
-    }
-
-    /// Whether it has gone back to a savepoint, and so given up locks.
-    pub(super) fn has_rolled_back(&self) -> bool {
-        self.has_rolled_back.load(Ordering::Relaxed)
     }
 
     /// Makes the commit wait for the disk after all.
@@ -238,10 +231,7 @@ impl Tx {
                 Ok(value)
             }
             (Err(error), _) if error.is(Fault::Unavailable) => Err(error),
-            (result, _) => {
-                self.has_rolled_back.store(true, Ordering::Relaxed);
-                self.run(UNDO).await.and(result)
-            }
+            (result, _) => self.run(UNDO).await.and(result),
         }
     }
 

@@ -8,6 +8,8 @@ use super::{Sql, Tx, sql};
 use crate::error::{Fault, Result};
 
 const SAMPLED_PAGES: f64 = 100.0;
+const SIGN_IN_DOUBT: &str = "pgsweep does not read intervals by this session's `IntervalStyle`, sql_standard; \
+    give each field of a negative interval its own sign, as in '-1 -2:03:04'";
 
 /// A statement that changes nothing, and must neither be rejected nor return false.
 pub struct Trial {
@@ -87,8 +89,17 @@ impl Trial {
                 quoted: Some((before.as_str().chars().count(), text.chars().count())),
             });
         }
+        if text.split('\'').skip(1).step_by(2).any(has_sign_in_doubt) {
+            let is_read_alike = sql!("reset_val <> 'sql_standard' FROM pg_settings WHERE name = 'IntervalStyle'");
+            trials.push(Self::test(&is_read_alike, subject.into(), SIGN_IN_DOUBT.into()));
+        }
         // The line break ends a trailing comment.
         sql!("({user}\n)", user)
+    }
+
+    /// The user's text that it quotes.
+    pub fn users_text(&self) -> Option<String> {
+        self.quoted.map(|(start, length)| self.query.as_str().chars().skip(start).take(length).collect())
     }
 
     /// Syntax is checked before any lock is taken, so a locked table cannot hide a bad text.
@@ -111,6 +122,14 @@ impl Trial {
             Err(_) => None,
         })
     }
+}
+
+/// As in `-1 2:03:04`, where only `IntervalStyle = sql_standard` gives the first sign to the other fields.
+fn has_sign_in_doubt(literal: &str) -> bool {
+    let Some(rest) = literal.trim_start().strip_prefix('-') else { return false };
+    let has_sign = |field: &str| field.starts_with(['+', '-']);
+    let is_number = |field: &&str| field.starts_with(|first: char| first.is_ascii_digit());
+    rest.split_whitespace().filter(is_number).count() > 1 && !rest.split_whitespace().any(has_sign)
 }
 
 async fn read_only(tx: &Tx, test: &Sql) -> Result<bool> {

@@ -103,17 +103,22 @@ async fn evaluate(
         table: Arc::clone(table),
         text: text.to_owned(),
         condition: Trial::condition(table, text, &mut trials),
-        context: SqlContext::read(tx).await?,
+        context: SqlContext::read_for(tx, text).await?,
         named_zone: None,
         sources: catalog::sources(tx, text).await?,
         fault: None,
         is_installed: false,
     };
     if let Some(stored) = stored {
-        if let Some(fault) = context_fault(tx, stored, text).await? {
+        if let Some(fault) = stored.fault(tx, text).await? {
             return Ok(hold.with_fault(fault));
         }
         hold.context = stored.clone();
+    }
+    if let Some(word) = SqlContext::session_word(tx, text).await? {
+        return Ok(hold.with_fault(format!(
+            "a hold that uses {word} would protect other rows for each role; write the value itself, or keep it in a table"
+        )));
     }
     let mut findings = Vec::new();
     change::check_access(table, &["SELECT"], false, &mut Notes { rule: None, place: None, findings: &mut findings });
@@ -126,17 +131,6 @@ async fn evaluate(
         }
     }
     Ok(hold)
-}
-
-/// Why `text` would not mean here what it meant where it was installed.
-async fn context_fault(tx: &Tx, context: &SqlContext, text: &str) -> Result<Option<String>> {
-    if let Some(schema) = context.closed_schema(tx, text).await? {
-        return Ok(Some(format!("this role lacks USAGE on the schema {schema}")));
-    }
-    match tx.rehearse(tx.run(context.set())).await {
-        Err(error) if error.is_rejection() => Ok(Some(error.to_string())),
-        set => set.map(|()| None),
-    }
 }
 
 impl Protection {

@@ -17,6 +17,7 @@ mod key_graph;
 mod large_objects;
 mod link;
 mod mapping;
+mod meaning;
 mod protection;
 mod purge;
 mod ranking;
@@ -44,10 +45,11 @@ pub use holds::StoredHold;
 use homes::Schemas;
 pub use key::{Fit, KeyColumn, prints_plainly};
 pub use mapping::{Mapping, Restore};
+use meaning::Meanings;
 pub use protection::{Protection, Protections};
 pub use ranking::Ranking;
 pub use rule::{Parent, Rule, SelfReference, Tree, fingerprint};
-pub use safeguards::{Installed, Keeper, unkept_cascades};
+pub use safeguards::{Installed, InstalledMeaning, Keeper, unkept_cascades};
 pub use schemas::{KeysWanted, Schema};
 pub use shape::{Cause, DroppedPartition, Shape};
 use trial::Draft;
@@ -145,12 +147,13 @@ impl Plan {
         installed: &Installed,
         connections: &Databases,
     ) -> Result<Vec<Rule>> {
+        let meanings = Meanings { config, schemas: schemas.read, installed, connections };
         let mut rules = Vec::new();
         for link in &config.links {
             let mut notes =
                 Notes { rule: Some(&link.name), place: Some(link.place.to_string()), findings: &mut self.findings };
             let drafts = link::plan(config, link, schemas, &mut notes);
-            for mut rule in try_out(drafts.unwrap_or_default(), connections, &mut notes).await? {
+            for mut rule in try_out(drafts.unwrap_or_default(), &meanings, &mut notes).await? {
                 safeguards::apply(&mut rule, link.safeguards, config, installed);
                 rules.push(Rule { definition: link.words(rule.safeguards), ..rule });
             }
@@ -159,14 +162,10 @@ impl Plan {
             let (rule, place) = (!purge.adhoc).then(|| (purge.name.as_str(), purge.place.to_string())).unzip();
             let mut notes = Notes { rule, place, findings: &mut self.findings };
             let drafts = purge::plan(config, purge, schemas, &mut notes);
-            let mut planned = try_out(drafts.unwrap_or_default(), connections, &mut notes).await?;
+            let mut planned = try_out(drafts.unwrap_or_default(), &meanings, &mut notes).await?;
             for rule in &mut planned {
                 safeguards::apply(rule, purge.safeguards, config, installed);
                 rule.definition = purge.words(rule.safeguards);
-                let implied_zone = schemas.read.get(&rule.database).and_then(|schema| schema.implied_zone(config));
-                if let Some(zone) = purge::defining_zone(purge, implied_zone) {
-                    rule.definition.push_str(&format!("; in the database's time zone, {zone}"));
-                }
             }
             if let Some(choices) = &purge.tree {
                 let trees =
@@ -227,13 +226,17 @@ impl Plan {
     }
 }
 
-async fn try_out(mut drafts: Vec<Draft>, connections: &Databases, notes: &mut Notes<'_>) -> Result<Vec<Rule>> {
-    for Draft { rule, trials } in &mut drafts {
+async fn try_out(mut drafts: Vec<Draft>, meanings: &Meanings<'_>, notes: &mut Notes<'_>) -> Result<Vec<Rule>> {
+    for draft in &mut drafts {
+        if meanings.settle(draft, notes).await?.is_none() {
+            return Ok(Vec::new());
+        }
+        let Draft { rule, trials } = draft;
         trials.extend(rule.options.settings.iter().map(|(name, value)| Trial::setting(name, value)));
         if trials.is_empty() && !rule.key.is_empty() {
             continue;
         }
-        let tx = connections.get(&rule.database)?.begin().await?;
+        let tx = meanings.connections.get(&rule.database)?.within(rule.context.as_ref()).begin().await?;
         if ask_server(&tx, rule, trials, notes).await?.is_none() {
             return Ok(Vec::new());
         }
@@ -279,7 +282,7 @@ async fn complete(
         return Ok(None);
     }
     if rule.unreferenced.is_some() && rule.key.is_empty() {
-        let tx = connections.get(&rule.database)?.begin().await?;
+        let tx = connections.get(&rule.database)?.within(rule.context.as_ref()).begin().await?;
         trial::consult_planner(&tx, &mut rule).await?;
         tx.rollback();
     }

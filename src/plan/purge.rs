@@ -33,7 +33,7 @@ pub fn plan(
     let mut drafts = Vec::new();
     for (database, (schema, table)) in homes.iter().filter_map(|home| Some((home.database, home.found?))) {
         let implied_zone = schema.implied_zone(config);
-        let fingerprint = fingerprint(&(purge, defining_zone(purge, implied_zone).unwrap_or(config.timezone_name())));
+        let fingerprint = fingerprint(&(purge, config.timezone_name()));
         if let Some(zone) = implied_zone {
             warn_of_local_times(purge, table, zone, notes);
         }
@@ -76,11 +76,6 @@ pub fn plan(
         drafts.push(Draft { rule, trials });
     }
     Some(drafts)
-}
-
-/// An installed purge whose SQL would run in another time zone is another purge, which needs an `install`.
-pub fn defining_zone<'a>(purge: &config::Purge, implied_zone: Option<&'a str>) -> Option<&'a str> {
-    implied_zone.filter(|_| !purge.adhoc && (purge.condition.is_some() || !purge.set.is_empty()))
 }
 
 fn warn_of_local_times(purge: &config::Purge, table: &Table, zone: &str, notes: &mut Notes<'_>) {

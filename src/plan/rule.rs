@@ -70,8 +70,12 @@ pub struct Rule {
     pub blind_cascade: Option<String>,
     /// That of the request whose choices it has, if it has any.
     pub revision: Option<String>,
-    /// Set if its SQL was written in another session than this process's.
+    /// What its SQL is read under, if it has a user's: that of its `install`, or of its request.
     pub context: Option<SqlContext>,
+    /// Where the tables are of the keys that `follow` and `nullify` name.
+    pub key_schemas: BTreeMap<String, String>,
+    /// How those two differ from the installed ones: each as it was and as it is, in words.
+    pub shifts: Vec<(String, String)>,
     pub kind: Kind,
 }
 
@@ -207,6 +211,8 @@ impl Rule {
             blind_cascade: None,
             revision: None,
             context: None,
+            key_schemas: BTreeMap::new(),
+            shifts: Vec::new(),
             kind,
         }
     }

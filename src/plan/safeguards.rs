@@ -10,6 +10,7 @@ use super::holds::StoredHold;
 use super::homes::Schemas;
 use super::rule::Rule;
 use crate::config::{Config, Safeguards};
+use crate::pg::SqlContext;
 use crate::pg::catalog::{ForeignKey, KeyAction, Table};
 
 /// What binds the rules although the config may be silent on it.
@@ -19,6 +20,18 @@ pub struct Installed {
     pub safeguards: BTreeMap<(String, String), Safeguards>,
     /// By database.
     pub holds: BTreeMap<String, Vec<StoredHold>>,
+    /// By database and rule.
+    pub meanings: BTreeMap<(String, String), InstalledMeaning>,
+    /// The plan is for `install`, so the meanings are only there to be compared.
+    pub is_replaced: bool,
+}
+
+/// What `install` stored of the same fields of a [`Rule`].
+pub struct InstalledMeaning {
+    pub fingerprint: String,
+    /// Schema version 2 stored none.
+    pub context: Option<SqlContext>,
+    pub key_schemas: BTreeMap<String, String>,
 }
 
 /// A table whose deletes by the application are kept.

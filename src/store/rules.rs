@@ -9,7 +9,7 @@ use super::jobs;
 use crate::config::{Safeguards, ShownKey};
 use crate::error::Result;
 use crate::pg::catalog::Table;
-use crate::pg::{Sql, Tx, sql};
+use crate::pg::{Sql, SqlContext, Tx, sql};
 use crate::plan::Rule;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -31,6 +31,8 @@ pub struct Registered {
     /// In words.
     pub definition: String,
     pub safeguards: Safeguards,
+    pub context: Option<SqlContext>,
+    pub key_schemas: BTreeMap<String, String>,
 }
 
 impl Registered {
@@ -83,18 +85,23 @@ fn all_key_values(rule: &Rule) -> Sql {
 pub fn register(rule: &Rule, holds_target: bool, source: Option<&str>) -> Sql {
     let target = rule.table.sql();
     let target = Sql::optional(holds_target.then_some(target.as_str()));
+    let context = rule.context.as_ref().filter(|_| holds_target);
     sql!(
         "{stale}\nINSERT INTO pgsweep.rules AS r (name, kind, fingerprint, source, shards, target, target_name, columns, adhoc,\n    \
-         definition, safeguards, all_tables, all_keys, paused)\n  \
+         definition, safeguards, all_tables, all_keys, context, key_schemas, paused)\n  \
          VALUES ({name}, {kind}, {fingerprint}, {source}, {shards}, {target}, {target}, {columns}, {adhoc},\n    \
-         {definition}, {safeguards}, {all}, coalesce((SELECT paused FROM pgsweep.controls), '{{}}'))\n  \
+         {definition}, {safeguards}, {all}, {context}, {key_schemas},\n    \
+         coalesce((SELECT paused FROM pgsweep.controls), '{{}}'))\n  \
          ON CONFLICT (name) DO UPDATE SET (kind, fingerprint, source, shards, target, target_name, columns, definition, safeguards,\n    \
-         all_tables, all_keys) =\n    \
+         all_tables, all_keys, context, key_schemas) =\n    \
          (excluded.kind, excluded.fingerprint, excluded.source, excluded.shards, excluded.target, excluded.target_name,\n    \
-         excluded.columns, excluded.definition, excluded.safeguards, excluded.all_tables, excluded.all_keys),\n    \
+         excluded.columns, excluded.definition, excluded.safeguards, excluded.all_tables, excluded.all_keys,\n    \
+         excluded.context, excluded.key_schemas),\n    \
          applied_until = CASE r.fingerprint WHEN excluded.fingerprint THEN r.applied_until END;",
         stale = if holds_target { end_stale_work(rule) } else { Sql::default() },
         all = if holds_target && rule.follows_all() { all_key_values(rule) } else { sql!("NULL, NULL") },
+        context = Sql::optional(context.map(|context| serde_json::json!(context).to_string()).as_deref()),
+        key_schemas = Sql::literal(&serde_json::json!(rule.key_schemas).to_string()),
         adhoc = Sql::from(if rule.is_adhoc() { "true" } else { "false" }),
         definition = Sql::literal(&rule.definition),
         safeguards = Sql::literal(&serde_json::json!(rule.safeguards).to_string()),

@@ -8,6 +8,7 @@ mod command;
 mod cost;
 mod examples;
 mod fixed_cost;
+mod meaning;
 mod partitions;
 mod raising;
 mod ranges;

@@ -52,14 +52,19 @@ fn a_row_is_old_only_if_it_is_both_as_local_time_and_as_utc() {
 
 #[test]
 fn an_installed_condition_does_not_change_its_zone_unseen() {
-    let (db, cli) = scene(LOGS, "where: id > 5, every: 1d");
-    cli.ok("install");
-    move_to(&db, "Asia/Tokyo");
-    cli.run("run --until-idle").says(&["pgsweep install"]);
-    assert_eq!(db.ids("logs"), ALL);
-    cli.ok("install --yes").says(&["changed old", "time zone, Asia/Tokyo"]);
-    cli.drain();
-    assert_eq!(db.ids("logs"), YOUNG);
+    let setup = "CREATE TABLE logs (id int, expires timestamp);
+        INSERT INTO logs VALUES (1, now() + interval '1 h'), (2, now() - interval '1 h')";
+    for command in ["run --until-idle", "purge old"] {
+        let db = in_zone("America/Lima", setup);
+        let cli = Cli::new(&db, &config("where: expires < now(), every: 1d"));
+        cli.ok("install");
+        move_to(&db, "Asia/Tokyo");
+        cli.ok(command);
+        assert_eq!(db.ids("logs"), "1", "{command}");
+        cli.ok("install --yes").says(&["changed old", "time zone America/Lima", "time zone Asia/Tokyo"]);
+        cli.ok("purge old");
+        assert_eq!(db.count("logs"), 0);
+    }
 }
 
 #[test]

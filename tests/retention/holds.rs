@@ -273,6 +273,60 @@ fn a_hold_keeps_its_time_zone_and_search_path() {
 }
 
 #[test]
+fn a_hold_keeps_its_order_of_dates() {
+    let db = Db::new(
+        "CREATE TABLE messages (id int, at date); INSERT INTO messages VALUES (1, '2024-01-02'), (2, '2024-02-01')",
+    );
+    let cli = protected(&db, &hold_on_messages("at = '01/02/24'"), "");
+    db.run(&format!("ALTER DATABASE {} SET DateStyle = DMY", db.name()));
+    cli.ok("purge --table messages --where true");
+    assert_eq!(db.ids("messages"), "1");
+}
+
+/// [`CASES`], and an empty schema `app` that is searched first.
+fn cases_behind_a_schema() -> Db {
+    let db = Db::new(&format!("{CASES} CREATE SCHEMA app"));
+    db.run(&format!("ALTER DATABASE {} SET search_path = app, public", db.name()));
+    db
+}
+
+#[test]
+fn a_hold_whose_name_has_passed_to_a_namesake_holds_its_table() {
+    for (condition, namesake) in [(SUED, "app.cases"), ("is_sued(account)", "app.open_cases")] {
+        let db = cases_behind_a_schema();
+        let cli = protected(&db, &hold_on_messages(condition), "");
+        db.run(&format!("CREATE TABLE {namesake} (account int)"));
+        cli.ok("purge --table messages --where true");
+        assert_eq!(db.count("messages"), 3);
+        cli.assert_unhealthy(&["case_118", &format!("now means {namesake}")]);
+        db.run(&format!("DROP TABLE {namesake}"));
+        cli.ok("purge --table messages --where true");
+        assert_eq!(db.ids("messages"), "1 2");
+    }
+}
+
+#[test]
+fn a_namesake_that_is_newer_than_the_plan_lifts_no_hold() {
+    let db = cases_behind_a_schema();
+    let cli = protected(&db, &hold_on_messages(SUED), &config("table: messages, where: 'true', batch_size: 1"));
+    db.run("INSERT INTO messages VALUES (0, 0), (4, 1)");
+    db.before_delete("messages", "CREATE TABLE IF NOT EXISTS app.cases (account int)");
+    cli.run("purge it");
+    assert_eq!(db.count("app.cases"), 0);
+    assert_eq!(db.ids("messages WHERE account IN (1, 2)"), "1 2 4");
+}
+
+#[test]
+fn a_hold_that_depends_on_its_session_is_refused() {
+    let db = Db::new(&format!("{CASES}; CREATE FUNCTION who() RETURNS text LANGUAGE sql AS 'SELECT session_user'"));
+    for condition in ["account = current_setting('app.held', true)::int", "account::text = USER", "who() = 'app'"] {
+        Cli::new(&db, &hold_on_messages(condition)).run("check").exits(2).says(&["each role", "keep it in a table"]);
+    }
+    db.run("ALTER TABLE messages ADD \"user\" text");
+    Cli::new(&db, &hold_on_messages("messages.user = 'current_user'")).ok("check");
+}
+
+#[test]
 fn a_hold_with_no_context_holds_its_table_until_install() {
     let db = Db::new(CASES);
     let cli = protected(&db, &hold_on_messages(SUED), "");

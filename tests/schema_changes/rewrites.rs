@@ -104,6 +104,34 @@ fn a_trigger_sees_the_real_table() {
 }
 
 #[test]
+fn a_read_in_an_exception_block_that_aborts_counts_too() {
+    let function = "CREATE FUNCTION is_found(id int) RETURNS bool STABLE LANGUAGE plpgsql AS $$
+        BEGIN
+          PERFORM pass_gate();
+          SELECT account INTO STRICT id FROM active WHERE account = $1;
+          RETURN true;
+        EXCEPTION WHEN no_data_found THEN RETURN false;
+        END $$";
+    for hold in ["protect:\n  case: {table: messages, where: is_found(account)}\n", ""] {
+        let db = messages();
+        db.run(function);
+        if hold.is_empty() {
+            db.before_delete("messages", "IF is_found(OLD.account) THEN RETURN NULL; END IF");
+        }
+        let cli = Cli::new(&db, &format!("{hold}{}", purge("where: 'true'")));
+        cli.ok("install");
+        cli.stage();
+        let gate = Gate::close(&db);
+        let process = cli.spawn("run --only delete --until-idle");
+        gate.wait_for_statement();
+        db.run(TRUNCATE);
+        gate.open();
+        process.finish();
+        assert_eq!(db.ids("messages"), "1", "{hold}");
+    }
+}
+
+#[test]
 fn a_tree_s_roots_are_chosen_from_the_real_table() {
     for by in ["", "id < 9 AND"] {
         let db = messages();

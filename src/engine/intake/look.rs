@@ -148,7 +148,11 @@ impl Looks {
 
 fn worth_asking(sweep: &Sweep, origin: &Origin, keys: &Keys, links: &[Arc<Rule>]) -> Vec<Arc<Rule>> {
     let can_ask = |link: &&Arc<Rule>| {
-        link.indexed && !link.table.is_wide() && link.delay().as_secs_f64() <= origin.newest_age.max(0.0)
+        // Links that are asked together share a transaction, and so one context.
+        link.context.is_none()
+            && link.indexed
+            && !link.table.is_wide()
+            && link.delay().as_secs_f64() <= origin.newest_age.max(0.0)
     };
     let links = links.iter().filter(can_ask).cloned();
     if let Some(first) = sweep.settling() {

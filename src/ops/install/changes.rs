@@ -82,10 +82,16 @@ pub fn list(survey: &Survey, renamed: &BTreeMap<String, String>, retired: &BTree
             old.fingerprint == rule.fingerprint
                 && old.safeguards == rule.safeguards
                 && old.definition == rule.definition
+                && rule.shifts.is_empty()
         };
         if !old.is_some_and(is_same) {
             let change = if old.is_some() { ChangeKind::Changed } else { ChangeKind::Added };
-            let (old, new) = (old.and_then(words), Some(rule.definition.clone()));
+            let (mut old, mut new) = (old.and_then(words), rule.definition.clone());
+            for (then, now) in &rule.shifts {
+                old = old.map(|old| format!("{old}; with {then}"));
+                new = format!("{new}; with {now}");
+            }
+            let new = Some(new);
             changes.insert(
                 &rule.name,
                 RuleChange { rule: rule.name.clone(), kind: rule.kind_name().into(), change, old, new, rows: None },
@@ -107,9 +113,7 @@ pub fn list(survey: &Survey, renamed: &BTreeMap<String, String>, retired: &BTree
 pub async fn count_purges(engine: &Engine, survey: &Survey, changes: &mut [RuleChange]) -> Result<()> {
     for change in changes.iter_mut().filter(|change| !change.is_hold()) {
         for rule in survey.plan.rules.iter().filter(|rule| rule.name == change.rule && rule.purge().is_some()) {
-            let rows =
-                count::exactly(&engine.pacer(engine.databases.get(&rule.database)?), &rule.as_of(Timestamp::now()))
-                    .await;
+            let rows = count::exactly(&engine.pacer(&engine.database_of(rule)?), &rule.as_of(Timestamp::now())).await;
             *change.rows.get_or_insert(0) +=
                 rows.map_err(|error| error.context(format_args!("counting {}", rule.name)))?;
         }

@@ -82,8 +82,8 @@ pub fn statements(survey: &Survey, site: &Site) -> Vec<Sql> {
 
 /// A hold of schema version 2 keeps its meaning, which was in UTC unless the config named a zone.
 fn context(site: &Site, new: &Protection) -> SqlContext {
-    match new.named_zone.is_none() && site.holds.iter().any(|old| old.context.is_none() && is_same(old, new)) {
-        true => SqlContext { timezone: "UTC".into(), ..new.context.clone() },
+    match site.holds.iter().any(|old| old.context.is_none() && is_same(old, new)) {
+        true => new.context.clone().of_version_2(new.named_zone.as_deref().unwrap_or("UTC")),
         false => new.context.clone(),
     }
 }

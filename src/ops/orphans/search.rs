@@ -43,7 +43,7 @@ struct Judge<'a> {
 impl<'a> Search<'a> {
     /// Reads two halves of the table at once, so that the server is on one while this process is on the other.
     pub async fn new(engine: &'a Engine, rule: &'a Rule) -> Result<Self> {
-        let mut walk = Walk::new(&engine.pacer(engine.databases.get(&rule.database)?), rule).await?;
+        let mut walk = Walk::new(&engine.pacer(&engine.database_of(rule)?), rule).await?;
         walk.limit_slices(MOST_PAGES);
         let judge = Arc::new(Judge { engine, rule, present: Mutex::default(), hashers: Default::default() });
         let mut search = Self { walk, judge, slices: SelectAll::new() };

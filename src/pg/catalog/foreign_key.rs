@@ -35,7 +35,7 @@ pub struct ForeignKey {
     pub parent_leaves: Vec<i64>,
     pub child_leaves: Vec<i64>,
     /// The partitioned table's name, if the key is declared on one of its partitions.
-    child_root: Option<TableName>,
+    pub child_root: Option<TableName>,
     /// The names of those two, where they mean them with no schema.
     bare_names: Vec<String>,
     /// No other key in the database has its name.

@@ -13,6 +13,8 @@ use super::lock_definitions;
 use crate::error::{Error, Fault, Result};
 use crate::pg::{Sql, Tx, sql};
 
+const REWRITTEN: &str = include_str!("rewritten.sql");
+
 /// Clones share what they have learnt.
 #[derive(Clone, Debug, Default)]
 pub struct Rewrites {
@@ -34,7 +36,7 @@ impl Rewrites {
         if !tx.has_one_snapshot() {
             // A stable function reads with its statement's snapshot, and locks later. A cursor keeps the snapshot
             // of this moment, and runs when it is fetched.
-            tx.queue(sql!("DECLARE pgsweep_rewritten NO SCROLL CURSOR FOR {query}", query = rewritten(true)));
+            tx.queue(sql!("DECLARE pgsweep_rewritten NO SCROLL CURSOR FOR {query}", query = Sql::from(REWRITTEN)));
         }
         Ok(())
     }
@@ -42,7 +44,7 @@ impl Rewrites {
     /// Fails with [`Fault::Conflict`] if the transaction may have misread a table. At READ COMMITTED it ends the watch.
     pub async fn verify(&self, tx: &Tx) -> Result<()> {
         let statement = match tx.has_one_snapshot() {
-            true => rewritten(tx.has_rolled_back()),
+            true => Sql::from(REWRITTEN),
             false => sql!("FETCH ALL FROM pgsweep_rewritten"),
         };
         let found: Vec<(String, Vec<String>)> = tx.all(statement, &[]).await?;
@@ -60,12 +62,4 @@ impl Rewrites {
         let value = read.await?;
         self.verify(tx).await.map(|()| value)
     }
-}
-
-fn rewritten(has_rolled_back: bool) -> Sql {
-    sql!(
-        "WITH question AS (SELECT {has_rolled_back} AS has_rolled_back) SELECT * FROM (\n{query}) rewritten",
-        has_rolled_back = Sql::from(if has_rolled_back { "true" } else { "false" }),
-        query = Sql::from(include_str!("rewritten.sql"))
-    )
 }

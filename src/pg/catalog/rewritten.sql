@@ -4,12 +4,12 @@ WITH locked AS (
   SELECT relation AS oid, bool_or(mode = 'AccessExclusiveLock') AS is_own_work
   FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation' GROUP BY relation
 ), released AS (
-  -- A savepoint that is rolled back gives up its locks, but not its counts of reads.
+  -- A savepoint that is rolled back, as by a function's EXCEPTION block, gives up its locks but not its counts of reads.
   SELECT heir.oid
   FROM pg_class c, LATERAL (VALUES (c.oid), (
     CASE WHEN has_schema_privilege(relnamespace, 'USAGE')
       THEN to_regclass(relnamespace::regnamespace::text || '.' || quote_ident(relname))::oid END)) heir (oid)
-  WHERE (SELECT has_rolled_back FROM question) AND c.xmax <> '0' AND relkind = 'r' AND relpersistence <> 't'
+  WHERE c.xmax <> '0' AND relkind = 'r' AND relpersistence <> 't'
     AND (pg_stat_get_xact_numscans(heir.oid) + pg_stat_get_xact_blocks_fetched(heir.oid) > 0
          OR NOT current_setting('track_counts')::bool)
 ), read AS (

@@ -18,6 +18,9 @@ $add$;
 -- names and columns.
 ALTER TABLE pgsweep.rules ADD IF NOT EXISTS all_tables regclass[], ADD IF NOT EXISTS all_keys jsonb;
 
+-- What a rule's SQL is read under, and the schemas of the keys that `follow` and `nullify` name.
+ALTER TABLE pgsweep.rules ADD IF NOT EXISTS context jsonb, ADD IF NOT EXISTS key_schemas jsonb;
+
 -- A job's state is one of ready, crawling, deleting, settling and blocked. `pass` is the one under way, or how the
 -- next is to begin. The others are what it remembers between passes.
 ALTER TABLE pgsweep.jobs

@@ -47,7 +47,6 @@ const WATCH_LINGERS: Duration = Duration::from_secs(2);
 pub struct Ledgers(Arc<Mutex<BTreeMap<String, Arc<Ledger>>>>);
 
 struct Ledger {
-    database: Database,
     state: Mutex<State>,
     /// First come, first served, so that no stage starves another.
     line: tokio::sync::Mutex<()>,
@@ -57,6 +56,8 @@ struct Ledger {
 /// Gives out turns in one database.
 #[derive(Clone)]
 pub struct Pacer {
+    /// With the context of whoever asked, which the shared ledger must not keep.
+    database: Database,
     ledger: Arc<Ledger>,
     setting: TimeShare,
 }
@@ -75,20 +76,19 @@ pub enum NextTurn {
 impl Engine {
     pub fn pacer(&self, database: &Database) -> Pacer {
         let new = || Ledger {
-            database: database.clone(),
             state: Mutex::default(),
             line: tokio::sync::Mutex::default(),
             running: Arc::new(Semaphore::new(1)),
         };
         let ledger =
             Arc::clone(self.ledgers.0.lock().entry(database.name().to_owned()).or_insert_with(|| new().into()));
-        Pacer { ledger, setting: self.config.throttle.time_share }
+        Pacer { database: database.clone(), ledger, setting: self.config.throttle.time_share }
     }
 }
 
 impl Pacer {
     pub fn database(&self) -> &Database {
-        &self.ledger.database
+        &self.database
     }
 
     /// How long a turn should take, if it should be shorter than usual.

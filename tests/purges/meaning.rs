@@ -1,0 +1,99 @@
+//! A rule means what it meant to the session that installed it.
+
+use super::*;
+
+fn set(db: &Db, setting: &str) {
+    db.run(&format!("ALTER DATABASE {} SET {setting}", db.name()));
+}
+
+const DATES: &str = "CREATE TABLE logs (id int PRIMARY KEY, at date);
+    INSERT INTO logs VALUES (1, '2024-01-02'), (2, '2024-02-01'), (3, '2001-02-24');";
+const ON_A_DATE: &str = "where: \"at = '01/02/24'\", every: 1d";
+
+#[test]
+fn a_condition_and_a_trigger_read_dates_as_psql_does() {
+    for (style, left, seen) in [("SQL, MDY", "2 3", "2024-01-02"), ("German", "1 3", "2024-02-01")] {
+        let (db, cli) = scene(&format!("{DATES} CREATE TABLE seen (day date)"), ON_A_DATE);
+        db.before_delete("logs", "INSERT INTO seen VALUES ('01/02/24')");
+        set(&db, &format!("DateStyle = '{style}'"));
+        cli.ok("purge old");
+        assert_eq!((db.ids("logs").as_str(), db.text("SELECT day::text FROM seen").as_str()), (left, seen));
+    }
+}
+
+#[test]
+fn an_installed_purge_keeps_its_order_of_dates() {
+    let (db, cli) = scene(DATES, ON_A_DATE);
+    cli.ok("install");
+    set(&db, "DateStyle = DMY");
+    cli.drain();
+    assert_eq!(db.ids("logs"), "2 3");
+    cli.ok("install --yes").says(&["changed old", "date order MDY", "date order DMY"]);
+}
+
+#[test]
+fn a_purge_with_no_context_keeps_the_meaning_of_version_2_until_install() {
+    let (db, cli) = scene(DATES, "where: \"at = '01/02/24' AND current_setting('TimeZone') = 'UTC'\"");
+    cli.ok("install");
+    db.run("UPDATE pgsweep.rules SET context = NULL");
+    set(&db, "timezone = 'Asia/Tokyo'");
+    cli.ok("purge old");
+    assert_eq!(db.ids("logs"), "1 2");
+    cli.ok("install --yes").says(&["changed old", "date order YMD", "time zone Asia/Tokyo"]);
+}
+
+#[test]
+fn an_interval_that_psql_would_read_otherwise_is_refused() {
+    let (db, cli) = scene(LOGS, "where: \"at < now() + interval '-1 2:03:04'\"");
+    cli.ok("check");
+    set(&db, "IntervalStyle = sql_standard");
+    cli.run("check").exits(2).says(&["its own sign"]);
+    cli.configure(&config("where: \"at < now() + interval '-1 -2:03:04'\""));
+    cli.ok("check");
+}
+
+#[test]
+fn an_installed_purge_keeps_its_search_path() {
+    let tables = "CREATE TABLE keep AS SELECT 1 AS id; CREATE SCHEMA other; CREATE TABLE other.keep (id int)";
+    for command in ["run --until-idle", "purge old"] {
+        let (db, cli) = scene(&format!("{LOGS} {tables}"), "where: id NOT IN (TABLE keep), every: 1d");
+        cli.ok("install");
+        set(&db, "search_path = other, public");
+        cli.ok("purge old --dry-run").says(&["9 rows"]);
+        cli.ok(command);
+        assert_eq!(db.ids("logs"), "1", "{command}");
+    }
+}
+
+#[test]
+fn an_installed_link_keeps_its_search_path() {
+    let db = Db::new(
+        "CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users VALUES (1);
+         CREATE TABLE notes (id int, owner int); INSERT INTO notes VALUES (1, 1), (2, 1); CREATE INDEX ON notes (owner);
+         CREATE TABLE kinds AS SELECT 1 AS id; CREATE SCHEMA other; CREATE TABLE other.kinds AS SELECT 2 AS id",
+    );
+    let link = "loose_foreign_keys:\n  notes: [{table: users, column: owner, on_delete: async_delete, \
+                conditions: [{column: id, value: {sql: SELECT id FROM kinds}}]}]\n";
+    let cli = Cli::new(&db, link);
+    cli.ok("install");
+    set(&db, "search_path = other, public");
+    db.run("DELETE FROM users");
+    cli.drain();
+    assert_eq!(db.ids("notes"), "2");
+}
+
+#[test]
+fn a_named_key_does_not_pass_to_a_namesake() {
+    for choice in ["follow", "nullify"] {
+        let tables = "CREATE TABLE steps (log int REFERENCES logs); CREATE SCHEMA legal;
+            CREATE TABLE legal.steps (log int REFERENCES logs); INSERT INTO legal.steps VALUES (10)";
+        let (db, cli) = scene(&format!("{LOGS} {tables}"), &format!("{AGE}, {choice}: [steps.log]"));
+        cli.ok("install");
+        db.run("DROP TABLE steps");
+        cli.run("purge old").exits(2).says(&["steps.log in the schema legal", "pgsweep install"]);
+        assert_eq!(db.count("legal.steps WHERE log = 10"), 1);
+        cli.ok("install --yes").says(&["changed old", "steps.log in the schema public"]);
+        cli.ok("purge old");
+        assert_eq!(db.ids("logs"), YOUNG);
+    }
+}
