@@ -201,3 +201,66 @@ fn the_same_restore_twice_at_once_finishes_once() {
     }
     assert_eq!(db.contents(), before);
 }
+
+#[test]
+fn a_condition_that_asks_about_its_session_is_left_to_one_that_answers_the_same() {
+    let view = "CREATE VIEW mine AS SELECT current_setting('app.tenant')::int AS id;";
+    let db = Db::new(&format!("{TENANTS} {view}"));
+    let become_tenant = |id: i32| db.admin().run(&format!("ALTER DATABASE {} SET app.tenant = {id}", db.name()));
+    let (cli, command) = (Cli::new(&db, SLOW), "purge --table docs --where tenant_id=(TABLE/**/mine) --batch-size 5");
+    become_tenant(1);
+    drop(begun(&db, &cli, command));
+    lift_the_brake(&db, &cli, "");
+    become_tenant(2);
+    cli.run("run --until-idle").exits(3).says(&["app.tenant"]);
+    cli.run(command).exits(2).says(&["nothing was changed"]);
+    become_tenant(1);
+    cli.drain();
+    assert_eq!((db.count("docs WHERE tenant_id = 1"), db.count("docs WHERE tenant_id = 2")), (0, 20));
+}
+
+#[test]
+fn a_request_does_not_pass_to_a_table_that_takes_the_name() {
+    for gone in ["DROP TABLE docs", "ALTER TABLE docs RENAME TO old_docs"] {
+        let db = Db::new(TENANTS);
+        let cli = Cli::new(&db, SLOW);
+        drop(begun(&db, &cli, PURGE));
+        lift_the_brake(&db, &cli, "");
+        db.run(&format!("{gone}; CREATE TABLE docs AS SELECT 1 AS tenant_id"));
+        cli.run("run --until-idle").exits(3).says(&["another table"]);
+        assert_eq!(db.count("docs"), 1);
+        cli.ok(PURGE);
+        assert_eq!(db.count("docs"), 0);
+    }
+}
+
+#[test]
+fn a_purge_at_its_guard_goes_on_when_it_is_approved() {
+    for approval in ["approve --yes".to_owned(), format!("{PURGE} --yes")] {
+        let db = Db::new(TENANTS);
+        let cli = Cli::new(&db, "guard: {max_rows: 5}");
+        cli.run(PURGE).exits(3);
+        cli.ok(&approval);
+        cli.drain();
+        assert_eq!((db.count("docs"), &cli.status()["rules"]), (20, &json!([])));
+    }
+}
+
+#[test]
+fn a_restore_that_run_finds_in_conflict_waits_with_its_rows() {
+    let db = Db::new(TENANTS);
+    let cli = Cli::new(&db, "undo: 1h");
+    cli.ok(DELETE);
+    cli.configure(&format!("undo: 1h\n{SLOW}"));
+    let restore = cli.spawn("restore tenants --where id=1 --yes");
+    db.wait_for("(SELECT count(*) = 2 FROM tenants)");
+    drop(restore);
+    db.run("INSERT INTO docs SELECT max(n), 2 FROM generate_series(1, 40) n WHERE n NOT IN (SELECT id FROM docs)");
+    lift_the_brake(&db, &cli, "undo: 1h");
+    cli.run("run --until-idle").exits(3).says(&["cannot return"]);
+
+    db.run("UPDATE pgsweep.kept SET ends_at = now() - interval '1 s'");
+    cli.run("run --until-idle").exits(3);
+    cli.run("restore tenants --where id=1 --skip-conflicts --yes");
+    assert_eq!((db.count("docs WHERE tenant_id = 1"), &cli.status()["rules"]), (19, &json!([])));
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Choices, Purge, Safeguards, Setting};
-use crate::pg::{SqlContext, TableName};
+use crate::pg::{Identity, SqlContext, TableName};
 
 /// What the command left unset must not be filled in by a worker's config.
 const OFF: Safeguards = Safeguards { undo: Setting::Off, guard: Setting::Off };
@@ -20,10 +20,11 @@ pub struct Asked {
 }
 
 /// How the command read SQL in one database.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Session {
     pub database: String,
     pub context: SqlContext,
+    pub identity: Identity,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -59,6 +60,10 @@ impl Rows {
     pub fn new(purge: &Purge, table: TableName, batch_size: i64, safeguards: Safeguards) -> Self {
         let Purge { condition, tree, interval, .. } = purge.clone();
         Self { table, condition, choices: tree, batch_size: Some(batch_size), interval, safeguards: safeguards.or(OFF) }
+    }
+
+    pub fn condition(&self) -> &str {
+        self.condition.as_deref().unwrap_or_default()
     }
 
     pub fn purge(&self, name: &str) -> Purge {

@@ -8,6 +8,7 @@ use super::survey::{Site, Survey};
 use crate::config::ShownKey;
 use crate::config::{Asked, Rows, Task};
 use crate::error::{Error, Result};
+use crate::pg::Identity;
 use crate::plan::{Restore, Rule};
 use crate::store::kept;
 use crate::store::requests::Request;
@@ -53,6 +54,7 @@ impl Engine {
             *database = database.within(asked.context(name));
         }
         let survey = engine.survey().await?;
+        require_same_identity(&survey, asked, rows).await?;
         let mut rules = Vec::new();
         for rule in survey.checked(&request.name)?.iter().filter(|rule| request.databases.contains(&rule.database)) {
             let Some(registered) = survey.sites.get(&rule.database).and_then(|site| site.registered(&rule.name)) else {
@@ -96,4 +98,17 @@ impl Engine {
             ..Rule::for_restore(&request.name, database, &table, Restore { mappings }, self.config.batch_size)
         }))
     }
+}
+
+async fn require_same_identity(survey: &Survey, asked: &Asked, rows: &Rows) -> Result<()> {
+    for session in asked.sessions.iter().filter(|session| session.identity != Identity::default()) {
+        let Some(site) = survey.sites.get(&session.database) else { continue };
+        let own = Identity::read(&site.database.begin().await?, rows.condition()).await?;
+        if let Some(name) = session.identity.difference(&own) {
+            return Err(Error::invalid(format!(
+                "its condition asks for the session's {name}, which is another here; repeat its command, or cancel it"
+            )));
+        }
+    }
+    Ok(())
 }

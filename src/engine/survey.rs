@@ -286,9 +286,13 @@ impl Survey {
     /// Those that this process could work on.
     pub fn requests(&self) -> impl Iterator<Item = &Request> {
         let is_paired = self.require_paired().is_ok();
-        let is_known = |name: &String| self.sites.contains_key(name) || self.unreachable.contains_key(name);
         self.stored_requests()
-            .filter(move |request| is_paired && request.asked.is_some() && request.databases.iter().all(is_known))
+            .filter(move |request| is_paired && request.asked.is_some() && self.unknown_database(request).is_none())
+    }
+
+    /// One of the request's that the config does not have.
+    pub fn unknown_database<'a>(&self, request: &'a Request) -> Option<&'a String> {
+        request.databases.iter().find(|&name| !self.sites.contains_key(name) && !self.unreachable.contains_key(name))
     }
 
     /// The rules that can run.

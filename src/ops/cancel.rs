@@ -5,7 +5,7 @@ use super::requests::{self, Ending};
 use super::tree;
 use crate::engine::survey::{Site, Survey};
 use crate::engine::{Engine, Stage};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::store::{gaps, gitlab, jobs, sweeps};
 
 /// Returns how many jobs it has discarded. A link that loses keys gets a known gap.
@@ -13,6 +13,7 @@ pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage
     let survey = &engine.survey_upgraded().await?;
     survey.require_paired()?;
     let rules = &select(survey, selector)?;
+    require_all_databases(survey, rules)?;
     // Queues first, so that nothing is handed on to a database whose jobs are already gone.
     for site in survey.installed().filter(|_| stage != Some(Stage::Delete)) {
         for link in site.rules.iter().filter(|rule| rules.contains(&rule.name)) {
@@ -33,12 +34,28 @@ pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage
     for request in survey.stored_requests().filter(|request| is_cancelled(&request.name)) {
         tree::forget_if_asked(engine, survey, request).await?;
         requests::end(engine, request, Ending::Cancelled, &[]).await?;
+        if !request.links.is_empty() {
+            tracing::warn!(rule = request.name, "its links still clean up below the rows that it has deleted");
+        }
         has_ended_one = true;
     }
     if has_ended_one || !cancelled.is_empty() {
         record(survey, "cancel", selector, rules, stage).await;
     }
     survey.require_reachable().map(|()| cancelled.len() as i64)
+}
+
+/// A request that is cancelled in some of its databases would go on in the others.
+fn require_all_databases(survey: &Survey, rules: &[String]) -> Result<()> {
+    for request in survey.installed().flat_map(|site| &site.requests).filter(|request| rules.contains(&request.name)) {
+        if let Some(name) = survey.unknown_database(request) {
+            let request = &request.name;
+            return Err(Error::invalid(format!(
+                "nothing was changed: {request} reaches the database {name}, which this config lacks"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Returns the rule of each job.

@@ -4,6 +4,7 @@ mod gitlab;
 mod holds;
 mod purges;
 mod report;
+mod requests;
 mod safeguards;
 mod stalls;
 
@@ -42,7 +43,7 @@ async fn gather(engine: &Engine) -> Result<Status> {
     }
     let mut status = Status::default();
     describe_setup(&survey, &mut status).await;
-    describe_requests(engine, &survey, &mut status).await;
+    requests::describe(engine, &survey, &mut status).await;
     let mut readings = Vec::new();
     for (site, reading) in
         survey.installed().zip(join_all(survey.installed().map(|site| read(engine, &survey, site))).await)
@@ -123,15 +124,6 @@ async fn describe_setup(survey: &Survey, status: &mut Status) {
     let audit = audit::audit(survey).await;
     for (kind, found) in [(ProblemKind::Trigger, audit.faults), (ProblemKind::Gap, audit.unrecorded)] {
         found.into_iter().for_each(|(database, message)| status.complain(kind, Some(&database), None, message));
-    }
-}
-
-/// One that no command attends is for `run`, which has to be able to plan it.
-async fn describe_requests(engine: &Engine, survey: &Survey, status: &mut Status) {
-    for request in survey.requests().filter(|request| !request.paused && !request.is_attended) {
-        if let Err(error) = engine.plan_request(survey, request).await.rules {
-            status.complain(ProblemKind::Broken, Some(request.home()), Some(&request.name), error.to_string());
-        }
     }
 }
 

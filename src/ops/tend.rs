@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 
-use super::requests::{self, Advance, Look, Standing};
+use super::requests::{self, Advance, Ending, Look, Standing};
 use super::{orphans, purge, tree, undo};
 use crate::config::Task;
 use crate::engine::Engine;
@@ -94,7 +94,13 @@ async fn step(engine: &Arc<Engine>, request: &Request) -> Result<bool> {
         Task::Restore => undo::advance,
     };
     let step = async {
-        let standing = advance(engine, &look).await?;
+        let mut standing = advance(engine, &look).await?;
+        // Nobody has seen why it is not whole, so its rows must not expire before someone has.
+        if matches!((&asked.task, &standing), (Task::Restore, Standing::Finished(Ending::Blocked, _))) {
+            standing = Standing::Stuck(Ending::Blocked);
+            requests::set_paused(engine, request, true).await?;
+        }
+        requests::record_standing(engine, &look.request, &standing).await?;
         if let Standing::Finished(ending, notes) = &standing {
             tree::forget_if_asked(engine, engine.served().survey()?, request).await?;
             requests::end(engine, request, *ending, notes).await?;

@@ -12,6 +12,7 @@ mod database;
 pub mod failpoint;
 mod fault;
 mod fragment;
+mod identity;
 pub mod inventory;
 pub mod keys;
 mod name;
@@ -31,6 +32,7 @@ pub use context::SqlContext;
 pub use database::{Database, Databases, FROZEN};
 pub(crate) use fragment::sql;
 pub use fragment::{Fragment, Sql};
+pub use identity::Identity;
 pub use keys::Keys;
 pub use name::{TableName, parse_column, stem_before};
 #[cfg(feature = "cli")]

@@ -15,6 +15,6 @@ SELECT id, rule, kind, definition, asked_by, reason, started_at, finished_at, ou
 FROM pgsweep.history WHERE id = ANY ($1)
 UNION ALL TABLE shown
 UNION ALL SELECT id, name, kind, definition, asked_by, reason, created_at, NULL,
-  CASE WHEN q.paused OR asked IS NULL THEN 'interrupted' ELSE 'running' END, 0, '{{}}', '{{}}'
+  coalesce(stuck, CASE WHEN q.paused OR asked IS NULL THEN 'interrupted' ELSE 'running' END), 0, '{{}}', '{{}}'
 FROM pgsweep.requests q JOIN pgsweep.rules USING (name)
 WHERE id = ANY ($1) AND adhoc AND target IS NOT NULL AND id NOT IN (SELECT id FROM shown WHERE finished_at IS NULL)

@@ -46,6 +46,8 @@ pub struct Request {
     pub asked_by: Option<String>,
     pub reason: Option<String>,
     pub paused: bool,
+    /// Its outcome so far, if all its work waited for a person at its last step.
+    pub stuck: Option<String>,
     /// Its first jobs in this database have been made.
     pub started: bool,
     pub attended_at: Option<Timestamp>,
@@ -115,7 +117,7 @@ impl Request {
 pub async fn read(tx: &Tx, name: Option<&str>) -> Result<Vec<Request>> {
     let statement = "SELECT to_jsonb(open) FROM ( \
            SELECT id, name, tag, revision, asked, plans_own_rule, databases, links, changed_links, skips_delay, estimated_rows, \
-             asked_by, reason, paused, started, attended_at, \
+             asked_by, reason, paused, stuck, started, attended_at, \
              coalesce(attended_at > now() - $3 * interval '1 s', false) AND attended_by IS DISTINCT FROM $2 AS is_attended \
            FROM pgsweep.requests WHERE coalesce(name = $1, true) ORDER BY created_at) open";
     let stored: Vec<Value> = tx
@@ -154,7 +156,7 @@ pub async fn store(tx: &Tx, request: &Request, replaced: Option<&str>) -> Result
            SELECT coalesce(reason, q.reason), now(), now(), NULL, {given} FROM (SELECT excluded.*) new) \
          RETURNING tag",
         given = sql!(
-            "revision, asked, plans_own_rule, databases, links, changed_links, skips_delay, estimated_rows, paused, started"
+            "revision, asked, plans_own_rule, databases, links, changed_links, skips_delay, estimated_rows, paused, stuck, started"
         )
     );
     tx.execute("DELETE FROM pgsweep.requests WHERE id = $1", &[&replaced]).await?;
@@ -184,6 +186,10 @@ pub async fn attend(tx: &Tx, request: &Request, attendant: Attendant) -> Result<
 
 pub async fn set_paused(tx: &Tx, names: &[String], paused: bool) -> Result<()> {
     tx.execute("UPDATE pgsweep.requests SET paused = $2 WHERE name = ANY ($1)", &[&names, &paused]).await.map(drop)
+}
+
+pub async fn set_stuck(tx: &Tx, request: &Request, outcome: Option<&str>) -> Result<()> {
+    tx.execute("UPDATE pgsweep.requests SET stuck = $2 WHERE id = $1", &[&request.id, &outcome]).await.map(drop)
 }
 
 /// What its command and its workers have found out so far, and how often that has been saved.

@@ -39,8 +39,11 @@ impl Registered {
     /// Not if it was registered for a table, or froze a tree's roots by columns, whose names have since passed to others.
     pub fn is_on_table_of(&self, rule: &Rule) -> bool {
         let has_same_key = self.columns.iter().eq(rule.key.iter().map(|column| &column.name));
+        // A purge of the config is about whichever table has the name. A request is about the one that it was shown.
+        let is_same_table = self.target == Some(rule.table.oid) || !(rule.is_adhoc() || rule.tree().is_some());
         self.target_name.as_deref() == Some(rule.table.sql().as_str())
-            && (rule.tree().is_none() || (self.target == Some(rule.table.oid) && has_same_key))
+            && is_same_table
+            && (rule.tree().is_none() || has_same_key)
     }
 }
 

@@ -20,6 +20,9 @@ use crate::store::{allowances, batches, pools, roots, rules, runs, sweeps};
 /// How often a settling job looks whether the writers it waits for have ended.
 const WRITER_POLL: Duration = Duration::from_millis(500);
 
+/// In the year 9999. `Timestamp::MAX` would be rounded up on its way through PostgreSQL, and could not be read back.
+const NEVER: jiff::Timestamp = jiff::Timestamp::constant(253_400_000_000, 0);
+
 #[derive(PartialEq, Eq)]
 pub enum Stepped {
     Progressed,
@@ -208,7 +211,7 @@ impl Step<'_> {
         let pause = if *stepped == Stepped::StillSettling { WRITER_POLL } else { self.job.backoff() };
         // What was asked for once must not take, weeks later, whatever has come to meet its condition.
         let due_at = self.row.now.checked_add(pause).ok().filter(|_| !(rule.is_adhoc() && self.job.is_stuck()));
-        self.row.due_at = due_at.unwrap_or(jiff::Timestamp::MAX);
+        self.row.due_at = due_at.unwrap_or(NEVER);
         self.row.job = self.job.clone();
         jobs::save(tx, std::slice::from_ref(&self.row)).await?;
         if self.job.state == State::Done {

@@ -109,6 +109,16 @@ pub async fn end(engine: &Engine, request: &Request, ending: Ending, notes: &[St
     Ok(())
 }
 
+/// Keeps the history true of a request whose stuck jobs are its links', which may be in another database.
+pub async fn record_standing(engine: &Engine, request: &Request, standing: &Standing) -> Result<()> {
+    let outcome = if let Standing::Stuck(ending) = standing { Some(ending.name()) } else { None };
+    for database in request.databases.iter().rev().filter(|_| outcome != request.stuck.as_deref()) {
+        let record = |tx: Arc<Tx>| async move { requests::set_stuck(&tx, request, outcome).await };
+        engine.databases.get(database)?.retrying(record).await?;
+    }
+    Ok(())
+}
+
 pub async fn set_paused(engine: &Engine, request: &Request, paused: bool) -> Result<()> {
     let own = std::slice::from_ref(&request.name);
     for database in &request.databases {

@@ -8,7 +8,7 @@ use crate::engine::Engine;
 use crate::engine::survey::{Site, Survey};
 use crate::error::{Error, Result};
 use crate::pg::catalog::Table;
-use crate::pg::{Sql, SqlContext, Tx};
+use crate::pg::{Identity, Sql, SqlContext, Tx};
 use crate::plan::{Rule, fingerprint};
 use crate::store::requests::{self, Request};
 use crate::store::{jobs, rules, schema};
@@ -41,8 +41,13 @@ pub async fn asked_for(
     });
     let mut asked = Asked::new(task(rows).ok_or_else(|| Error::failed("the request has no table"))?);
     for rule in shards.iter().filter(|rule| rule.is_adhoc()) {
-        let context = SqlContext::read(&engine.databases.get(&rule.database)?.begin().await?).await?;
-        asked.sessions.push(Session { database: rule.database.clone(), context });
+        let tx = engine.databases.get(&rule.database)?.begin().await?;
+        let identity = Identity::read(&tx, asked.rows().map_or("", Rows::condition)).await?;
+        asked.sessions.push(Session {
+            database: rule.database.clone(),
+            context: SqlContext::read(&tx).await?,
+            identity,
+        });
         asked.needs.extend(rule.protections().filter(|(_, is_installed)| !is_installed).map(|(name, _)| name));
     }
     Ok(asked)
@@ -57,6 +62,7 @@ pub async fn submit(survey: &Survey, mut submission: Submission<'_>) -> Result<R
     let earlier = sites.iter().find_map(|site| site.requests.iter().find(|earlier| earlier.name == request.name));
     let replaced = earlier.filter(|_| submission.replaces).map(|earlier| earlier.id.as_str());
     if let (Some(earlier), None) = (earlier, replaced) {
+        require_same_meaning(earlier, request)?;
         (request.id, request.tag) = (earlier.id.clone(), earlier.tag.clone());
     }
     request.revision = fingerprint(&(&request.name, &request.asked, &request.changed_links));
@@ -78,6 +84,20 @@ pub async fn submit(survey: &Survey, mut submission: Submission<'_>) -> Result<R
         (submission.request.tag, submission.request.id) = (tag.to_string(), tag.id);
     }
     Ok(submission.request)
+}
+
+/// The same words may stand for other rows in another session.
+fn require_same_meaning(earlier: &Request, request: &Request) -> Result<()> {
+    let (Some(before), Some(now)) = (&earlier.asked, &request.asked) else { return Ok(()) };
+    let differs = |old: &Session| now.sessions.iter().any(|new| new.database == old.database && new != old);
+    if before.sessions.iter().any(differs) {
+        let name = &earlier.name;
+        return Err(Error::invalid(format!(
+            "nothing was changed: {name} was begun under another time zone, search path, role or setting; \
+             repeat it as it was, let `pgsweep run` finish it, or run `pgsweep cancel {name}` first"
+        )));
+    }
+    Ok(())
 }
 
 /// Sets up the schema if it is missing, and registers the request's rule.

@@ -223,6 +223,7 @@ impl<F: FnMut(&Progress)> Watcher for RequestWatcher<'_, F> {
             engine.serve_afresh().await?;
         }
         look.require_served(engine)?;
-        advance(engine, &look).await
+        let standing = advance(engine, &look).await?;
+        super::record_standing(engine, &look.request, &standing).await.map(|()| standing)
     }
 }

@@ -11,7 +11,7 @@ use crate::config::{Keyless, Task};
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::error::Result;
-use crate::ops::requests::{Look, Standing};
+use crate::ops::requests::{Ending, Look, Standing};
 use crate::ops::undo::unkept::Unkept;
 use crate::pg::Tx;
 use crate::plan::Rule;
@@ -32,7 +32,12 @@ pub struct Findings {
 pub fn advance<'a>(engine: &'a Arc<Engine>, look: &'a Look) -> BoxFuture<'a, Result<Standing>> {
     Box::pin(async move {
         if look.unstarted.is_empty() {
-            return Ok(look.standing());
+            return Ok(match (look.standing(), retired_link(engine.served().survey()?, &look.request)) {
+                (Standing::Finished(..), Some(link)) => {
+                    Standing::Finished(Ending::Cancelled, vec![format!("the link {link} was removed meanwhile")])
+                }
+                (standing, _) => standing,
+            });
         }
         retry_links(engine, &look.request).await?;
         for database in &look.unstarted {
@@ -40,6 +45,12 @@ pub fn advance<'a>(engine: &'a Arc<Engine>, look: &'a Look) -> BoxFuture<'a, Res
         }
         Ok(Standing::Moved)
     })
+}
+
+/// Its work has gone with it, done or not.
+fn retired_link<'a>(survey: &Survey, request: &'a Request) -> Option<&'a String> {
+    let is_retired = |link: &&String| survey.installed().all(|site| site.registered(link).is_none());
+    request.links.iter().find(is_retired).filter(|_| survey.unreachable.is_empty())
 }
 
 /// They may have been blocked for want of its choices, or by rows that have gone since.
