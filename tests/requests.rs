@@ -264,3 +264,21 @@ fn a_restore_that_run_finds_in_conflict_waits_with_its_rows() {
     cli.run("restore tenants --where id=1 --skip-conflicts --yes");
     assert_eq!((db.count("docs WHERE tenant_id = 1"), &cli.status()["rules"]), (19, &json!([])));
 }
+
+#[test]
+fn a_config_that_lacks_a_shard_neither_cancels_nor_overlooks_the_request() {
+    let (first, second) = (Db::new(TENANTS), Db::new(TENANTS));
+    let shard = |name: &str, db: &Db| format!("{name}: {{url: '{}', tables: [docs]}}", db.url());
+    let (a, b) = (shard("a", &first), shard("b", &second));
+    let with = |shards: &str, rest: &str| Cli::across(&[], &format!("databases: {{{shards}}}\n{rest}"));
+    let slow = with(&format!("{a}, {b}"), SLOW);
+    drop(begun(&first, &slow, PURGE));
+    for partial in [with(&a, ""), with(&b, "")] {
+        partial.run("cancel").exits(2).says(&["nothing was changed", "this config lacks"]);
+        partial.run("run --until-idle").exits(3).says(&["this config lacks"]);
+    }
+    first.run("DELETE FROM pgsweep.controls");
+    second.run("DELETE FROM pgsweep.controls");
+    with(&format!("{a}, {b}"), "").drain();
+    assert_eq!([first.count("docs"), second.count("docs")], [20, 20]);
+}

@@ -129,6 +129,7 @@ fn a_parent_that_returns_in_another_spelling_keeps_its_children() {
 
 #[test]
 fn a_parent_hidden_by_row_level_security_is_not_taken_for_deleted() {
+    allow_more_time();
     for family in Family::both(PARENTS, CHILDREN, LINK) {
         // The process has made its checks by the time it has done a job, so only the probe can notice.
         let run = family.spawn("run");

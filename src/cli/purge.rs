@@ -58,7 +58,7 @@ pub async fn run(sweeper: &Sweeper, args: PurgeArgs, output: Output) -> Result<E
     if !purged.awaiting_approval.is_empty() && confirm::is_watched() {
         let pending = sweeper.prepare_approval(Some(&purged.plan.name)).await?;
         approve::lines(pending.held()).into_iter().for_each(output::note);
-        if confirm::confirm(&approve::question(pending.held()), false).is_ok() {
+        if agrees(approve::question(pending.held())).await? {
             pending.approve().await?;
             purged = see_through(sweeper, request).await?;
         }
@@ -78,6 +78,17 @@ pub async fn run(sweeper: &Sweeper, args: PurgeArgs, output: Output) -> Result<E
     });
     // A purge takes what it may. A `delete` or a `restore` was asked for certain rows.
     Ok(if purged.ending == Ending::Protected { Exit::Done } else { exit(purged.ending) })
+}
+
+/// Signals are being caught by now, so Ctrl-C would not end a question that blocks.
+async fn agrees(question: String) -> Result<bool> {
+    let (answer, answered) = tokio::sync::oneshot::channel();
+    let stop = signals::stop()?;
+    std::thread::spawn(move || answer.send(confirm::confirm(&question, false).is_ok()));
+    Ok(tokio::select! {
+        agrees = answered => agrees.unwrap_or_default(),
+        () = stop => false,
+    })
 }
 
 async fn see_through(sweeper: &Sweeper, request: Purge) -> Result<Purged> {

@@ -71,14 +71,13 @@ pub async fn set_paused(
         survey.require_paired()?;
     }
     let rules = select(&survey, selector)?;
-    for old in
-        survey.stored_requests().filter(|request| !paused && request.asked.is_none() && rules.contains(&request.name))
-    {
+    let is_old = |name: &&String| survey.request(name).is_some_and(|request| request.asked.is_none());
+    for old in rules.iter().filter(is_old).filter(|_| !paused) {
         let cause = "it was begun before the upgrade, and only its own command can go on with it";
         if rules.len() == 1 {
-            return Err(Error::invalid(format!("{}: {cause}", old.name)));
+            return Err(Error::invalid(format!("{old}: {cause}")));
         }
-        tracing::warn!(rule = old.name, "{cause}");
+        tracing::warn!(rule = old, "{cause}");
     }
     let stages: Vec<&str> =
         stage.map_or(Stage::BOTH.to_vec(), |stage| vec![stage]).into_iter().map(Stage::name).collect();

@@ -12,7 +12,7 @@ use super::{orphans, purge, tree, undo};
 use crate::config::Task;
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::pg::Bounds;
+use crate::pg::{Bounds, Database};
 use crate::store::requests::{self as stored, Attendant, Request};
 
 /// Between two looks: while this process works on a request, and while it knows of none.
@@ -34,11 +34,13 @@ pub async fn for_ever<Never>(engine: &Arc<Engine>) -> Never {
 
 /// Returns once each request that seemed to be attended has shown that it is, or has stopped seeming so.
 pub async fn outlast_dead_commands(engine: &Engine) {
-    let mut first_seen = BTreeMap::<String, Option<Timestamp>>::new();
+    let mut first_seen = BTreeMap::<(String, String), Option<Timestamp>>::new();
     loop {
-        let attended = list(engine).await.into_iter().filter(|request| request.is_attended && !request.paused);
-        let is_silent =
-            |request: Request| *first_seen.entry(request.id).or_insert(request.attended_at) == request.attended_at;
+        let attended = read_all(engine).await.into_iter().filter(|(_, request)| request.is_attended && !request.paused);
+        let is_silent = |(database, request): (Database, Request)| {
+            let key = (database.name().to_owned(), request.id);
+            *first_seen.entry(key).or_insert(request.attended_at) == request.attended_at
+        };
         if attended.map(is_silent).filter(|&is_silent| is_silent).count() == 0 {
             return;
         }
@@ -60,21 +62,25 @@ pub async fn once(engine: &Arc<Engine>) -> Result<bool> {
     steps.into_iter().try_fold(has_new_one, |any, moved| Ok(moved? || any))
 }
 
-/// The requests whose databases this process knows. A database that is down is for the workers to report.
-async fn list(engine: &Engine) -> Vec<Request> {
-    let mut homes = Vec::new();
-    let mut others = Vec::new();
-    let served = engine.served();
+/// Each row of each request. A database that is down is for the workers to report.
+async fn read_all(engine: &Engine) -> Vec<(Database, Request)> {
+    let (served, mut all) = (engine.served(), Vec::new());
     for site in served.survey().iter().flat_map(|survey| survey.installed()) {
         let read = async { stored::read(&site.database.session(Bounds::USUAL.statement).await?, None).await };
-        for request in read.await.unwrap_or_default() {
-            if request.home() == site.database.name() { homes.push(request) } else { others.push((site, request)) }
-        }
+        all.extend(read.await.unwrap_or_default().into_iter().map(|request| (site.database.clone(), request)));
     }
-    for (site, stray) in others.iter().filter(|(_, other)| homes.iter().all(|home| home.id != other.id)) {
+    all
+}
+
+/// The requests whose databases this process knows.
+async fn list(engine: &Engine) -> Vec<Request> {
+    let (homes, others): (Vec<_>, Vec<_>) =
+        read_all(engine).await.into_iter().partition(|(database, request)| request.home() == database.name());
+    let mut homes: Vec<Request> = homes.into_iter().map(|(_, request)| request).collect();
+    for (database, stray) in others.iter().filter(|(_, other)| homes.iter().all(|home| home.id != other.id)) {
         if let Ok(None) = Look::take(engine, stray).await {
             let _tried_again_later =
-                site.database.retrying(|tx| async move { stored::remove_stray(&tx, &stray.id).await }).await;
+                database.retrying(|tx| async move { stored::remove_stray(&tx, &stray.id).await }).await;
         }
     }
     homes.retain(|request| request.databases.iter().all(|name| engine.databases.get(name).is_ok()));

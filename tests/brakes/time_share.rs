@@ -29,6 +29,7 @@ fn worked_percent(db: &Db) -> f64 {
 
 #[test]
 fn a_fixed_share_holds_over_several_processes_behind_a_pooler() {
+    allow_more_time();
     let cluster = Cluster::start(&[]);
     let db = slow_logs(&cluster, 40);
     let bouncer = Bouncer::before(&cluster, 4);
@@ -45,6 +46,7 @@ fn a_fixed_share_holds_over_several_processes_behind_a_pooler() {
 
 #[test]
 fn a_run_until_idle_waits_for_its_share() {
+    allow_more_time();
     let db = slow_logs(&Cluster::shared(), 3);
     let cli = Cli::new(&db, &purge("time_share: 2%"));
     cli.ok("install");

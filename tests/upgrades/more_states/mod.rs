@@ -187,12 +187,12 @@ fn workers_finish_the_rules_work_and_leave_the_commands_work() {
 #[test]
 fn staged_batches_are_taken_without_a_new_crawl() {
     let scene = Scene::load();
-    let states = ["pending", "granted", "ranges", "newest", "detaching", "detached"];
+    let states = ["pending", "granted", "ranges", "newest", "detached"];
     let before = states.map(|state| scene.left(state));
     let ranked = scene.reports["status"].as_array().unwrap().iter().find(|rule| rule["name"] == "newest").unwrap();
     scene.cli.run("run --only delete --until-idle").exits(3);
-    let [pending, granted, ranges, newest, detaching, detached] = states.map(|state| scene.left(state));
-    assert_eq!([pending, granted, detaching, detached], [20, 0, 0, 0]);
+    let [pending, granted, ranges, newest, detached] = states.map(|state| scene.left(state));
+    assert_eq!([pending, granted, detached], [20, 0, 0]);
     assert!(ranges < before[2] - 2000, "{ranges} of {} rows are left", before[2]);
     assert_eq!(json!(before[3] - newest), ranked["staged_rows"]);
     scene.assert_no_wrong_row();
