@@ -260,12 +260,8 @@ impl Survey {
 
     /// The shards of one rule, or why there are none.
     pub fn checked(&self, name: &str) -> Result<Vec<Arc<Rule>>> {
-        let is_about_it =
-            |finding: &&Finding| finding.is_error() && finding.rule.as_ref().is_none_or(|rule| rule == name);
-        let errors: Vec<String> = self.plan.findings.iter().filter(is_about_it).map(ToString::to_string).collect();
-        if !errors.is_empty() {
-            return Err(Error::invalid(errors.join("\n")));
-        }
+        let is_about_it = |finding: &&Finding| finding.rule.as_ref().is_none_or(|rule| rule == name);
+        Finding::require_no_errors(self.plan.findings.iter().filter(is_about_it))?;
         let rules: Vec<_> = self.plan.rules.iter().filter(|rule| rule.name == name).cloned().collect();
         let mut shards = rules.iter().flat_map(|rule| &rule.shards);
         if rules.is_empty() || shards.any(|shard| self.unreachable.contains_key(shard)) {

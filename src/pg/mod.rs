@@ -25,7 +25,6 @@ pub mod trial;
 mod value;
 pub mod writers;
 
-pub use crate::error::Fault;
 pub use begin::local_zone;
 pub use conninfo::ConnInfo;
 pub use context::SqlContext;

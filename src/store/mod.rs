@@ -30,5 +30,3 @@ pub mod sweeps;
 pub mod time_share;
 pub mod upkeep;
 pub mod windows;
-
-pub use crate::job::tally;

@@ -6,14 +6,14 @@ use super::keeping::Kept;
 use super::parts::count;
 use super::updates::Replaced;
 use super::{Executor, Locking};
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, Result};
+use crate::job::tally::{ByTable, Counts, all_rows};
 use crate::pg::catalog::{Event, Table};
-use crate::pg::{Address, Fault, Keys, Param, Sql, with_keys};
+use crate::pg::{Address, Keys, Param, Sql, with_keys};
 use crate::plan::Shape;
 use crate::sql::change::{self as statements, Part, table};
 use crate::sql::kept::{self, Returning};
 use crate::store::detached;
-use crate::store::tally::{ByTable, Counts, all_rows};
 
 pub enum Change<'a> {
     /// The rule's own rows. The statement tests the rule again, so it may change fewer.
@@ -140,7 +140,7 @@ impl Executor<'_> {
     async fn change_parts(&self, parts: &[Part<'_>]) -> Result<Vec<i64>> {
         let mut replaced = Vec::new();
         for part in parts {
-            replaced.push(self.to_be_replaced(part).await?);
+            replaced.push(self.before_update(part).await?);
         }
         let params: Vec<&dyn Param> = parts.iter().map(|part| &part.addresses as &dyn Param).collect();
         let counts: Vec<i64> = self.changing(self.tx.value(statements::parts(parts), &params)).await?;

@@ -8,11 +8,11 @@ use tokio_postgres::types::Json;
 
 use super::Executor;
 use crate::error::{Error, Result};
+use crate::job::tally::{ByTable, Counts, Writes, all_rows};
 use crate::pg::catalog::Table;
 use crate::pg::{Address, TableName, pipeline, stats};
 use crate::plan::Rule;
 use crate::sql::effects::{ROW_COUNTERS, surviving};
-use crate::store::tally::{ByTable, Counts, Writes, all_rows};
 
 /// The rows that were written in one leaf.
 #[derive(Deserialize)]

@@ -29,7 +29,7 @@ impl Executor<'_> {
     }
 
     /// Comes before the part is changed. Empty unless it is an update that triggers can alter.
-    pub(super) async fn to_be_replaced(&self, part: &Part<'_>) -> Result<Replaced> {
+    pub(super) async fn before_update(&self, part: &Part<'_>) -> Result<Replaced> {
         if part.assignments.is_empty() || !part.table.runs_code_on(Event::Update) {
             return Ok(Replaced::new());
         }
