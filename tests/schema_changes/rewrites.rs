@@ -90,7 +90,8 @@ fn a_crawl_misses_no_row_for_a_table_that_looks_empty() {
 #[test]
 fn a_computed_value_comes_from_the_real_table() {
     let db = messages();
-    let set = "where: 'true', set: {note: {sql: \"is_active('active', account)::text\"}}";
+    db.run("ALTER TABLE messages ADD done bool");
+    let set = "where: 'true', set: {done: true, note: {sql: \"is_active('active', account)::text\"}}";
     reload_under_batch(&db, &purge(set), TRUNCATE);
     assert_eq!(db.text("SELECT note FROM messages ORDER BY id"), "true false false");
 }
