@@ -38,6 +38,7 @@ impl TableChange {
         tables.into_iter().map(change).collect()
     }
 
+    #[cfg(feature = "cli")]
     pub(crate) fn counts(&self) -> Counts {
         let Self { deleted, updated, by_triggers, dropped_partitions, .. } = *self;
         Counts {

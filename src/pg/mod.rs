@@ -34,8 +34,8 @@ pub use fragment::{Fragment, Sql};
 pub use identity::Identity;
 pub use keys::Keys;
 pub use name::{TableName, parse_column, stem_before};
-#[cfg(feature = "cli")]
 pub use settings::Bounds;
+#[cfg(feature = "cli")]
 pub use transaction::finish_rollbacks;
 pub use transaction::{Tx, before_exit, pipeline};
 pub(crate) use value::record;

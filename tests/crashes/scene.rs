@@ -51,7 +51,7 @@ impl Scene {
                 self.run_again(command);
             }
             verify();
-            self.cli.assert_idle();
+            self.settle();
             has_crashed
         });
     }
@@ -73,7 +73,7 @@ impl Scene {
                 finished_by_workers.update(|count| count + 1);
             }
             verify();
-            self.cli.assert_idle();
+            self.settle();
             has_crashed
         });
         assert!(finished_by_workers.get() > 0);
@@ -121,6 +121,17 @@ impl Scene {
         let output = self.cli.run(command);
         let code = if output.text().contains("nothing to restore") { 3 } else { self.exit_code };
         output.exits(code);
+    }
+
+    /// A command does not wait for its links' jobs to settle.
+    fn settle(&self) {
+        if !self.cli.is_idle() {
+            assert!(self.cli.total("settling_jobs") > 0, "{:#}", self.cli.status());
+            wait_until("the jobs have settled", || {
+                self.cli.drain();
+                self.cli.is_idle()
+            });
+        }
     }
 
     /// A request is stored in its home last, and exists only from then on.
