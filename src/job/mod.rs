@@ -17,7 +17,7 @@ use verdict::Verdict;
 
 use crate::pg::Address;
 
-/// A request gives up on locked rows after so many tries, which take about 15 s.
+/// A request gives up on locked rows after so many tries, which take about 8 s.
 pub const LOCK_TRIES: i64 = 5;
 const MAY_HAVE_LOST: &str = "a row that stays may have lost descendants, which go first if they fill a batch";
 

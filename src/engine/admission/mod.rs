@@ -1,4 +1,4 @@
-//! The one place where work is made to wait. Each crawl step and each batch asks here first.
+//! Whether work that is due may run now. Each crawl step and each batch asks here first.
 
 mod brake;
 mod brakes;
