@@ -64,7 +64,10 @@ pub struct Table {
 pub struct Column {
     pub name: String,
     pub number: i64,
+    /// No row of the table has a NULL in it.
     pub not_null: bool,
+    /// A NULL cannot be written to it, at least in some partition.
+    pub refuses_null: bool,
     pub generated: bool,
     /// Generated whenever it is read, which may raise an error.
     pub is_virtual: bool,
@@ -105,6 +108,7 @@ pub struct Member {
     locks: i64,
     /// This role has its owner's privileges.
     pub owned: bool,
+    pub may_vacuum: bool,
     /// It is partitioned by ranges of plain columns.
     pub by_range: bool,
     /// Why a `ctid` does not lead to its rows.
@@ -112,7 +116,7 @@ pub struct Member {
     pub rules: Vec<RewriteRule>,
     /// The columns that real keys with an `ON UPDATE` action refer to.
     pub cascading_columns: Vec<String>,
-    /// The publications that it is in, if it has no replica identity.
+    /// The publications that it is in, if it has no replica identity that they can use.
     pub needs_identity: Vec<Publication>,
 }
 

@@ -7,6 +7,9 @@ use jiff::Timestamp;
 use super::{Database, Sql, Tx, record, sql};
 use crate::error::Result;
 
+/// A slot that the server has given up keeps its positions, but no WAL and no dead row. Nothing can catch up on it.
+const LIVE_SLOTS: &str = "(SELECT * FROM pg_replication_slots WHERE wal_status IS DISTINCT FROM 'lost') slots";
+
 /// True of a row of `pg_stat_activity` that is a session of some pgsweep process.
 pub fn is_own_session() -> Sql {
     sql!("starts_with(application_name, 'pgsweep')")
@@ -55,14 +58,20 @@ pub async fn aurora_lag(tx: &Tx) -> Result<f64> {
 
 /// The slot of a replica that is not connected.
 pub async fn absent_replica(tx: &Tx) -> Result<Option<String>> {
-    let statement = "SELECT slot_name::text FROM pg_replication_slots WHERE slot_type = 'physical' AND NOT active \
-                     AND restart_lsn IS NOT NULL AND slot_name <> 'wal_proposer_slot' ORDER BY 1 LIMIT 1";
+    let statement = sql!(
+        "SELECT slot_name::text FROM {slots} WHERE slot_type = 'physical' AND NOT active \
+         AND restart_lsn IS NOT NULL AND slot_name <> 'wal_proposer_slot' ORDER BY 1 LIMIT 1",
+        slots = Sql::from(LIVE_SLOTS)
+    );
     Ok(tx.column(statement, &[]).await?.pop())
 }
 
 pub async fn slot_lag(tx: &Tx) -> Result<f64> {
-    let statement = "SELECT coalesce(max(pg_current_wal_lsn() - coalesce(confirmed_flush_lsn, restart_lsn)), 0)::float8 \
-                     FROM pg_replication_slots";
+    let statement = sql!(
+        "SELECT coalesce(max(pg_current_wal_lsn() - coalesce(confirmed_flush_lsn, restart_lsn)), 0)::float8 \
+         FROM {slots}",
+        slots = Sql::from(LIVE_SLOTS)
+    );
     tx.value(statement, &[]).await
 }
 
@@ -105,8 +114,11 @@ pub async fn sessions_holding_vacuum(tx: &Tx, started_at: Timestamp) -> Result<V
 }
 
 pub async fn slots_holding_vacuum(tx: &Tx) -> Result<Vec<String>> {
-    let slots = "SELECT 'replication slot ' || slot_name FROM pg_replication_slots WHERE age(xmin) > 0 \
-                 ORDER BY age(xmin) DESC LIMIT 3";
+    let slots = sql!(
+        "SELECT 'replication slot ' || slot_name FROM {slots} WHERE age(xmin) > 0 \
+         ORDER BY age(xmin) DESC LIMIT 3",
+        slots = Sql::from(LIVE_SLOTS)
+    );
     tx.column(slots, &[]).await
 }
 

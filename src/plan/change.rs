@@ -59,7 +59,7 @@ pub fn plan(
         let label = format!("{}.{name}", table.label());
         notes.require(!column.generated, || format!("{label} is generated and cannot be set"))?;
         notes.require(column.may_update, || format!("missing privileges: GRANT UPDATE on {label} to this role"))?;
-        notes.require(*value != ColumnValue::Plain(None) || !column.not_null, || {
+        notes.require(*value != ColumnValue::Plain(None) || !column.refuses_null, || {
             format!("{label} cannot be null; drop its NOT NULL, or choose another action")
         })?;
         Some(match value {
@@ -82,12 +82,15 @@ pub fn plan(
 pub fn lacks_replica_identity(table: &Table, deletes: bool) -> Option<String> {
     table.leaves().find_map(|leaf| {
         let publication = leaf.needs_identity.iter().find(|it| if deletes { it.deletes } else { it.updates })?;
+        let fix = match table.columns.iter().any(|column| column.generated) {
+            true => format!("and ALTER TABLE {} REPLICA IDENTITY DEFAULT", leaf.sql()),
+            false => format!("or ALTER TABLE {} REPLICA IDENTITY FULL", leaf.sql()),
+        };
         Some(format!(
-            "{} is in publication {} and has no replica identity, so its rows cannot be changed; \
-             give it a primary key, or ALTER TABLE {} REPLICA IDENTITY FULL",
+            "{} is in publication {} and has no usable replica identity, so its rows cannot be changed; \
+             give it a primary key, {fix}",
             leaf.label(),
-            publication.name,
-            leaf.sql()
+            publication.name
         ))
     })
 }
@@ -169,7 +172,7 @@ pub fn archive(
     notes.require(!shared.is_empty(), || {
         format!("the archive table {name} shares no column name with {}", table.label())
     })?;
-    if let Some(required) = own.iter().find(|column| column.not_null && !column.has_default) {
+    if let Some(required) = own.iter().find(|column| column.refuses_null && !column.has_default) {
         return notes.error(format!(
             "column {} of the archive table {name} is not in {}; give it a default",
             required.name,

@@ -297,7 +297,7 @@ impl Builder {
         }
         if let (Effect::Set(assignments), true) = (&mut effect, key.on_delete.blocks()) {
             // One NULL is enough to let a composite key go, so columns that must have a value keep it.
-            assignments.retain(|set| child.column(&set.column).is_some_and(|column| !column.not_null));
+            assignments.retain(|set| child.column(&set.column).is_some_and(|column| !column.refuses_null));
             let enough = if key.match_full { assignments.len() == key.columns.len() } else { !assignments.is_empty() };
             notes.require(enough, || {
                 format!(

@@ -255,7 +255,8 @@ pub async fn backlog(tx: &Tx, queue: &Queue, streams: &[&Stream], most: i64) -> 
          SELECT count(*), count(*) FILTER (WHERE taken.id IS NULL), \
            coalesce(extract(epoch FROM now() - min(consume_after) FILTER (WHERE taken.id IS NULL)), 0)::float8, \
            (SELECT coalesce(sum(size), 0)::int8 FROM own) \
-         FROM due FULL JOIN taken USING (partition, id) WHERE (due.id IS NOT NULL) IS DISTINCT FROM false",
+         FROM due FULL JOIN taken USING (partition, id) WHERE {is_due}",
+        is_due = sql!("due.id IS NOT NULL").fenced(),
         due,
         id = queue.id_type
     );

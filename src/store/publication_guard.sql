@@ -5,7 +5,7 @@ DECLARE
 BEGIN
   SELECT string_agg(quote_ident(pubname), ', ' ORDER BY pubname) INTO publications FROM pg_publication p
   -- From PostgreSQL 19 on, a logical slot raises the level by itself.
-  WHERE coalesce(current_setting('effective_wal_level', true), current_setting('wal_level')) = 'logical' AND (puballtables OR EXISTS (
+  WHERE coalesce(current_setting('effective_wal_level', true), current_setting('wal_level')) = 'logical' AND (puballtables OR to_jsonb(p) -> 'puballsequences' = 'true' OR EXISTS (
     SELECT FROM pg_depend entry JOIN pg_depend published USING (classid, objid)
     WHERE entry.refclassid = 'pg_publication'::regclass AND entry.refobjid = p.oid AND published.refobjid IN (
       SELECT to_regnamespace('pgsweep')::oid UNION SELECT oid FROM pg_class WHERE relnamespace = to_regnamespace('pgsweep'))));

@@ -1,4 +1,4 @@
-//! What PostgreSQL 17 and 18 have added.
+//! What PostgreSQL 17, 18 and 19 have added, and the like on older servers.
 
 use super::*;
 
@@ -91,4 +91,94 @@ fn a_virtual_column_that_raises_is_not_read_for_undo() {
     assert_eq!([db.ids("users WHERE n = 1"), db.ids("posts")], ["2", "2"]);
     cli.ok("restore users --yes");
     assert_eq!([db.ids("users WHERE n IS NULL"), db.ids("posts")], ["1 2", "1 2"]);
+}
+
+#[test]
+fn a_column_that_only_some_partitions_need_may_be_null_in_the_others() {
+    let db = Db::new(
+        "CREATE TABLE users (id int, part int NOT NULL, code text, UNIQUE (part, code)) PARTITION BY LIST (part);
+        CREATE TABLE coded PARTITION OF users (code NOT NULL) FOR VALUES IN (1); CREATE TABLE rest PARTITION OF users DEFAULT;
+        INSERT INTO users VALUES (1, 1, 'a'), (2, 2, NULL), (3, 2, NULL)",
+    );
+    let cli = Cli::new(&db, "undo: 1d");
+    cli.ok("delete users --where id<3 --yes");
+    assert_eq!(db.ids("users"), "3");
+    cli.ok("restore users --yes");
+    assert_eq!(db.ids("users"), "1 2 3");
+}
+
+#[test]
+fn a_null_cannot_be_set_under_a_constraint_that_is_not_valid() {
+    let schema = "CREATE TABLE users (id int, code text); ALTER TABLE users ADD NOT NULL code NOT VALID";
+    let Some(db) = database_since(18, schema) else { return };
+    let cli = Cli::new(&db, "purges: {it: {table: users, where: id = 1, set: {code: null}}}");
+    cli.run("check").exits(2).says(&["users.code cannot be null"]);
+}
+
+#[test]
+fn a_full_replica_identity_needs_its_generated_columns_published() {
+    let schema = "CREATE TABLE logs (id int, doubled int GENERATED ALWAYS AS (id * 2) STORED);
+        INSERT INTO logs VALUES (1), (2), (3); ALTER TABLE logs REPLICA IDENTITY FULL; CREATE PUBLICATION feed FOR TABLE logs";
+    let Some(db) = database_since(18, schema) else { return };
+    let cli = Cli::new(&db, "purges: {first: {table: logs, where: id = 1}, second: {table: logs, where: id = 2}}");
+    cli.run("check").exits(2).says(&["feed", "REPLICA IDENTITY DEFAULT"]);
+    db.run("ALTER PUBLICATION feed SET (publish_generated_columns = stored)");
+    cli.ok("purge first");
+    db.run("ALTER TABLE logs ADD tripled int GENERATED ALWAYS AS (id * 3) VIRTUAL");
+    cli.run("check").exits(2).says(&["feed", "REPLICA IDENTITY DEFAULT"]);
+    db.run("ALTER TABLE logs ADD PRIMARY KEY (id), REPLICA IDENTITY DEFAULT");
+    cli.ok("purge second");
+    assert_eq!(db.ids("logs"), "3");
+}
+
+#[test]
+fn a_vacuum_takes_the_owner_or_the_maintain_privilege() {
+    let db = Db::new(
+        "CREATE TABLE logs (id int); INSERT INTO logs VALUES (1); GRANT SELECT, UPDATE, DELETE ON logs TO sweeper",
+    );
+    db.admin().run("CREATE SCHEMA pgsweep AUTHORIZATION sweeper");
+    let cli = Cli::new(&db.as_role("sweeper"), "purges: {it: {table: logs, where: id = 1, vacuum: true}}");
+    cli.ok("purge it").says(&["logs was not vacuumed"]);
+    if has_version(&db, 17) {
+        db.run("INSERT INTO logs VALUES (1); GRANT MAINTAIN ON logs TO sweeper");
+        cli.ok("purge it");
+        db.wait_for("pg_stat_get_vacuum_count('logs'::regclass) = 1");
+    }
+}
+
+#[test]
+fn a_slot_that_the_server_has_given_up_holds_no_work() {
+    let cluster = Cluster::start(&[("wal_level", "logical")]);
+    let family = family_on(&cluster, &format!("{LINK}throttle: {{max_slot_lag: 1MB, max_replica_lag: 1h}}"));
+    let admin = family.child.admin();
+    admin.run("SELECT pg_create_physical_replication_slot('standby', true)");
+    admin.run("SELECT pg_create_logical_replication_slot('consumer', 'pgoutput')");
+    admin.run("CREATE TABLE noise AS SELECT generate_series(1, 50000)");
+    family.assert_unhealthy(&["standby"]);
+    admin.run(match admin.number("SHOW server_version_num") >= 180_000 {
+        true => "ALTER SYSTEM SET idle_replication_slot_timeout = '1s'",
+        false => "ALTER SYSTEM SET max_slot_wal_keep_size = 0",
+    });
+    admin.run("SELECT pg_reload_conf()");
+    wait_until("both slots are lost", || {
+        admin.run("SELECT pg_switch_wal(); CHECKPOINT");
+        admin.count("pg_replication_slots WHERE wal_status = 'lost'") == 2
+    });
+    assert_sweeps(&family);
+}
+
+/// PostgreSQL 19 is imitated: there, a logical slot raises the level of a server whose `wal_level` is `replica`.
+#[test]
+fn a_publication_is_an_obstacle_by_the_effective_wal_level() {
+    let db = Db::new(&format!("{PARENTS} {CHILDREN}"));
+    db.admin().run("CREATE PUBLICATION everything FOR ALL TABLES; REVOKE ALL ON pg_replication_slots FROM PUBLIC");
+    let cli = Cli::new(&db, LINK);
+    cli.ok("install");
+    cli.ok("uninstall");
+    db.admin().run(
+        "ALTER FUNCTION current_setting(text, bool) RENAME TO real_setting;
+         CREATE FUNCTION pg_catalog.current_setting(text, bool) RETURNS text LANGUAGE sql STABLE AS
+           $$ SELECT CASE $1 WHEN 'effective_wal_level' THEN 'logical' ELSE real_setting($1, $2) END $$",
+    );
+    cli.run("install").exits(2).says(&["everything", "--subscribers-ready"]);
 }

@@ -50,7 +50,14 @@ pub async fn review(tx: &Tx, rule: &Rule, history: &mut History, started_at: Tim
             false => format!("vacuum is held back by {}", holders.join("; ")),
         },
     ]);
-    Ok(purge.config.vacuum)
+    // The server would only warn, and report success.
+    let may_vacuum = rule.table.leaves().all(|leaf| leaf.may_vacuum);
+    if purge.config.vacuum && !may_vacuum {
+        history
+            .notes
+            .push(format!("{table} was not vacuumed: that takes its owner, or MAINTAIN from PostgreSQL 17 on"));
+    }
+    Ok(purge.config.vacuum && may_vacuum)
 }
 
 impl Engine {

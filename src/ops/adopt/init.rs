@@ -163,7 +163,7 @@ fn list(keys: &[ForeignKey], tables: &Tables, names: &BareNames, activate: bool)
 
 /// A row that can do without its parent is kept.
 fn usual_action(column: &Column) -> OnDelete {
-    if column.not_null { OnDelete::Delete } else { OnDelete::Nullify }
+    if column.refuses_null { OnDelete::Delete } else { OnDelete::Nullify }
 }
 
 /// In the child's schema, and then in `public`.

@@ -194,7 +194,7 @@ impl Preview {
 }
 
 fn remedy(edge: &Edge, child: &Table, label: &str) -> String {
-    let may_be_null = |name: &String| child.column(name).is_some_and(|column| !column.not_null);
+    let may_be_null = |name: &String| child.column(name).is_some_and(|column| !column.refuses_null);
     let can_nullify =
         if edge.match_full { edge.columns.iter().all(may_be_null) } else { edge.columns.iter().any(may_be_null) };
     match (edge.overlaps, can_nullify) {

@@ -11,7 +11,10 @@ WITH wanted AS MATERIALIZED (
   SELECT oid FROM pg_proc WHERE proname = 'keep_deleted' AND pronamespace = to_regnamespace('pgsweep')
 ), published AS MATERIALIZED (
   -- Each table or schema that a publication names, or 0 for all. What one for all names are its exceptions.
-  SELECT pubname, pubdelete, pubupdate, CASE WHEN puballtables THEN 0 ELSE named.refobjid END AS what,
+  SELECT pubname, pubdelete, pubupdate,
+    -- From PostgreSQL 18 on, a replica identity must have no generated column of a kind that is not sent.
+    CASE to_jsonb(p) ->> 'pubgencols' WHEN 'n' THEN ARRAY['s', 'v'] WHEN 's' THEN ARRAY['v'] END AS unsent,
+    CASE WHEN puballtables THEN 0 ELSE named.refobjid END AS what,
     array_agg(named.refobjid) FILTER (WHERE puballtables) OVER (PARTITION BY p.oid) AS exceptions FROM pg_publication p
   LEFT JOIN (pg_depend entry JOIN pg_depend named USING (classid, objid))
     ON entry.refclassid = 'pg_publication'::regclass AND entry.refobjid = p.oid
@@ -27,8 +30,12 @@ SELECT w.position, jsonb_build_object(
   'columns', ARRAY(
     SELECT jsonb_build_object(
       'name', a.attname, 'number', a.attnum, 'generated', a.attgenerated <> '', 'is_virtual', a.attgenerated = 'v',
-      'not_null', base.not_null OR EXISTS (
-        SELECT FROM pg_attribute m WHERE m.attrelid = ANY (f.members) AND m.attname = a.attname AND m.attnotnull)
+      'refuses_null', base.not_null OR refused,
+      'not_null', base.not_null OR refused
+        -- One partition or child may allow what the others refuse.
+        AND (a.attnotnull AND c.relkind = 'p' OR NOT EXISTS (
+          SELECT FROM pg_attribute m WHERE m.attrelid = ANY (f.members) AND m.attname = a.attname AND NOT m.attnotnull
+            AND (SELECT relkind FROM pg_class WHERE oid = m.attrelid) <> 'p'))
         -- Old rows may have NULLs under NOT NULL ... NOT VALID.
         AND NOT EXISTS (
           SELECT FROM pg_constraint JOIN pg_attribute m ON (m.attrelid, m.attnum) = (conrelid, conkey[1])
@@ -49,7 +56,9 @@ SELECT w.position, jsonb_build_object(
         UNION ALL
         SELECT t.oid, t.typbasetype, chain.not_null OR t.typnotnull FROM chain JOIN pg_type t ON t.oid = chain.typbasetype)
       SELECT t.oid, t.typname, t.typcategory, t.typnamespace, chain.not_null
-      FROM chain JOIN pg_type t USING (oid) WHERE chain.typbasetype = 0) base
+      FROM chain JOIN pg_type t USING (oid) WHERE chain.typbasetype = 0) base, LATERAL (
+      SELECT EXISTS (SELECT FROM pg_attribute m WHERE m.attrelid = ANY (f.members) AND m.attname = a.attname AND m.attnotnull)
+      OFFSET 0) nulls (refused)
     WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum),
   'members', ARRAY(
     SELECT jsonb_build_object(
@@ -90,6 +99,8 @@ SELECT w.position, jsonb_build_object(
         WHERE m.oid <> c.oid AND NOT m.relispartition AND attrelid = m.oid AND attnum > 0
           AND (attgenerated <> 'v' OR attinhcount > 0) ORDER BY attnum),
       'locks', 1 + (SELECT count(*) FROM pg_index WHERE indrelid = m.oid), 'owned', pg_has_role(m.relowner, 'USAGE'),
+      'may_vacuum', (pg_has_role('pg_database_owner', 'USAGE') OR CASE WHEN current_setting('server_version_num')::int >= 170000
+        THEN has_table_privilege(m.oid, 'MAINTAIN') ELSE pg_has_role(m.relowner, 'USAGE') END) IS NOT FALSE,
       'by_range', EXISTS (SELECT FROM pg_partitioned_table WHERE partrelid = m.oid AND partstrat = 'r' AND partexprs IS NULL),
       'unaddressable', (SELECT 'is stored by the access method ' || amname FROM pg_am WHERE oid = m.relam AND amname <> 'heap' AND m.relkind = 'r'),
       'rules', ARRAY(
@@ -101,7 +112,8 @@ SELECT w.position, jsonb_build_object(
         WHERE t.tgrelid = m.oid AND k.confrelid = m.oid AND k.confupdtype IN ('c', 'n', 'd')),
       'needs_identity', ARRAY(
         SELECT jsonb_build_object('name', pubname, 'deletes', pubdelete, 'updates', pubupdate) FROM published
-        WHERE m.relkind = 'r' AND m.relpersistence = 'p' AND m.relreplident <> 'f'
+        WHERE m.relkind = 'r' AND m.relpersistence = 'p'
+          AND (m.relreplident <> 'f' OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = m.oid AND attgenerated::text = ANY (unsent)))
           AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = m.oid AND indimmediate AND indisvalid
                           AND CASE m.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END)
           AND (coalesce(pg_partition_root(m.oid), m.oid) = ANY (exceptions)) IS NOT TRUE

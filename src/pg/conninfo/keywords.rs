@@ -61,6 +61,7 @@ const KEYWORDS: &[(&str, Option<&str>, Values)] = &[
     ("oauth_client_id", None, Unsupported),
     ("oauth_client_secret", None, Unsupported),
     ("oauth_scope", None, Unsupported),
+    ("oauth_ca_file", None, Unsupported),
     // These have no effect here.
     ("fallback_application_name", None, Any),
     ("client_encoding", None, Any),
