@@ -132,6 +132,13 @@ impl Case {
         sql += &self.options.sql(side);
         sql.extend(self.refusals.iter().map(|refusal| refusal.sql(side)));
         sql.extend(self.migration.iter().map(Migration::preparation));
+        if let Side::Twin { follows: true } = side {
+            sql.extend(
+                self.unshown_keys()
+                    .into_iter()
+                    .map(|key| Migration::ChangeAction(key).sql(Side::Twin { follows: false })),
+            );
+        }
         sql += &Effect::all_sql(&self.effects, side);
         sql.extend(self.lookup.map(|lookup| format!("{}INSERT INTO {SPARED} VALUES (2);\n", lookup.sql(SPARED))));
         sql += match self.rule {
@@ -143,6 +150,24 @@ impl Case {
             _ => "",
         };
         if self.has_reprieve() { sql } else { sql + &self.sparing() }
+    }
+
+    /// The blocking keys that no delete reaches at the preview. `all` does not follow them, even once a migration has
+    /// brought them into reach.
+    fn unshown_keys(&self) -> Vec<Key> {
+        let mut keys = self.schema.keys.clone();
+        if let Some(Migration::AddKey(later)) = &self.migration {
+            keys.retain(|key| key.name() != later.name());
+        }
+        let mut unvisited = vec![0];
+        while let Some(table) = unvisited.pop() {
+            let shown = keys.extract_if(.., |key| key.parent == table);
+            unvisited.extend(
+                shown.filter(|key| key.action == OnDelete::Cascade || key.action.blocks()).map(|key| key.table),
+            );
+        }
+        keys.retain(|key| key.action.blocks());
+        keys
     }
 
     /// True of the rows of `t0` that are to go.
