@@ -133,15 +133,20 @@ impl Age {
     /// uuid of another version or variant.
     pub fn undated(&self) -> Sql {
         let column = self.column.sql();
-        if self.holds_uuids() {
+        Self::not_yet(&self.column).unwrap_or_else(|| {
             let other_kind = sql!("substr({column}::text, 15, 6) !~ '^7...-[89ab]'", column);
             sql!("({column} < {first} OR {other_kind})", column, first = Sql::literal(FIRST_DATED_UUID), other_kind)
-        } else if self.holds_times() {
+        })
+    }
+
+    /// True of a time, or a number, that stands for "not yet". `None` for a column of any other type.
+    pub fn not_yet(column: &Column) -> Option<Sql> {
+        let (name, type_name) = (column.sql(), column.type_name.as_str());
+        if TIME_TYPES.contains(&type_name) {
             let ([from, to], first) = (AROUND_EPOCH.map(Sql::literal), Sql::literal(AFTER_YEAR_ONE));
-            sql!("({column} < {first} OR {column} BETWEEN {from} AND {to})", column, first, from, to)
-        } else {
-            sql!("({column} <= 0)", column)
+            return Some(sql!("({name} < {first} OR {name} BETWEEN {from} AND {to})", name, first, from, to));
         }
+        NUMBER_TYPES.contains(&type_name).then(|| sql!("({name} <= 0)", name))
     }
 
     /// No value above it is [undated](Self::undated).

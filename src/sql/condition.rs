@@ -2,7 +2,7 @@
 
 use crate::pg::catalog::{Column, Leaf};
 use crate::pg::{Sql, sql};
-use crate::plan::{KeyColumn, Ranking, Rule};
+use crate::plan::{Age, KeyColumn, Ranking, Rule};
 
 /// For the planner to find rows by.
 pub fn searchable(rule: &Rule, first: usize) -> Sql {
@@ -59,7 +59,7 @@ pub fn pending(rule: &Rule) -> Option<Sql> {
 }
 
 fn filters(rule: &Rule) -> impl Iterator<Item = Sql> {
-    let outranked = rule.ranking.as_ref().map(|ranking| outranked(rule, ranking));
+    let outranked = rule.ranking.as_ref().map(|ranking| Sql::all([has_rank(ranking), outranked(rule, ranking)]));
     rule.filters.iter().cloned().chain(pending(rule)).chain(rule.unreferenced.clone()).chain(outranked)
 }
 
@@ -108,7 +108,15 @@ fn outranked(rule: &Rule, ranking: &Ranking) -> Sql {
 
 /// True of the rows that `keep_newest` ranks.
 pub fn ranked_rows(ranking: &Ranking) -> Sql {
-    Sql::all([sql!("{by} IS NOT NULL", by = ranking.by.sql())].into_iter().chain(ranking.scope.clone()))
+    Sql::all([has_rank(ranking)].into_iter().chain(ranking.scope.clone()))
+}
+
+/// Like NULL, a value that stands for "not yet" is neither older nor newer than any.
+fn has_rank(ranking: &Ranking) -> Sql {
+    match Age::not_yet(&ranking.by) {
+        Some(not_yet) => sql!("NOT {not_yet}", not_yet),
+        None => sql!("{by} IS NOT NULL", by = ranking.by.sql()),
+    }
 }
 
 fn any(value: &Sql, column: &KeyColumn, number: usize) -> Sql {

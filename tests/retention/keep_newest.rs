@@ -44,7 +44,7 @@ fn it_leaves_what_a_window_function_does() {
 #[test]
 fn rows_that_have_become_the_newest_since_the_crawl_stay() {
     let db = Db::new(&format!(
-        "{PLAIN} INSERT INTO versions SELECT n, 1, false, to_timestamp(n) FROM generate_series(1, 10) n"
+        "{PLAIN} INSERT INTO versions SELECT n, 1, false, to_timestamp(1e9 + n) FROM generate_series(1, 10) n"
     ));
     let cli = installed(&db, &format!("{KEEP}, every: 1d, batch_size: 2"));
     cli.stage();
@@ -52,6 +52,20 @@ fn rows_that_have_become_the_newest_since_the_crawl_stay() {
     cli.drain();
     assert_eq!(db.ids("versions"), "6 7 8 9");
     cli.assert_idle();
+}
+
+#[test]
+fn values_that_stand_for_not_yet_are_not_ranked() {
+    let times = "'epoch', '0001-01-01', '-infinity', '1960-01-01', '1961-01-01', '1962-01-01'";
+    for (kind, values) in [("timestamptz", times), ("date", times), ("int8", "0, -1, 0, 1, 2, 3")] {
+        let db = Db::new(&format!(
+            "CREATE TABLE jobs AS SELECT id, at FROM unnest(ARRAY[{values}]::{kind}[]) WITH ORDINALITY listed (at, id)"
+        ));
+        let cli = installed(&db, "table: jobs, keep_newest: {rows: 2, by: at}");
+        assert_eq!(cli.ok("purge it --dry-run --json").json()["rows"], 1, "{kind}");
+        cli.ok("purge it");
+        assert_eq!(db.ids("jobs"), "1 2 3 5 6", "{kind}");
+    }
 }
 
 #[test]
@@ -65,7 +79,7 @@ fn with_no_key_rows_that_tie_stay_together() {
 #[test]
 fn many_shares_of_groups_miss_none() {
     let db = Db::new(&format!(
-        "{PLAIN} INSERT INTO versions SELECT n, nullif(n % 65000, 0), false, to_timestamp(n) FROM generate_series(1, 260000) n;
+        "{PLAIN} INSERT INTO versions SELECT n, nullif(n % 65000, 0), false, to_timestamp(1e9 + n) FROM generate_series(1, 260000) n;
          CREATE INDEX ON versions (doc, at); ANALYZE"
     ));
     purge(&db, KEEP);
