@@ -282,3 +282,29 @@ fn a_config_that_lacks_a_shard_neither_cancels_nor_overlooks_the_request() {
     with(&format!("{a}, {b}"), "").drain();
     assert_eq!([first.count("docs"), second.count("docs")], [20, 20]);
 }
+
+#[test]
+fn a_name_in_a_request_does_not_pass_to_a_namesake() {
+    let by_list = "purge --table docs --where id>ALL(TABLE/**/spared) --batch-size 5";
+    for (command, namesake, left) in [
+        (by_list, "spared (id int)", 10),
+        (DELETE, "docs (tenant_id int REFERENCES tenants); INSERT INTO app.docs VALUES (1)", 20),
+    ] {
+        let db = Db::new(&format!("{TENANTS} CREATE TABLE spared AS SELECT 10 AS id; CREATE SCHEMA app"));
+        let path = "SET search_path = app, shop, public";
+        db.run(&format!(
+            "CREATE SCHEMA shop; ALTER TABLE docs SET SCHEMA shop; {path}; ALTER DATABASE {} {path}",
+            db.name()
+        ));
+        let cli = Cli::new(&db, SLOW);
+        drop(begun(&db, &cli, command));
+        lift_the_brake(&db, &cli, "");
+        db.run(&format!("CREATE TABLE app.{namesake}"));
+        let before = db.count("shop.docs");
+        cli.run("run --until-idle").exits(3).says(&["mean", "cancel it"]);
+        assert_eq!(db.count("shop.docs"), before);
+        db.run("DROP SCHEMA app CASCADE");
+        cli.drain();
+        assert_eq!(db.count("shop.docs"), left);
+    }
+}

@@ -363,12 +363,41 @@ fn a_trigger_cannot_lift_a_hold_by_refreshing_a_materialized_view() {
     for how in ["", "CONCURRENTLY"] {
         let db = Db::new(&format!(
             "{ITEMS} INSERT INTO old_items VALUES (2);
-             CREATE MATERIALIZED VIEW listed AS SELECT id FROM items; CREATE UNIQUE INDEX ON listed (id); {}",
-            trigger("AFTER DELETE", "items", &format!("REFRESH MATERIALIZED VIEW {how} listed"))
+             CREATE MATERIALIZED VIEW listed AS SELECT 2 AS id WHERE current_setting('app.gone', true) IS DISTINCT FROM '2';
+             CREATE UNIQUE INDEX ON listed (id); {}",
+            trigger("AFTER DELETE", "items", &format!("PERFORM set_config('app.gone', OLD.id::text, true); REFRESH MATERIALIZED VIEW {how} listed"))
         ));
         let cli = Cli::new(&db, "protect: {case_118: {table: old_items, where: id IN (TABLE listed)}}");
         cli.ok("install");
-        cli.ok("purge --table items --where id<=3").says(&["case_118"]);
-        assert_eq!([db.ids("items WHERE id <= 3"), db.ids("listed WHERE id <= 3")], ["2", "2"], "{how}");
+        cli.ok("purge --table items --where id<=2 --batch-size 1").says(&["case_118"]);
+        assert_eq!([db.ids("items WHERE id <= 2"), db.ids("listed WHERE id <= 3")], ["2", "2"], "{how}");
     }
+}
+
+#[test]
+fn tables_whose_writes_no_counter_shows_are_named() {
+    let (db, remote) = (Db::new(ITEMS), Db::new("CREATE TABLE log (id int)"));
+    db.admin().run(&format!(
+        "CREATE EXTENSION postgres_fdw;
+         DO $$ BEGIN EXECUTE format('CREATE SERVER remote FOREIGN DATA WRAPPER postgres_fdw
+           OPTIONS (host %L, port %L, dbname ''{}'')',
+           trim(current_setting('unix_socket_directories'), '\"'), current_setting('port')); END $$;
+         CREATE USER MAPPING FOR PUBLIC SERVER remote OPTIONS (user 'postgres', password_required 'false');
+         CREATE FOREIGN TABLE log (id int) SERVER remote; GRANT ALL ON log TO PUBLIC;
+         CREATE FOREIGN TABLE only_read (id int) SERVER remote OPTIONS (table_name 'log'); GRANT ALL ON only_read TO PUBLIC",
+        remote.name()
+    ));
+    db.run("CREATE TABLE only_locked (id int)");
+    let body = "TRUNCATE old_items; INSERT INTO log VALUES (OLD.id); PERFORM FROM only_read; LOCK only_locked";
+    db.run(&trigger("AFTER DELETE", "items", body));
+    let cli = Cli::new(&db, "");
+    let report = cli.ok("purge --table items --where id<=3 --batch-size 2 --json").json();
+    assert_eq!((report["tables"].as_array().unwrap().len(), remote.count("log")), (3, 3));
+    for name in ["log", "old_items"] {
+        assert_eq!(
+            table(&report, name)["by_triggers"],
+            json!({"inserted": 0, "updated": 0, "deleted": 0, "uncounted": true})
+        );
+    }
+    cli.ok("history").says(&["old_items: written by triggers or rules in a way that counts no rows"]);
 }

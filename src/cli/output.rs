@@ -153,7 +153,7 @@ pub fn by_table(rows: i64, tables: &[TableChange]) -> Vec<String> {
         (false, false) => return Vec::new(),
     };
     let line = |table: &TableChange| {
-        let all = Writes { inserted: table.inserted, updated: table.updated, deleted: table.deleted };
+        let all = Writes::new(table.inserted, table.updated, table.deleted);
         format!("    {}: {}", table.table, changes(all, table.by_triggers, table.dropped_partitions))
     };
     [heading.to_owned()].into_iter().chain(tables.iter().map(line)).collect()

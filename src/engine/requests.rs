@@ -54,7 +54,7 @@ impl Engine {
             *database = database.within(asked.context(name));
         }
         let survey = engine.survey().await?;
-        require_same_identity(&survey, asked, rows).await?;
+        require_same_meaning(&survey, asked, rows).await?;
         let mut rules = Vec::new();
         for rule in survey.checked(&request.name)?.iter().filter(|rule| request.databases.contains(&rule.database)) {
             let Some(registered) = survey.sites.get(&rule.database).and_then(|site| site.registered(&rule.name)) else {
@@ -62,6 +62,13 @@ impl Engine {
             };
             if !registered.is_on_table_of(rule) {
                 return Err(Error::invalid(format!("{} is another table now; repeat its command", rule.table.label())));
+            }
+            if let Some((name, schema)) =
+                registered.key_schemas.iter().find(|&(name, then)| rule.key_schemas.get(name) != Some(then))
+            {
+                return Err(Error::invalid(format!(
+                    "{name} no longer means the key in the schema {schema}; repeat its command, or cancel it"
+                )));
             }
             // The fingerprint is that of the table's name as it was typed.
             let (fingerprint, context) = (registered.fingerprint.clone(), asked.context(&rule.database).cloned());
@@ -100,10 +107,17 @@ impl Engine {
     }
 }
 
-async fn require_same_identity(survey: &Survey, asked: &Asked, rows: &Rows) -> Result<()> {
-    for session in asked.sessions.iter().filter(|session| session.identity != Identity::default()) {
+async fn require_same_meaning(survey: &Survey, asked: &Asked, rows: &Rows) -> Result<()> {
+    for session in &asked.sessions {
         let Some(site) = survey.sites.get(&session.database) else { continue };
-        let own = Identity::read(&site.database.begin().await?, rows.condition()).await?;
+        let tx = site.database.begin().await?;
+        if let Some(fault) = session.context.fault(&tx, rows.condition()).await? {
+            return Err(Error::invalid(format!("{fault}; put that right, or cancel it")));
+        }
+        if session.identity == Identity::default() {
+            continue;
+        }
+        let own = Identity::read(&tx, rows.condition()).await?;
         if let Some(name) = session.identity.difference(&own) {
             return Err(Error::invalid(format!(
                 "its condition asks for the session's {name}, which is another here; repeat its command, or cancel it"

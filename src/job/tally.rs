@@ -34,6 +34,9 @@ pub struct Writes {
     pub updated: i64,
     /// Rows deleted.
     pub deleted: i64,
+    /// More may have been written, by a `TRUNCATE` or in a foreign table, where PostgreSQL counts no rows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub uncounted: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -155,7 +158,7 @@ impl AddAssign for Counts {
 impl From<Vec<i64>> for Counts {
     fn from(stored: Vec<i64>) -> Self {
         let at = |position: usize| stored.get(position).copied().unwrap_or_default();
-        let by_triggers = Writes { inserted: at(2), updated: at(3), deleted: at(4) };
+        let by_triggers = Writes { inserted: at(2), updated: at(3), deleted: at(4), uncounted: at(6) > 0 };
         Self { deleted: at(0), updated: at(1), by_triggers, dropped_partitions: at(5) }
     }
 }
@@ -166,17 +169,22 @@ impl From<Counts> for Vec<i64> {
         if counts == Counts::new(deleted, updated) {
             return vec![deleted, updated];
         }
-        vec![deleted, updated, more.inserted, more.updated, more.deleted, dropped_partitions]
+        vec![deleted, updated, more.inserted, more.updated, more.deleted, dropped_partitions, more.uncounted.into()]
     }
 }
 
 impl Writes {
+    pub(crate) fn new(inserted: i64, updated: i64, deleted: i64) -> Self {
+        Self { inserted, updated, deleted, uncounted: false }
+    }
+
     /// What is left without `part`.
     pub(crate) fn beyond(self, part: Self) -> Self {
         Self {
             inserted: (self.inserted - part.inserted).max(0),
             updated: (self.updated - part.updated).max(0),
             deleted: (self.deleted - part.deleted).max(0),
+            uncounted: self.uncounted && !part.uncounted,
         }
     }
 
@@ -190,6 +198,7 @@ impl AddAssign for Writes {
         self.inserted += more.inserted;
         self.updated += more.updated;
         self.deleted += more.deleted;
+        self.uncounted |= more.uncounted;
     }
 }
 

@@ -186,9 +186,9 @@ fn fold(parts: &[(String, Entry)], restorable_until: Option<Timestamp>) -> Optio
     entries().for_each(|entry| add_tables(&mut tables, &entry.tables.0));
     let table = |(table, Counts { deleted: whole, updated, by_triggers, dropped_partitions })| {
         let (deleted, inserted) = if first.kind == "restore" { (0, whole) } else { (whole, 0) };
-        let mut all = Writes { inserted, updated, deleted };
+        let mut all = Writes::new(inserted, updated, deleted);
         all += by_triggers;
-        let Writes { inserted, updated, deleted } = all;
+        let Writes { inserted, updated, deleted, .. } = all;
         HistoryTable { table, deleted, updated, inserted, by_triggers, dropped_partitions }
     };
     Some(HistoryRun {

@@ -8,15 +8,16 @@ const LONGEST_DEFINITION: usize = 300;
 
 /// Such as `3 rows deleted, 1 row updated; 3 rows inserted by triggers or rules`.
 pub fn changes(all: Writes, by_triggers: Writes, dropped_partitions: i64) -> String {
-    let words = |Writes { inserted, updated, deleted }| {
+    let words = |Writes { inserted, updated, deleted, .. }| {
         let counts = [("deleted", deleted), ("inserted", inserted), ("updated", updated)];
         let counts = counts.into_iter().filter(|count| count.1 > 0);
         counts.map(|(action, rows)| format!("{} {action}", plural(rows, "row"))).collect::<Vec<_>>().join(", ")
     };
-    let own = all.beyond(by_triggers);
+    let (own, counted) = (all.beyond(by_triggers), words(by_triggers));
     let parts = [
         (!own.is_none()).then(|| words(own)),
-        (!by_triggers.is_none()).then(|| format!("{} by triggers or rules", words(by_triggers))),
+        (!counted.is_empty()).then(|| format!("{counted} by triggers or rules")),
+        by_triggers.uncounted.then(|| "written by triggers or rules in a way that counts no rows".into()),
         (dropped_partitions > 0)
             .then(|| format!("{} dropped, whose rows are not counted", plural(dropped_partitions, "partition"))),
     ];
@@ -24,7 +25,7 @@ pub fn changes(all: Writes, by_triggers: Writes, dropped_partitions: i64) -> Str
 }
 
 fn table_line(table: &HistoryTable) -> String {
-    let all = Writes { inserted: table.inserted, updated: table.updated, deleted: table.deleted };
+    let all = Writes::new(table.inserted, table.updated, table.deleted);
     format!("{}: {}", table.table, changes(all, table.by_triggers, table.dropped_partitions))
 }
 

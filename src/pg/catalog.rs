@@ -19,7 +19,7 @@ pub use leaf::{Leaf, leaves, lock_leaf};
 pub use portion::{Portion, portions};
 pub use rewrites::Rewrites;
 use serde::Deserialize;
-pub use sources::{Sources, sources, with_ancestors};
+pub use sources::{Code, Sources, with_ancestors};
 pub use stamp::{Stamp, lock_definitions, lock_with_partitions, outdated, verify};
 pub use storage::require_addressable;
 use tokio_postgres::types::Json;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Database, Sql, Tx, record, sql};
+use super::catalog::{self, Code};
+use super::{Database, Sql, Tx, sql};
 use crate::error::Result;
 
 // Neither returns a row, so that they can be queued.
@@ -15,10 +16,6 @@ const SAVE: &str = "SELECT WHERE set_config('pgsweep.timezone', current_setting(
 const RESTORE: &str = "SELECT WHERE set_config('TimeZone', current_setting('pgsweep.timezone'), true) \
                        || set_config('DateStyle', current_setting('pgsweep.date_style'), true) \
                        || set_config('search_path', current_setting('pgsweep.search_path'), true) IS NULL";
-
-/// The words that give each role another answer.
-const SESSION_WORDS: [&str; 7] =
-    ["current_setting", "current_user", "current_role", "session_user", "system_user", "user", "pg_has_role"];
 
 /// The settings that give a meaning to times with no offset, to dates such as `01/02/24`, and to names with no schema.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,9 +46,7 @@ impl SqlContext {
     /// The same, with what the names in `text` stand for now.
     pub async fn read_for(tx: &Tx, text: &str) -> Result<Self> {
         let context = Self::read(tx).await?;
-        let words = words(tx, text).await?;
-        let bare = words.iter().filter(|word| word.is_bare).map(|word| &word.name);
-        let statement = context.resolve(bare);
+        let statement = context.resolve(Code::read(tx, text, &[]).await?.bare_names());
         let names = tx.all::<(String, String)>(statement, &[]).await?.into_iter().collect();
         Ok(Self { names, ..context })
     }
@@ -85,10 +80,10 @@ impl SqlContext {
         }
     }
 
-    /// A word by which `text` asks about its role or its settings, which no context can keep the same.
-    pub async fn session_word(tx: &Tx, text: &str) -> Result<Option<&'static str>> {
-        let words = words(tx, text).await?;
-        Ok(SESSION_WORDS.into_iter().find(|known| words.iter().any(|word| word.is_keyword(known))))
+    /// Fails if a namesake that is newer than the plan has taken one of its names.
+    pub async fn verify_names(&self, tx: &Tx) -> Result<()> {
+        let shifts = if self.names.is_empty() { Vec::new() } else { tx.column::<String>(self.shifts(), &[]).await? };
+        if shifts.is_empty() { Ok(()) } else { Err(catalog::outdated("a name in the rule's SQL")) }
     }
 
     /// One of its schemas that this role may not use, and that has something which `text` names. PostgreSQL would
@@ -119,7 +114,7 @@ impl SqlContext {
     /// A query for its names that have passed to another schema, in words.
     fn shifts(&self) -> Sql {
         sql!(
-            "SELECT format('%1$s meant %2$s.%1$s at `install`, and now means %3$s.%1$s', name, value, schema) AS cause \
+            "SELECT format('%1$s meant %2$s.%1$s, and now means %3$s.%1$s', name, value, schema) AS cause \
              FROM ({now}) now JOIN jsonb_each_text({then}) ON key = name WHERE value <> schema OFFSET 0",
             now = self.resolve(self.names.keys()),
             then = Sql::literal(&serde_json::json!(self.names).to_string())
@@ -145,28 +140,6 @@ impl SqlContext {
             schemas
         )
     }
-}
-
-record! {
-    /// A name or a keyword in a user's SQL.
-    struct Word {
-        name: String,
-        is_quoted: bool,
-        /// No dot stands beside it.
-        is_bare: bool,
-    }
-}
-
-impl Word {
-    /// After a dot, `user` is a column or a table.
-    fn is_keyword(&self, keyword: &str) -> bool {
-        self.name == keyword && (keyword != "user" || (self.is_bare && !self.is_quoted))
-    }
-}
-
-/// Those in `text`, and in the functions that it calls.
-async fn words(tx: &Tx, text: &str) -> Result<Vec<Word>> {
-    tx.all(include_str!("words.sql"), &[&text]).await
 }
 
 impl Database {

@@ -5,7 +5,13 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Tx;
+use super::catalog::Code;
 use crate::error::Result;
+
+/// A setting may be a secret. The context that is stored beside the digests makes three of them the same.
+const DIGESTS: &str = "SELECT name, encode(sha256(convert_to(concat(name, ' ', CASE name \
+      WHEN 'role' THEN concat_ws(' ', current_user, session_user, $2) ELSE current_setting(name, true) END), 'UTF8')), 'hex') \
+    FROM unnest($1) name WHERE name NOT IN ('timezone', 'search_path', 'datestyle')";
 
 /// A digest of each thing that some SQL asks about its session, by `role` or the name of a setting.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,7 +19,15 @@ pub struct Identity(BTreeMap<String, String>);
 
 impl Identity {
     pub async fn read(tx: &Tx, text: &str) -> Result<Self> {
-        Ok(Self(tx.all::<(String, String)>(include_str!("identity.sql"), &[&text]).await?.into_iter().collect()))
+        let code = Code::read(tx, text, &[]).await?;
+        let role = code.session_words().any(|word| word != "current_setting").then_some("role");
+        let names: Vec<&str> = code.settings().map(String::as_str).chain(role).collect();
+        let mut login = String::new();
+        if code.session_words().any(|word| word == "system_user") {
+            // Before PostgreSQL 16 that is a name like any other.
+            login = tx.attempt(tx.value("SELECT concat(system_user)", &[])).await?.unwrap_or_default();
+        }
+        Ok(Self(tx.all::<(String, String)>(DIGESTS, &[&names, &login.as_str()]).await?.into_iter().collect()))
     }
 
     /// The name of something that is not the same in `other`.

@@ -184,23 +184,3 @@ pub async fn sample<T: FromSqlOwned>(tx: &Tx, table: &Table, value: Sql) -> Resu
     );
     tx.column(statement, &[&percent]).await
 }
-
-/// Whether `sql` names a function that names `table`, or that builds its statements as it runs. Other functions and
-/// views may stand between them.
-pub async fn calls_reader_of(tx: &Tx, sql: &str, table: &Table) -> Result<bool> {
-    let statement = r#"WITH RECURSIVE named AS MATERIALIZED (
-          SELECT oid, true AS is_function, regexp_split_to_array(lower(proname COLLATE "default"), '\W+') AS name FROM pg_proc
-          WHERE oid >= 16384 AND prolang NOT IN (SELECT oid FROM pg_language WHERE lanname IN ('c', 'internal'))
-          UNION ALL SELECT oid, false, regexp_split_to_array(lower(relname COLLATE "default"), '\W+') FROM pg_class
-          WHERE oid >= 16384 AND relkind = 'v'
-        ), reached (is_body, words) AS (
-          SELECT false, regexp_split_to_array(lower($1), '\W+')
-          UNION SELECT true, regexp_split_to_array(lower(CASE WHEN NOT is_function THEN pg_get_viewdef(named.oid)
-            ELSE (SELECT coalesce(pg_get_function_sqlbody(oid), prosrc) FROM pg_proc WHERE oid = named.oid) END COLLATE "default"), '\W+')
-          FROM reached JOIN named ON name <@ words AND (is_body OR is_function))
-        SELECT EXISTS (SELECT FROM reached, unnest($2 || 'execute'::text) name
-                       WHERE is_body AND regexp_split_to_array(lower(name), '\W+') <@ words)"#;
-    let members = table.members.iter().map(|member| member.name.as_str());
-    let names: Vec<&str> = members.chain([table.lineage.as_str()]).collect();
-    tx.value(statement, &[&sql, &names]).await
-}

@@ -7,7 +7,7 @@ use super::finding::Notes;
 use super::rule::Rule;
 use crate::config::ColumnValue;
 use crate::error::Result;
-use crate::pg::catalog::{Column, Table};
+use crate::pg::catalog::{Code, Column, Table};
 use crate::pg::trial::Trial;
 use crate::pg::{Sql, Tx, sql, trial};
 
@@ -84,7 +84,7 @@ async fn why_it_varies(tx: &Tx, table: &Table, value: &Sql, changed: &[&String])
         Some("reads the whole row")
     } else if aliases.any(is_reread) {
         Some("has a subquery that reads a column that is being set")
-    } else if trial::calls_reader_of(tx, &text, table).await? {
+    } else if Code::read(tx, &text, &[]).await?.sources().overlap(table) {
         Some("calls a function that may read a column that is being set")
     } else {
         None

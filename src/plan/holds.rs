@@ -13,7 +13,7 @@ use super::protection::{Protection, Protections};
 use super::rule::Rule;
 use crate::config::Config;
 use crate::error::Result;
-use crate::pg::catalog::{self, ForeignKey, Sources, Table};
+use crate::pg::catalog::{Code, ForeignKey, Sources, Table};
 use crate::pg::trial::Trial;
 use crate::pg::{Databases, SqlContext, TableName, Tx, sql};
 
@@ -98,14 +98,16 @@ async fn evaluate(
     stored: Option<&SqlContext>,
 ) -> Result<Protection> {
     let mut trials = Vec::new();
+    let code = Code::read(tx, text, stored.map_or(&[], |stored| &stored.search_path)).await?;
     let mut hold = Protection {
         name: name.to_owned(),
         table: Arc::clone(table),
         text: text.to_owned(),
         condition: Trial::condition(table, text, &mut trials),
-        context: SqlContext::read_for(tx, text).await?,
+        context: SqlContext::read(tx).await?,
         named_zone: None,
-        sources: catalog::sources(tx, text).await?,
+        sources: code.sources(),
+        materialized_sources: code.materialized_sources(),
         fault: None,
         is_installed: false,
     };
@@ -114,8 +116,10 @@ async fn evaluate(
             return Ok(hold.with_fault(fault));
         }
         hold.context = stored.clone();
+    } else {
+        hold.context = SqlContext::read_for(tx, text).await?;
     }
-    if let Some(word) = SqlContext::session_word(tx, text).await? {
+    if let Some(word) = code.session_words().next() {
         return Ok(hold.with_fault(format!(
             "a hold that uses {word} would protect other rows for each role; write the value itself, or keep it in a table"
         )));

@@ -1,6 +1,6 @@
 //! Keeps a rule meaning what it meant at `install`, whichever role runs it, and whatever namesakes have come since.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::finding::Notes;
 use super::rule::Rule;
@@ -23,12 +23,10 @@ impl Meanings<'_> {
     /// Gives the rule its context and its keys' schemas. `None` if the installed ones cannot be kept.
     pub async fn settle(&self, draft: &mut Draft, notes: &mut Notes<'_>) -> Result<Option<()>> {
         let Draft { rule, trials } = draft;
-        if rule.is_adhoc() {
-            return Ok(Some(()));
-        }
         let old = self.installed.meanings.get(&(rule.database.clone(), rule.name.clone()));
-        let old = old.filter(|old| old.fingerprint == rule.fingerprint);
-        rule.key_schemas = self.schemas.get(&rule.database).map(|schema| key_schemas(rule, schema)).unwrap_or_default();
+        // A command means what it says now. Whoever takes up its request compares.
+        let old = old.filter(|old| old.fingerprint == rule.fingerprint && !rule.is_adhoc());
+        rule.key_schemas = key_schemas(rule, self.schemas);
         rule.shifts = old.map(|old| moved_names(&old.key_schemas, &rule.key_schemas)).unwrap_or_default();
         if let Some((then, now)) = rule.shifts.first().filter(|_| !self.installed.is_replaced) {
             return Ok(notes.error(format!("it was installed with {then}, and now finds {now}; {FIX}")));
@@ -49,15 +47,18 @@ impl Meanings<'_> {
         text: &str,
     ) -> Result<Option<String>> {
         let tx = self.connections.get(&rule.database)?.begin().await?;
-        let own = SqlContext::read_for(&tx, text).await?;
         let Some(old) = old else {
-            rule.context = Some(own);
+            rule.context = Some(SqlContext::read_for(&tx, text).await?);
             return Ok(None);
         };
-        let mut then = old.context.clone().unwrap_or_else(|| own.clone().of_version_2(self.config.timezone_name()));
+        let mut then = match &old.context {
+            Some(context) => context.clone(),
+            None => SqlContext::read_for(&tx, text).await?.of_version_2(self.config.timezone_name()),
+        };
         if !self.installed.is_replaced && self.config.sql_timezone().is_none_or(|zone| then.is_in(zone)) {
             return rule.context.insert(then).fault(&tx, text).await;
         }
+        let own = SqlContext::read_for(&tx, text).await?;
         // Hardly any database has the order of version 2, so an upgrade would show each rule as changed.
         if old.context.is_none()
             && !has_date_in_doubt(&rule.purge().map_or(text.into(), |it| it.config.words(rule.safeguards)))
@@ -73,12 +74,17 @@ impl Meanings<'_> {
 const FIX: &str = "put that right, or run `pgsweep install` to take the rule as it reads now";
 
 /// The schema of the table of each key that `follow` or `nullify` names.
-fn key_schemas(rule: &Rule, schema: &Schema) -> BTreeMap<String, String> {
+fn key_schemas(rule: &Rule, schemas: &BTreeMap<String, Schema>) -> BTreeMap<String, String> {
+    let of_tree = rule.purge().and_then(|purge| purge.config.tree.clone());
+    // A tree delete's choices reach past links, into any database.
+    let reached = schemas.iter().filter(|(database, _)| of_tree.is_some() || **database == rule.database);
     let schema_of = |name: &String| {
-        let key = schema.foreign_keys.iter().find(|key| key.is_named(name))?;
-        Some((name.clone(), key.child_root.as_ref().unwrap_or(&key.child_name).schema.clone()?))
+        let keys = reached.clone().filter_map(|(_, schema)| schema.foreign_keys.iter().find(|key| key.is_named(name)));
+        let found: BTreeSet<_> =
+            keys.filter_map(|key| key.child_root.as_ref().unwrap_or(&key.child_name).schema.clone()).collect();
+        (!found.is_empty()).then(|| (name.clone(), Vec::from_iter(found).join(" and ")))
     };
-    rule.options.choices().named().filter_map(schema_of).collect()
+    of_tree.clone().unwrap_or_else(|| rule.options.choices()).named().filter_map(schema_of).collect()
 }
 
 fn moved_names(then: &BTreeMap<String, String>, now: &BTreeMap<String, String>) -> Vec<(String, String)> {

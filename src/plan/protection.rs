@@ -23,6 +23,8 @@ pub struct Protection {
     pub named_zone: Option<String>,
     /// A change to these tables may lift it.
     pub sources: Sources,
+    /// A change to these may lift it at a refresh, which no test can foresee.
+    pub materialized_sources: Sources,
     /// Why the text cannot be evaluated.
     pub fault: Option<String>,
     /// Otherwise only the config has it.
@@ -50,12 +52,12 @@ impl Protections {
         self.in_force.iter().filter(|hold| hold.reads(table))
     }
 
-    /// Whether one may object to a change of `table`.
     /// Each in words, with whether it is installed.
     pub fn names(&self) -> impl Iterator<Item = (String, bool)> {
         self.in_force.iter().map(|hold| (format!("the legal hold {}", hold.name), hold.is_installed))
     }
 
+    /// Whether one may object to a change of `table`.
     pub fn covers(&self, table: &Table) -> bool {
         self.on(table).chain(self.reading(table)).next().is_some()
     }
@@ -63,12 +65,21 @@ impl Protections {
 
 impl Protection {
     pub fn reads(&self, table: &Table) -> bool {
-        table.members.iter().any(|member| self.sources.include(member.oid))
+        self.sources.overlap(table)
     }
 
     /// Why the rows that it reads stay, in words.
     pub fn dependence(&self) -> String {
         format!("rows of {} would no longer be under the legal hold {}", self.table.label(), self.name)
+    }
+
+    /// Why no row of one of its materialized sources may change, in words.
+    pub fn at_refresh(&self, table: &str) -> String {
+        format!(
+            "a refresh could lift the legal hold {}, which reads {table} through a materialized view \
+             (let it read tables or plain views, and only the rows that it depends on will wait)",
+            self.name
+        )
     }
 
     /// Why its rows stay, in words.

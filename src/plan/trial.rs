@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::rule::Rule;
 use crate::error::Result;
-use crate::pg::catalog::{self, Sources, Table};
+use crate::pg::catalog::{Code, Sources, Table};
 use crate::pg::trial::Trial;
 use crate::pg::{Sql, Tx, sql, trial};
 
@@ -21,7 +21,7 @@ pub struct Draft {
 pub async fn has_queries(tx: &Tx, rule: &Rule) -> Result<bool> {
     let values = rule.change.assignments.iter().map(|assignment| assignment.value.clone());
     let expressions = Sql::list(rule.filters.iter().cloned().chain(values));
-    Ok(rule.may_raise() && catalog::sources(tx, expressions.as_str()).await? != Sources::OwnRow)
+    Ok(rule.may_raise() && Code::read(tx, expressions.as_str(), &[]).await?.sources() != Sources::OwnRow)
 }
 
 /// Asks the planner how the rows of a rule with no key are best found and tested.

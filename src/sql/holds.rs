@@ -1,9 +1,10 @@
 //! Finds the rows that a legal hold protects.
 
 use super::change::{AT_ADDRESSES, aliased_target};
-use crate::pg::catalog::Table;
+use super::keep::new_value;
+use crate::pg::catalog::{Column, Table};
 use crate::pg::{Sql, sql};
-use crate::plan::Protection;
+use crate::plan::{Assignment, Protection};
 
 /// Those of the rows at the addresses `$1` of `leaf`.
 pub fn at_addresses(hold: &Protection, leaf: i64) -> Sql {
@@ -24,14 +25,22 @@ pub fn addresses(hold: &Protection, limit: i64) -> Sql {
     sql!("SELECT tableoid::int8, array_agg(ctid) FROM ({all} LIMIT {limit}) held GROUP BY 1", all = places(hold), limit)
 }
 
-/// Whether one would lose its protection if `source` lacked the rows in the leaves `$1` at the addresses `$2`.
-/// A `WITH` query takes the place of the table, under its name.
-pub fn lifted_without(hold: &Protection, source: &Table) -> Sql {
+/// Whether one would lose its protection if the rows of `source` in the leaves `$1` at the addresses `$2` got the
+/// `assignments`, or with none were deleted. A `WITH` query takes the place of the table, under its name.
+pub fn lifted_by(hold: &Protection, source: &Table, assignments: &[Assignment]) -> Sql {
     let name = Sql::ident(&source.name);
+    let value = |column: &Column| match assignments.iter().find(|set| set.column == column.name) {
+        Some(set) => new_value(source, set),
+        None => column.sql(),
+    };
     sql!(
         "SELECT to_regclass({literal}) IS NOT DISTINCT FROM {oid}::oid AND EXISTS ({all} EXCEPT (\n  \
-           WITH {name} AS (SELECT * FROM {source} WHERE (tableoid::int8, ctid) NOT IN (SELECT * FROM unnest($1, $2)))\n  \
+           WITH {name} AS (SELECT * FROM {source} WHERE NOT {is_changed}\n    \
+             UNION ALL SELECT {values} FROM {source} WHERE {is_changed} AND {is_updated})\n  \
            {all}))",
+        is_changed = sql!("((tableoid::int8, ctid) IN (SELECT * FROM unnest($1, $2)))"),
+        values = Sql::list(source.columns.iter().map(value)),
+        is_updated = Sql::from(if assignments.is_empty() { "false" } else { "true" }),
         literal = Sql::literal(name.as_str()),
         oid = source.oid,
         all = places(hold),

@@ -97,3 +97,19 @@ fn a_named_key_does_not_pass_to_a_namesake() {
         assert_eq!(db.ids("logs"), YOUNG);
     }
 }
+
+#[test]
+fn a_namesake_that_is_newer_than_the_plan_takes_no_rows() {
+    let tables = "CREATE TABLE keep AS SELECT 10 AS id; CREATE SCHEMA app";
+    let (db, cli) = scene(&format!("{LOGS} {tables}"), "where: id NOT IN (TABLE keep), every: 1d");
+    set(&db, "search_path = app, public");
+    cli.ok("install");
+    cli.ok("pause --stage delete");
+    let purge = cli.spawn("purge old");
+    db.wait_for("EXISTS (SELECT FROM pgsweep.batches)");
+    // The row is staged, and only the batch's own test can spare it.
+    db.run("INSERT INTO keep VALUES (1); CREATE TABLE app.keep (id int)");
+    cli.ok("resume");
+    purge.finish().says(&["now means app.keep"]);
+    assert_eq!(db.count("logs"), 10);
+}

@@ -318,8 +318,23 @@ fn a_namesake_that_is_newer_than_the_plan_lifts_no_hold() {
 
 #[test]
 fn a_hold_that_depends_on_its_session_is_refused() {
-    let db = Db::new(&format!("{CASES}; CREATE FUNCTION who() RETURNS text LANGUAGE sql AS 'SELECT session_user'"));
-    for condition in ["account = current_setting('app.held', true)::int", "account::text = USER", "who() = 'app'"] {
+    let db = Db::new(&format!(
+        "{CASES}; CREATE FUNCTION who() RETURNS text LANGUAGE sql AS 'SELECT session_user';
+         CREATE VIEW mine AS SELECT current_setting('app.held', true)::int; CREATE VIEW me AS SELECT current_user::text;
+         CREATE FUNCTION my_name() RETURNS text RETURN (TABLE me); CREATE VIEW asked AS SELECT who();
+         CREATE SCHEMA api; CREATE VIEW api.cases AS TABLE mine; CREATE FUNCTION account() RETURNS text RETURN who()"
+    ));
+    // Namesakes that it does not reach are no reason.
+    Cli::new(&db, &hold_on_messages(SUED)).ok("check");
+    for condition in [
+        "account = current_setting('app.held', true)::int",
+        "account::text = USER",
+        "who() = 'app'",
+        "account IN (TABLE mine)",
+        "my_name() = 'app'",
+        "'app' IN (TABLE asked)",
+        "has_table_privilege('cases', 'SELECT')",
+    ] {
         Cli::new(&db, &hold_on_messages(condition)).run("check").exits(2).says(&["each role", "keep it in a table"]);
     }
     db.run("ALTER TABLE messages ADD \"user\" text");
@@ -363,4 +378,66 @@ fn a_role_that_cannot_see_a_hold_s_schema_takes_no_namesake() {
     cli.ok("purge --table messages --where true");
     assert_eq!(db.ids("messages"), "1 2 3");
     cli.assert_unhealthy(&["case_118", "USAGE on the schema legal"]);
+}
+
+#[test]
+fn a_locked_table_behind_a_hold_s_view_stops_no_other_rule() {
+    let db = Db::new(CASES);
+    let cli = protected(&db, &hold_on_messages("account IN (SELECT account FROM open_cases)"), "");
+    let _migration = db.begin("LOCK cases");
+    cli.ok("purge --table courts --where id=1");
+    assert_eq!(db.ids("courts"), "2 3 4");
+}
+
+#[test]
+fn no_refresh_lifts_a_hold_after_a_change() {
+    let db = Db::new(&format!("{CASES} CREATE MATERIALIZED VIEW sued AS SELECT account FROM open_cases"));
+    db.before_delete("courts", "DELETE FROM cases WHERE id = OLD.id AND id = 3");
+    let cli = protected(&db, &hold_on_messages("account IN (TABLE sued)"), "");
+    cli.ok("purge --table cases --where true").says(&["case_118", "materialized view"]);
+    cli.run("delete cases --where id=3 --yes").exits(3).says(&["nothing was changed", "materialized view"]);
+    cli.ok("purge --table courts --where true").says(&["case_118", "materialized view"]);
+    db.run("REFRESH MATERIALIZED VIEW sued");
+    cli.ok("purge --table messages --where true");
+    assert_eq!([db.ids("messages"), db.ids("courts"), db.ids("cases")], ["1 2", "3", "1 2 3 4"]);
+}
+
+#[test]
+fn code_that_cannot_be_read_may_read_any_table() {
+    let dynamic = "CREATE FUNCTION sued() RETURNS SETOF int LANGUAGE plpgsql
+        AS $$ BEGIN RETURN QUERY EXECUTE 'SELECT account FROM ca' || 'ses'; END $$";
+    let in_c = "CREATE FUNCTION pivot(text) RETURNS TABLE (id int, account int) LANGUAGE c STABLE AS '$libdir/tablefunc', 'crosstab';
+        CREATE VIEW sued AS SELECT account FROM pivot('SELECT id, 0, account FROM ca' || 'ses')";
+    let built_in = "CREATE VIEW sued AS SELECT unnest(xpath('//account/text()',
+        query_to_xml('TABLE ca' || 'ses', false, false, '')))::text::int; ";
+    for (setup, source) in [(dynamic, "sued()"), (in_c, "sued"), (built_in, "sued")] {
+        let db = Db::new(CASES);
+        db.admin().run(&format!("{setup}; GRANT SELECT ON ALL TABLES IN SCHEMA public TO PUBLIC"));
+        let cli = protected(&db, &hold_on_messages(&format!("account IN (SELECT * FROM {source})")), "");
+        cli.ok("purge --table cases --where id>2").says(&["case_118"]);
+        assert_eq!(db.ids("cases"), "1 2 3", "{setup}");
+    }
+}
+
+#[test]
+fn a_large_row_whose_delete_would_lift_a_hold_loses_nothing() {
+    let files = "CREATE TABLE files (court int REFERENCES courts ON DELETE CASCADE);
+        INSERT INTO files SELECT 3 FROM generate_series(1, 20); CREATE INDEX ON files (court); CREATE INDEX ON cases (account); ";
+    let by_key = |action| format!("ALTER TABLE cases ADD FOREIGN KEY (account) REFERENCES courts ON DELETE {action}");
+    let by_trigger = "CREATE TABLE clerks (court int REFERENCES courts ON DELETE SET NULL); INSERT INTO clerks VALUES (3);
+        CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN UPDATE messages SET flagged = true; RETURN NULL; END';
+        CREATE TRIGGER touch AFTER UPDATE ON clerks FOR EACH ROW EXECUTE FUNCTION touch()";
+    for (setup, condition) in [
+        (by_key("SET NULL"), SUED),
+        (by_key("SET NULL"), "is_sued(account)"),
+        (by_key("CASCADE"), "is_sued(account)"),
+        (by_trigger.to_owned(), "id = 1"),
+    ] {
+        let db = Db::new(&format!("{CASES} UPDATE cases SET account = 3 WHERE id = 4; {files} {setup}"));
+        let cli = protected(&db, &hold_on_messages(condition), "");
+        let before = db.contents();
+        cli.run("delete courts --where id=3 --batch-size 4 --yes").exits(3).says(&["case_118"]);
+        cli.ok("purge --table courts --where id=3 --batch-size 4").says(&["case_118"]);
+        assert_eq!(db.contents(), before, "{setup}; {condition}");
+    }
 }

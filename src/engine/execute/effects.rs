@@ -16,8 +16,8 @@ use crate::sql::effects::{ROW_COUNTERS, surviving};
 
 /// The rows that were written in one leaf.
 #[derive(Deserialize)]
-struct Written {
-    leaf: i64,
+pub(super) struct Written {
+    pub leaf: i64,
     /// For a partition, its whole table.
     table: TableName,
     #[serde(flatten)]
@@ -26,7 +26,7 @@ struct Written {
 
 impl Written {
     /// A rule may be on one partition, or on a table that others inherit from.
-    fn label(&self, rule: &Rule) -> String {
+    pub fn label(&self, rule: &Rule) -> String {
         let known = rule.changed_tables().find(|table| table.has_member(self.leaf));
         known.map_or_else(|| self.table.short().to_string(), Table::label)
     }
@@ -50,7 +50,7 @@ impl Executor<'_> {
     }
 
     /// Also returns all that `change` wrote, in any of the application's tables.
-    async fn watching<T>(&self, change: impl Future<Output = Result<T>>) -> Result<(T, Vec<Written>)> {
+    pub(super) async fn watching<T>(&self, change: impl Future<Output = Result<T>>) -> Result<(T, Vec<Written>)> {
         let (before, outcome) = pipeline(self.row_counters(), change).await?;
         let mut written = self.row_counters().await?;
         for earlier in before {
@@ -85,7 +85,7 @@ fn true_counts(rule: &Rule, planned: &ByTable, written: &[Written]) -> ByTable {
         let planned = planned.get(label).copied().unwrap_or_default();
         *counts = split(counts.by_triggers, planned, rule.restore().is_some());
         if rule.archives().any(|archive| archive.label == *label) {
-            counts.by_triggers.inserted = 0;
+            (counts.by_triggers.inserted, counts.by_triggers.uncounted) = (0, false);
         }
     }
     tables.retain(|_, counts| *counts != Counts::default());
@@ -96,9 +96,9 @@ fn true_counts(rule: &Rule, planned: &ByTable, written: &[Written]) -> ByTable {
 fn split(mut written: Writes, planned: Counts, restores: bool) -> Counts {
     // The server counts a row that moves to another partition as deleted and inserted.
     let moved = (planned.updated - written.updated).clamp(0, written.inserted.min(written.deleted));
-    written = written.beyond(Writes { inserted: moved, deleted: moved, updated: -moved });
+    written = written.beyond(Writes::new(moved, -moved, moved));
     let updated = planned.updated.min(written.updated);
     let whole = planned.deleted.min(if restores { written.inserted } else { written.deleted });
     let (inserted, deleted) = if restores { (whole, 0) } else { (0, whole) };
-    Counts { by_triggers: written.beyond(Writes { inserted, updated, deleted }), ..Counts::new(whole, updated) }
+    Counts { by_triggers: written.beyond(Writes::new(inserted, updated, deleted)), ..Counts::new(whole, updated) }
 }

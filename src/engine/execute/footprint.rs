@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use super::locking;
 use crate::error::{Error, Fault, Result};
 use crate::pg::catalog::{self, Sources, Table};
-use crate::pg::{Bounds, Sql, Tx};
+use crate::pg::{Bounds, Sql, Tx, pipeline};
 use crate::plan::{Cascade, Parent, Protection, Rule};
 
 #[derive(Default)]
@@ -56,30 +56,50 @@ impl Footprint {
     }
 
     pub async fn verify_reads(tx: &Tx, rule: &Rule) -> Result<()> {
-        if reads_unlocked_tables(rule) { rule.rewrites.verify(tx).await } else { Ok(()) }
+        let rewrites = async { if reads_unlocked_tables(rule) { rule.rewrites.verify(tx).await } else { Ok(()) } };
+        match &rule.context {
+            Some(context) if rule.has_queries || rule.link().is_some() => {
+                pipeline(context.verify_names(tx), rewrites).await.map(drop)
+            }
+            _ => rewrites.await,
+        }
     }
 
     /// That check is costly, so it is made only once a batch has turned out to write to what a hold reads, or its
     /// triggers to change the hold's own table. That batch fails with [`Fault::Conflict`].
     pub async fn verify_writes(&self, tx: &Tx, rule: &Rule) -> Result<()> {
-        let is_checked = |hold: &Arc<Protection>| self.holds_at_stake.iter().any(|it| Arc::ptr_eq(it, hold));
-        let may_be_reached = |hold: &Arc<Protection>| hold.sources != Sources::OwnRow || rule.sets_off_code();
-        let unchecked = rule.holds.in_force.iter().filter(|hold| may_be_reached(hold) && !is_checked(hold));
-        let mut unchecked: Vec<_> = unchecked.collect();
-        if !unchecked.is_empty() {
-            let (written, truncated) = Sources::written(tx).await?;
-            let changed: Vec<i64> = self.changed_by_triggers.lock().iter().copied().chain(truncated).collect();
-            // A partition may be newer than the plan.
-            let changed = if changed.is_empty() { changed } else { catalog::with_ancestors(tx, &changed).await? };
-            unchecked.retain(|hold| {
-                written.iter().any(|&relation| hold.sources.include(relation)) || changed.contains(&hold.table.oid)
-            });
+        self.note_writes(tx, rule).await?;
+        if self.unchecked(rule).any(|hold| rule.holds.at_stake.lock().contains(&hold.name)) {
+            return Err(Error::database(
+                Fault::Conflict,
+                "it changed a table that a legal hold reads or protects",
+                None,
+            ));
         }
-        if unchecked.is_empty() {
+        Ok(())
+    }
+
+    /// Finds the holds that are at stake. A rehearsal has to, before its rollback hides what it wrote.
+    pub async fn note_writes(&self, tx: &Tx, rule: &Rule) -> Result<()> {
+        if self.unchecked(rule).next().is_none() {
             return Ok(());
         }
-        rule.holds.at_stake.lock().extend(unchecked.iter().map(|hold| hold.name.clone()));
-        Err(Error::database(Fault::Conflict, "it changed a table that a legal hold reads or protects", None))
+        let (written, truncated) = Sources::written(tx).await?;
+        let changed: Vec<i64> = self.changed_by_triggers.lock().iter().copied().chain(truncated).collect();
+        // A partition may be newer than the plan.
+        let changed = if changed.is_empty() { changed } else { catalog::with_ancestors(tx, &changed).await? };
+        let reached = self.unchecked(rule).filter(|hold| {
+            written.iter().any(|&relation| hold.sources.include(relation)) || changed.contains(&hold.table.oid)
+        });
+        rule.holds.at_stake.lock().extend(reached.map(|hold| hold.name.clone()));
+        Ok(())
+    }
+
+    /// The holds that the batch may reach, and does not check its changes for.
+    fn unchecked<'a>(&'a self, rule: &'a Rule) -> impl Iterator<Item = &'a Arc<Protection>> {
+        let reachable =
+            rule.holds.in_force.iter().filter(|hold| hold.sources != Sources::OwnRow || rule.sets_off_code());
+        reachable.filter(|hold| !self.holds_at_stake.iter().any(|it| Arc::ptr_eq(it, hold)))
     }
 
     pub fn add(&self, level: usize, relation: i64) {

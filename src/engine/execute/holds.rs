@@ -12,8 +12,8 @@ use crate::engine::cascade::{Roots, Row, RowGraph, by_leaf};
 use crate::engine::scan::{self, holds::ProtectedRows};
 use crate::error::{Error, Result};
 use crate::pg::Address;
-use crate::pg::catalog::Table;
-use crate::plan::Cascade;
+use crate::pg::catalog::{Sources, Table};
+use crate::plan::{Assignment, Cascade};
 use crate::sql::kept::{Returning, checks};
 
 impl Executor<'_> {
@@ -36,7 +36,7 @@ impl Executor<'_> {
             for hold in &self.footprint.holds_at_stake {
                 before.push(ProtectedRows::list(self.tx, hold).await?);
             }
-            let value = change.await?;
+            let value = self.sparing_materialized_sources(change).await?;
             for rows in before {
                 rows.require_still_protected(self.tx).await?;
             }
@@ -45,22 +45,33 @@ impl Executor<'_> {
         self.tx.savepoint(compared).await.inspect_err(|_| self.footprint.has_undone_change.store(true, Relaxed))
     }
 
-    /// For listed rows of `table`, in any of its leaves.
-    pub(super) async fn require_none_protected(&self, table: &Table, rows: &[Row]) -> Result<()> {
+    /// Triggers, archives and restores write to tables whose rows nothing has listed.
+    async fn sparing_materialized_sources<T>(&self, change: impl Future<Output = Result<T>>) -> Result<T> {
+        let holds = &self.footprint.holds_at_stake;
+        if holds.iter().all(|hold| hold.materialized_sources == Sources::OwnRow) {
+            return change.await;
+        }
+        let (value, written) = self.watching(change).await?;
+        for written in written {
+            if let Some(hold) = holds.iter().find(|hold| hold.materialized_sources.include(written.leaf)) {
+                return Err(Error::protected(hold.at_refresh(&written.label(self.rule))));
+            }
+        }
+        Ok(value)
+    }
+
+    /// For listed rows of `table`, in any of its leaves, which are to get the `assignments` or else be deleted.
+    pub(super) async fn require_none_protected(
+        &self,
+        table: &Table,
+        rows: &[Row],
+        assignments: &[Assignment],
+    ) -> Result<()> {
         let leaves = by_leaf(rows.iter().filter(|_| self.rule.holds.covers(table)));
         let touched =
             |(&leaf, addresses)| Touched { table, leaf, addresses: Vec::as_slice(addresses), is_deleted: true };
         self.require_unprotected(&leaves.iter().map(touched).collect::<Vec<_>>()).await?;
-        let sets_values = |cascade: &Cascade| {
-            cascade
-                .edges
-                .iter()
-                .any(|edge| !edge.blocks() && !edge.deletes() && cascade.levels[edge.child].table.overlaps(table))
-        };
-        if self.rule.cascade.as_deref().is_some_and(sets_values) {
-            return Ok(());
-        }
-        let dependence = scan::holds::depending_on(self.tx, &self.rule.holds, table, rows).await?;
+        let dependence = scan::holds::depending_on(self.tx, &self.rule.holds, table, rows, assignments).await?;
         dependence.map_or(Ok(()), |cause| Err(Error::protected(cause)))
     }
 

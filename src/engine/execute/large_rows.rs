@@ -29,7 +29,7 @@ const MOST_AT_ONCE: i64 = 1_000_000;
 impl Executor<'_> {
     /// `root` is one row of the rule.
     pub(super) async fn delete_large_row(&self, cascade: &Arc<Cascade>, root: &Roots, keys: &Keys) -> Result<Outcome> {
-        self.require_none_protected(&self.rule.table, &root.rows).await?;
+        self.require_none_protected(&self.rule.table, &root.rows, &[]).await?;
         let objection = match self.precheck(cascade, root, keys).await? {
             Finding::NotYetKnown => return Ok(Outcome::Checking),
             Finding::OnlyAtOnce(objection) => objection,

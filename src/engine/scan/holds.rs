@@ -4,7 +4,7 @@ use crate::engine::cascade::Row;
 use crate::error::{Error, Result};
 use crate::pg::catalog::Table;
 use crate::pg::{Address, Tx};
-use crate::plan::{Protection, Protections};
+use crate::plan::{Assignment, Protection, Protections};
 use crate::sql::holds;
 
 /// Their addresses pass through memory.
@@ -18,7 +18,8 @@ pub async fn protected_at(
     leaf: i64,
     addresses: &[Address],
 ) -> Result<Vec<(String, Vec<Address>)>> {
-    let mut found = Vec::new();
+    let refreshed = holds.in_force.iter().filter(|hold| hold.materialized_sources.overlap(table));
+    let mut found: Vec<_> = refreshed.map(|hold| (hold.at_refresh(&table.label()), addresses.to_vec())).collect();
     // A leaf that the plan lacks is a new partition, which the statement finds through its table.
     let is_known = table.has_member(leaf);
     for hold in holds.on(table).filter(|hold| !is_known || hold.table.has_member(leaf)) {
@@ -34,12 +35,18 @@ pub async fn protected_at(
     Ok(found)
 }
 
-/// Why these rows cannot be deleted, if a hold is known to depend on them. It changes nothing, and so sees only
-/// what the condition itself reads by the table's bare name.
-pub async fn depending_on(tx: &Tx, holds: &Protections, table: &Table, rows: &[Row]) -> Result<Option<String>> {
+/// Why these rows cannot get the `assignments`, or with none be deleted, if a hold is known to depend on them.
+/// It changes nothing, and so sees only what the condition itself reads by the table's bare name.
+pub async fn depending_on(
+    tx: &Tx,
+    holds: &Protections,
+    table: &Table,
+    rows: &[Row],
+    assignments: &[Assignment],
+) -> Result<Option<String>> {
     let (leaves, addresses): (Vec<i64>, Vec<Address>) = rows.iter().map(|row| (row.leaf, row.address)).unzip();
     for hold in holds.reading(table).filter(|_| !rows.is_empty()) {
-        let statement = holds::lifted_without(hold, table);
+        let statement = holds::lifted_by(hold, table, assignments);
         if let Ok(true) = tx.attempt(hold.context.apply(tx, tx.value(statement, &[&leaves, &addresses]))).await? {
             return Ok(Some(hold.dependence()));
         }

@@ -43,11 +43,12 @@ pub async fn asked_for(
     for rule in shards.iter().filter(|rule| rule.is_adhoc()) {
         let tx = engine.databases.get(&rule.database)?.begin().await?;
         let identity = Identity::read(&tx, asked.rows().map_or("", Rows::condition)).await?;
-        asked.sessions.push(Session {
-            database: rule.database.clone(),
-            context: SqlContext::read(&tx).await?,
-            identity,
-        });
+        // That of the preview, since a namesake may have come while the question was open.
+        let context = match &rule.context {
+            Some(context) => context.clone(),
+            None => SqlContext::read(&tx).await?,
+        };
+        asked.sessions.push(Session { database: rule.database.clone(), context, identity });
         asked.needs.extend(rule.protections().filter(|(_, is_installed)| !is_installed).map(|(name, _)| name));
     }
     Ok(asked)
@@ -93,8 +94,8 @@ fn require_same_meaning(earlier: &Request, request: &Request) -> Result<()> {
     if before.sessions.iter().any(differs) {
         let name = &earlier.name;
         return Err(Error::invalid(format!(
-            "nothing was changed: {name} was begun under another time zone, search path, role or setting; \
-             repeat it as it was, let `pgsweep run` finish it, or run `pgsweep cancel {name}` first"
+            "nothing was changed: {name} was begun under another time zone, search path, role or setting, or before a namesake \
+             of one of its tables came; repeat it as it was, let `pgsweep run` finish it, or run `pgsweep cancel {name}` first"
         )));
     }
     Ok(())

@@ -48,7 +48,7 @@ impl Protected {
         }
         if are_deleted {
             let reading =
-                database.reading(|tx| async move { holds::depending_on(&tx, holds, &level.table, rows).await });
+                database.reading(|tx| async move { holds::depending_on(&tx, holds, &level.table, rows, &[]).await });
             let dependence = engine.pacer(database).own_turn().await.run(reading).await?;
             self.lifted
                 .extend(dependence.map(|cause| {

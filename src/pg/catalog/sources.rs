@@ -1,9 +1,10 @@
-//! Which tables a user's expression may read. It errs towards too many.
+//! What a user's expression may read, and ask of its session, through any views and functions. It errs towards too much.
 
 use std::collections::BTreeSet;
 
+use super::Table;
 use crate::error::Result;
-use crate::pg::Tx;
+use crate::pg::{Tx, record};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sources {
@@ -11,7 +12,7 @@ pub enum Sources {
     OwnRow,
     /// With their partitions.
     Tables(BTreeSet<i64>),
-    /// It builds statements as it runs.
+    /// It builds statements as it runs, or calls a function whose code cannot be read.
     Unknown,
 }
 
@@ -22,6 +23,10 @@ impl Sources {
             Self::Tables(tables) => tables.contains(&relation),
             Self::Unknown => true,
         }
+    }
+
+    pub fn overlap(&self, table: &Table) -> bool {
+        table.members.iter().any(|member| self.include(member.oid))
     }
 
     /// The relations that this transaction may have changed, by any trigger or key, and those that it may have truncated.
@@ -42,12 +47,69 @@ pub async fn with_ancestors(tx: &Tx, relations: &[i64]) -> Result<Vec<i64>> {
     tx.column(statement, &[&relations]).await
 }
 
-pub async fn sources(tx: &Tx, expression: &str) -> Result<Sources> {
-    let (has_queries, is_dynamic, tables): (bool, bool, Vec<i64>) =
-        tx.one(include_str!("sources.sql"), &[&expression]).await?;
-    Ok(match (has_queries, is_dynamic) {
-        (_, true) => Sources::Unknown,
-        (true, false) => Sources::Tables(tables.into_iter().collect()),
-        (false, false) => Sources::OwnRow,
-    })
+record! {
+    /// The expression itself, or one table, view or function that it reaches.
+    struct Piece {
+        is_query: bool,
+        /// Otherwise it is only a namesake, in a schema that is neither searched nor named.
+        is_in_sight: bool,
+        /// It is a materialized view, or is read when one is refreshed.
+        is_materialized: bool,
+        is_opaque: bool,
+        tables: Vec<i64>,
+        bare_names: Vec<String>,
+        session_words: Vec<String>,
+        settings: Vec<String>,
+    }
+}
+
+/// An expression, and all that it reaches.
+pub struct Code(Vec<Piece>);
+
+impl Code {
+    /// An empty `search_path` stands for the session's.
+    pub async fn read(tx: &Tx, expression: &str, search_path: &[String]) -> Result<Self> {
+        let search_path: Vec<&str> = search_path.iter().map(String::as_str).collect();
+        tx.all(include_str!("sources.sql"), &[&expression, &search_path]).await.map(Self)
+    }
+
+    pub fn sources(&self) -> Sources {
+        sources(self.0.iter())
+    }
+
+    /// Those that it reads through a materialized view, so that a change to them shows only after a refresh.
+    pub fn materialized_sources(&self) -> Sources {
+        sources(self.0.iter().filter(|piece| piece.is_materialized && piece.is_in_sight))
+    }
+
+    /// The names that the search path gives a meaning to.
+    pub fn bare_names(&self) -> impl Iterator<Item = &String> {
+        self.running().flat_map(|piece| &piece.bare_names)
+    }
+
+    /// The words by which it asks about its role or its settings.
+    pub fn session_words(&self) -> impl Iterator<Item = &String> {
+        self.running().flat_map(|piece| &piece.session_words)
+    }
+
+    /// Those that it reads by name.
+    pub fn settings(&self) -> impl Iterator<Item = &String> {
+        self.running().flat_map(|piece| &piece.settings)
+    }
+
+    /// The pieces that run in the session which evaluates it.
+    fn running(&self) -> impl Iterator<Item = &Piece> {
+        self.0.iter().filter(|piece| piece.is_in_sight && !piece.is_materialized)
+    }
+}
+
+fn sources<'a>(mut pieces: impl Iterator<Item = &'a Piece> + Clone) -> Sources {
+    let tables = pieces.clone().flat_map(|piece| piece.tables.clone()).collect();
+    if pieces.clone().any(|piece| piece.is_opaque) {
+        Sources::Unknown
+    } else if pieces.any(|piece| piece.is_query) {
+        Sources::Tables(tables)
+    } else {
+        Sources::OwnRow
+    }
 }

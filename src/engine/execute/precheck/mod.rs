@@ -60,12 +60,14 @@ impl Executor<'_> {
         finding
     }
 
-    /// Whether something other than a key can stop the delete: a trigger, an archive, or the time that it
-    /// takes to search a table with no index for the root's key.
+    /// Whether something other than a key can stop the delete: a trigger, an archive, a hold that reads its rows,
+    /// or the time that it takes to search a table with no index for the root's key.
     fn may_refuse(&self, cascade: &Cascade) -> bool {
         let archives = self.rule.change.archive.is_some() || cascade.edges.iter().any(|edge| edge.archive.is_some());
         let may_be_slow = cascade.levels[0].edges.iter().any(|&edge| !cascade.edges[edge].indexed);
-        cascade.has_triggers() || archives || may_be_slow
+        let mut changed = cascade.levels.iter().filter(|level| level.changed);
+        let may_lift = changed.any(|level| self.rule.holds.reading(&level.table).next().is_some());
+        cascade.has_triggers() || archives || may_be_slow || may_lift
     }
 
     async fn walk_on(&self, walk: &mut Walk, root: &Roots, keys: &Keys) -> Result<Finding> {
@@ -77,7 +79,8 @@ impl Executor<'_> {
                 let cascade = &walk.census.cascade;
                 let edge = &cascade.edges[step.query.edge];
                 if !edge.blocks() {
-                    self.require_none_protected(&cascade.levels[edge.child].table, &step.answer.listing.rows).await?;
+                    let (table, rows) = (&cascade.levels[edge.child].table, &step.answer.listing.rows);
+                    self.require_none_protected(table, rows, edge.assignments()).await?;
                 }
                 walk.note(step)?;
             } else {

@@ -40,7 +40,7 @@ impl Executor<'_> {
                 }
                 deleted => deleted?,
             };
-            Ok(Some(Finding::CanGo))
+            self.footprint.note_writes(self.tx, self.rule).await.map(|()| Some(Finding::CanGo))
         };
         match self.tx.rehearse(rehearsal).await {
             Err(error) if error.is(Fault::TooSlow) && self.locking == Locking::NoWait => Ok(None),
@@ -107,6 +107,7 @@ impl Executor<'_> {
         }
         let rehearsal = async {
             self.apply(Change::Listed { parts: &[part], below: Below::default() }).await?;
+            self.footprint.note_writes(self.tx, self.rule).await?;
             let may_refer_again =
                 edge.declared == Some(KeyAction::SetDefault) || cascade.levels[edge.child].has_triggers();
             if !edge.deletes() && may_refer_again {
