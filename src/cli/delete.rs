@@ -9,7 +9,7 @@ use clap::{Args, ValueEnum};
 
 use super::confirm::confirm;
 use super::output::{self, Detail, Exit, Output, plural};
-use super::progress::Meter;
+use super::progress::meter;
 use super::{purge, signals};
 use crate::config::units::thousands;
 use crate::config::{Setting, safeguards};
@@ -111,8 +111,7 @@ pub async fn run(sweeper: &Sweeper, args: DeleteArgs, output: Output) -> Result<
         &format!("Delete {} and update {}?", plural(preview.deleted, "row"), thousands(preview.updated)),
         args.yes,
     )?;
-    let mut meter = Meter::new("rows");
-    let receipt = pending.run(move |progress| meter.show(progress), signals::stop()?).await?;
+    let receipt = pending.run(meter("rows"), signals::stop()?).await?;
     output.report(&receipt, receipt::text);
     let is_incomplete = receipt.ending == Ending::Done && !receipt.nothing_left;
     Ok(if args.strict && is_incomplete { Exit::Unhealthy } else { purge::exit(receipt.ending) })

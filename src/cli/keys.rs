@@ -5,7 +5,7 @@ use clap::Args;
 use super::confirm::confirm;
 use super::install::SqlArgs;
 use super::output::{self, Exit, Output, plural};
-use super::progress::Meter;
+use super::progress::meter;
 use super::signals;
 use crate::Sweeper;
 use crate::error::Result;
@@ -54,8 +54,7 @@ pub async fn tighten(sweeper: &Sweeper, TightenArgs { key: args, force }: Tighte
     if args.script.sql {
         return args.script.print(sweeper, sweeper.tighten_sql(&args.rule).await?, output);
     }
-    let mut meter = Meter::new("pages");
-    let plan = sweeper.tighten_plan(&args.rule, move |progress| meter.show(progress)).await?;
+    let plan = sweeper.tighten_plan(&args.rule, meter("pages")).await?;
     warn(&plan.warnings);
     if !force {
         plan.require_plausible()?;
@@ -65,8 +64,7 @@ pub async fn tighten(sweeper: &Sweeper, TightenArgs { key: args, force }: Tighte
     }
     plan.keys.iter().for_each(|key| output::note(format_args!("to do: add and validate {key}")));
     confirm("Go ahead?", args.yes || plan.keys.is_empty())?;
-    let mut meter = Meter::new("rows");
-    let done = sweeper.tighten(&plan, force, move |progress| meter.show(progress), signals::stop()?).await?;
+    let done = sweeper.tighten(&plan, force, meter("rows"), signals::stop()?).await?;
     output.report(&done, |done| {
         let mut lines = Vec::from_iter((done.rows > 0).then(|| format!("changed {}", plural(done.rows, "row"))));
         lines.extend(done.keys.iter().map(|key| format!("validated {key}")));

@@ -5,7 +5,7 @@ use clap::Args;
 use super::confirm::confirm;
 use super::control::RuleArg;
 use super::output::{self, Exit, Output, plural, table};
-use super::progress::Meter;
+use super::progress::meter;
 use super::signals;
 use crate::config::units::thousands;
 use crate::error::Result;
@@ -27,8 +27,7 @@ pub struct OrphansArgs {
 }
 
 pub async fn run(sweeper: &Sweeper, args: OrphansArgs, output: Output) -> Result<Exit> {
-    let mut meter = Meter::new("pages");
-    let found = sweeper.orphans(args.scope.rule.as_deref(), move |progress| meter.show(progress)).await?;
+    let found = sweeper.orphans(args.scope.rule.as_deref(), meter("pages")).await?;
     if !args.fix {
         output.report(&found, lines);
         return Ok(Exit::healthy_if(found.orphans == 0));
@@ -41,8 +40,7 @@ pub async fn run(sweeper: &Sweeper, args: OrphansArgs, output: Output) -> Result
         &format!("Apply the links' actions to {}?", plural(found.orphans, "orphan")),
         args.yes || found.orphans == 0,
     )?;
-    let mut meter = Meter::new("rows");
-    let fixed = sweeper.fix_orphans(&found, args.force, move |progress| meter.show(progress), signals::stop()?).await?;
+    let fixed = sweeper.fix_orphans(&found, args.force, meter("rows"), signals::stop()?).await?;
     output.report(&fixed, |fixed| {
         let left = match fixed.remaining.orphans {
             0 => "no orphan is left".to_owned(),

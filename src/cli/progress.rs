@@ -14,7 +14,13 @@ const LINE_EVERY: Duration = Duration::from_secs(2);
 /// The rate is that of the recent past, because the time share changes with the load.
 const RATE_OVER: Duration = Duration::from_secs(15);
 
-pub struct Meter {
+/// What a command reports its progress to. The bar goes when it is dropped.
+pub fn meter(unit: &'static str) -> impl FnMut(&Progress) {
+    let mut meter = Meter { bar: None, unit, readings: VecDeque::new(), printed: None };
+    move |progress| meter.show(progress)
+}
+
+struct Meter {
     bar: Option<ProgressBar>,
     unit: &'static str,
     /// Oldest first. A run that was resumed does not start from zero.
@@ -23,10 +29,6 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub fn new(unit: &'static str) -> Self {
-        Self { bar: None, unit, readings: VecDeque::new(), printed: None }
-    }
-
     fn rate(&mut self, done: i64) -> f64 {
         self.readings.push_back((Instant::now(), done));
         while self.readings.get(1).is_some_and(|(at, _)| at.elapsed() > RATE_OVER) {
@@ -37,7 +39,7 @@ impl Meter {
             .map_or(0.0, |(since, from)| (done - from) as f64 / since.elapsed().as_secs_f64().max(0.001))
     }
 
-    pub fn show(&mut self, progress: &Progress) {
+    fn show(&mut self, progress: &Progress) {
         let rate = self.rate(progress.done);
         let mut line = format!("{} of about {} {}", thousands(progress.done), thousands(progress.total), self.unit);
         if rate > 0.0 {

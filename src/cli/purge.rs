@@ -6,7 +6,7 @@ use clap::Args;
 use jiff::Timestamp;
 
 use super::output::{self, Exit, Output, plural};
-use super::progress::Meter;
+use super::progress::meter;
 use super::{approve, confirm, signals};
 use crate::config::units::{self, describe};
 use crate::error::Result;
@@ -92,9 +92,8 @@ async fn agrees(question: String) -> Result<bool> {
 }
 
 async fn see_through(sweeper: &Sweeper, request: Purge) -> Result<Purged> {
-    let mut meter = Meter::new("rows");
     let planned = |plan: &PurgePlan| lines(plan).into_iter().for_each(output::note);
-    sweeper.purge(request, planned, move |progress| meter.show(progress), signals::stop()?).await
+    sweeper.purge(request, planned, meter("rows"), signals::stop()?).await
 }
 
 pub fn lines(plan: &PurgePlan) -> Vec<String> {

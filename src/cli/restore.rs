@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::confirm::{Asking, confirm};
 use super::output::{self, Exit, Output, plural, table};
-use super::progress::Meter;
+use super::progress::meter;
 use super::{history, purge, signals};
 use crate::config::units::thousands;
 use crate::error::Result;
@@ -67,8 +67,7 @@ pub async fn restore(sweeper: &Sweeper, args: RestoreArgs, output: Output) -> Re
         return Ok(Exit::healthy_if(goes_on && preview.conflicts.is_empty()));
     }
     confirm(&format!("Restore {}?", plural(preview.rows, "row")), args.asking.yes)?;
-    let mut meter = Meter::new("rows");
-    let restored = pending.run(move |progress| meter.show(progress), signals::stop()?).await?;
+    let restored = pending.run(meter("rows"), signals::stop()?).await?;
     output.report(&restored, lines);
     Ok(purge::exit(restored.ending))
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::node::{Fields, Node, Place, Value};
+use super::options::SHARED_KEYS;
 use super::{ColumnValue, MAX_BATCH, Options, Safeguards, units};
 use crate::error::Result;
 use crate::pg::{TableName, parse_column};
@@ -22,13 +23,6 @@ const KEYS: &[&str] = &[
     "archive_to",
     "worker_class",
     "cleaner_class",
-    "follow",
-    "nullify",
-    "skip_referenced",
-    "large_objects",
-    "settings",
-    "undo",
-    "guard",
 ];
 
 /// The serialized fields are the link's definition: a change to one retires its staged work.
@@ -123,7 +117,7 @@ pub fn describe(conditions: &[Condition]) -> String {
 }
 
 fn parse(child: &TableName, entry: &Node) -> Result<Link> {
-    let fields = entry.fields(KEYS)?;
+    let fields = entry.fields(&[KEYS, SHARED_KEYS].concat())?;
     let parent = fields.require("table")?.parse(TableName::parse)?;
     let columns = column_list(fields.require("column")?)?;
     let conditions = match fields.written("conditions") {

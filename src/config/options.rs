@@ -6,6 +6,8 @@ use super::Choices;
 use super::node::{Fields, Node, suggestion};
 use crate::error::Result;
 
+pub const SHARED_KEYS: &[&str] =
+    &["follow", "nullify", "skip_referenced", "large_objects", "settings", "undo", "guard"];
 /// Built-in settings that change no result, and on which no promise rests. So do all that start with `log_`.
 const HARMLESS_SETTINGS: &[&str] = &["client_min_messages", "work_mem"];
 

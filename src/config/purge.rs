@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::node::{Node, Place, suggestion};
+use super::options::SHARED_KEYS;
 use super::schedule::Schedule;
 use super::{Choices, ColumnValue, KeepNewest, MAX_BATCH, OlderThan, Options, Safeguards, units};
 use crate::error::Result;
@@ -23,13 +24,6 @@ const KEYS: &[&str] = &[
     "archive_to",
     "drop_partitions",
     "vacuum",
-    "follow",
-    "nullify",
-    "skip_referenced",
-    "large_objects",
-    "settings",
-    "undo",
-    "guard",
 ];
 
 /// The serialized fields are the purge's definition: a change to one ends a run that is under way.
@@ -102,7 +96,7 @@ pub fn parse_all(section: &Node) -> Result<Vec<Purge>> {
 }
 
 fn parse(name: &Node, entry: &Node) -> Result<Purge> {
-    let fields = entry.fields(KEYS)?;
+    let fields = entry.fields(&[KEYS, SHARED_KEYS].concat())?;
     let flag = |key| fields.written(key).map_or(Ok(false), Node::flag);
     let purge = Purge {
         name: name.parse(purge_name)?,

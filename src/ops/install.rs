@@ -23,7 +23,8 @@ use crate::plan::Finding;
 use crate::store::history::Event;
 use crate::store::rules;
 use crate::store::schema::{self, Version};
-use crate::store::{self, backlog, sources};
+use crate::store::sources::Purpose;
+use crate::store::{backlog, sources};
 
 /// A request to install.
 #[derive(Clone, Debug, Default)]
@@ -148,8 +149,8 @@ async fn prepare(survey: &Survey, request: &Install) -> Result<Prepared> {
     }
     let mut captures = BTreeMap::new();
     for (name, site) in &survey.sites {
-        let tx = site.database.begin().await?;
-        captures.insert(name.as_str(), Captures::plan(site, &survey.plan.tracked, sources::triggers(&tx).await?));
+        let triggers = sources::triggers(&site.database.begin().await?, Purpose::CaptureKeys).await?;
+        captures.insert(name.as_str(), Captures::plan(site, &survey.plan.tracked, triggers));
     }
     let fates = Fates::decide(survey, &captures);
     let (mut scripts, mut retired, mut losses) = (Vec::new(), BTreeSet::new(), Vec::new());
@@ -166,7 +167,7 @@ async fn prepare(survey: &Survey, request: &Install) -> Result<Prepared> {
         script.push([schema::migrate(survey.subscribers)]);
         script.push(holds::statements(survey, site));
         // Before the others, so that no parent's children are swept while its own row is not kept.
-        keepers::add_to(&mut script, site, &survey.plan.keepers, &store::keepers::all(&tx).await?);
+        keepers::add_to(&mut script, site, &survey.plan.keepers, &sources::triggers(&tx, Purpose::KeepRows).await?);
         captures.add_to(&mut script);
         // One transaction, so that no sweep is finished with only some of its links registered.
         let retired_sources = captures.retired.iter().map(|name| sources::retire(name));

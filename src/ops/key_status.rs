@@ -60,7 +60,9 @@ pub async fn key_status(engine: &Engine, table: &str, key: &str) -> Result<KeySt
     survey.require_paired()?;
     let (mut links, mut misfit, mut search) = (Vec::new(), None, Search::default());
     for rule in &survey.plan.rules {
-        let Some(parent) = rule.parents().iter().find(|parent| is_named(parent, &name)) else { continue };
+        let Some(parent) = rule.parents().iter().find(|parent| name.may_mean(&parent.table.full_name())) else {
+            continue;
+        };
         // Links may refer to different keys of one parent, and the value need fit only some.
         let typed = read_key(&engine.databases.get(&parent.database)?.begin().await?, parent, key).await?;
         match typed {
@@ -72,11 +74,6 @@ pub async fn key_status(engine: &Engine, table: &str, key: &str) -> Result<KeySt
         return Err(Error::invalid(misfit.unwrap_or_else(|| no_such_parent(&survey, table))));
     }
     Ok(KeyStatus { healthy: links.iter().all(|link| !link.orphaned && link.cause.is_none()), links })
-}
-
-fn is_named(parent: &Parent, name: &TableName) -> bool {
-    let own = parent.table.full_name();
-    own.name == name.name && (name.schema.is_none() || own.schema == name.schema)
 }
 
 fn no_such_parent(survey: &Survey, table: &str) -> String {

@@ -139,13 +139,10 @@ pub async fn fix(
 /// A link that cannot be searched is an error, never a count of zero.
 fn chosen(engine: &Engine, survey: &Survey, selector: Option<&str>) -> Result<Vec<Arc<Rule>>> {
     let names = select_among(&engine.config.links.iter().map(|link| link.name.as_str()).collect(), selector)?;
-    let is_chosen = |name: &String| names.contains(name);
-    if let Some(finding) =
-        survey.plan.findings.iter().find(|finding| finding.is_error() && finding.rule.as_ref().is_some_and(is_chosen))
-    {
+    if let Some(finding) = names.iter().find_map(|name| survey.plan.error_of(name)) {
         return Err(Error::invalid(finding));
     }
-    let rules: Vec<Arc<Rule>> = survey.plan.rules.iter().filter(|rule| is_chosen(&rule.name)).cloned().collect();
+    let rules: Vec<Arc<Rule>> = survey.plan.rules.iter().filter(|rule| names.contains(&rule.name)).cloned().collect();
     let is_whole = |name: &String| {
         rules.iter().any(|rule| rule.name == *name && rule.shards.iter().all(|shard| survey.sites.contains_key(shard)))
     };

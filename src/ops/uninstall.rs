@@ -10,8 +10,8 @@ use crate::error::{Error, Result};
 use crate::pg::{Sql, TableName, catalog};
 use crate::sql::capture;
 use crate::store::schema::{self, Version};
-use crate::store::sources::{self, OwnTrigger};
-use crate::store::{backlog, gaps, keepers, kept};
+use crate::store::sources::{self, OwnTrigger, Purpose};
+use crate::store::{backlog, gaps, kept};
 
 pub async fn uninstall(engine: &Engine, force: bool) -> Result<()> {
     let survey = engine.survey().await?;
@@ -19,7 +19,7 @@ pub async fn uninstall(engine: &Engine, force: bool) -> Result<()> {
     survey.require_paired()?;
     require_drained(&survey, force).await?;
     for site in survey.sites.values() {
-        let triggers = sources::triggers(&site.database.begin().await?).await?;
+        let triggers = sources::triggers(&site.database.begin().await?, Purpose::CaptureKeys).await?;
         drop_triggers(site, &triggers).run(&site.database).await?;
     }
     // Deletes may have been captured while the triggers were going.
@@ -39,14 +39,14 @@ pub async fn scripts(engine: &Engine) -> Result<Vec<Script>> {
     survey.require_reachable()?;
     let mut scripts = Vec::new();
     for (name, site) in &survey.sites {
-        let mut triggers = sources::triggers(&site.database.begin().await?).await?;
+        let mut triggers = sources::triggers(&site.database.begin().await?, Purpose::CaptureKeys).await?;
         for table in survey.plan.triggered().filter(|tracked| tracked.database == *name).map(|tracked| &tracked.table) {
             for member in
                 table.members.iter().filter(|member| member.triggers.iter().all(|trigger| trigger.function.is_none()))
             {
                 triggers.extend(capture::events(table, member).into_iter().map(|event| OwnTrigger {
                     name: capture::trigger_name(table, event),
-                    table: TableName { schema: Some(member.schema.clone()), name: member.name.clone() },
+                    table: member.full_name(),
                     oid: member.oid,
                     ..OwnTrigger::default()
                 }));
@@ -102,32 +102,22 @@ pub async fn untrack(engine: &Engine, table: &str, run: bool) -> Result<Vec<Scri
     for site in survey.installed() {
         let tx = site.database.begin().await?;
         let Some(table) = catalog::tables(&tx, std::slice::from_ref(&name)).await?.remove(&name) else { continue };
-        let mut triggers = sources::triggers(&tx).await?;
-        let mut keeping = keepers::all(&tx).await?;
+        let mut triggers = sources::triggers(&tx, Purpose::CaptureKeys).await?;
+        let mut keeping = sources::triggers(&tx, Purpose::KeepRows).await?;
         keeping.retain(|trigger| table.has_member(trigger.oid));
         tx.rollback();
         let own: Vec<_> =
             site.sources.iter().filter(|source| source.parent == table.oid && !source.is_gitlab()).collect();
-        let functions: Vec<String> = match own.is_empty() {
-            true => triggers
-                .iter()
-                .filter(|trigger| table.has_member(trigger.oid))
-                .map(|trigger| trigger.function.clone())
-                .collect(),
-            false => own.iter().map(|source| source.function.clone()).collect(),
-        };
+        let mut functions: Vec<String> = own.iter().map(|source| source.function.clone()).collect();
+        let on_table = triggers.iter().filter(|trigger| own.is_empty() && table.has_member(trigger.oid));
+        functions.extend(on_table.map(|trigger| trigger.function.clone()));
         if functions.is_empty() && keeping.is_empty() {
             continue;
         }
         triggers.retain(|trigger| functions.contains(&trigger.function));
         let mut script = drop_triggers(site, &triggers);
         // Only its table's owner may drop one alone. `status` tells of the others that go with it.
-        let is_owner = table.members.iter().all(|member| member.owned);
-        script.push(
-            keeping
-                .iter()
-                .map(|trigger| if is_owner { trigger.drop_statement() } else { Sql::from(keepers::DROP_ALL) }),
-        );
+        script.push(keeping.iter().map(OwnTrigger::final_drop_statement));
         let reason = format!("{} was untracked", table.label());
         script.push(own.iter().map(|source| gaps::record(&source.name, &reason)));
         if run {

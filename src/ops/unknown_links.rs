@@ -44,12 +44,8 @@ pub fn find<'a>(
 
 /// For a purge's shards, with what their real cascades reach.
 pub fn warnings<'a>(config: &Config, survey: &Survey, shards: impl IntoIterator<Item = &'a Rule>) -> Vec<String> {
-    let doomed = |rule: &'a Rule| {
-        let levels = rule.cascade.iter().flat_map(|cascade| &cascade.levels).filter(|level| level.doomed);
-        levels.map(|level| &level.table).chain([&rule.table]).map(|table| (rule.database.as_str(), &**table))
-    };
-    let deleting = shards.into_iter().filter(|rule| rule.change.deletes());
-    find(config, survey, deleting.flat_map(doomed)).iter().map(UnknownLink::warning).collect()
+    let doomed = |rule: &'a Rule| rule.deleted_tables().map(|table| (rule.database.as_str(), &**table));
+    find(config, survey, shards.into_iter().flat_map(doomed)).iter().map(UnknownLink::warning).collect()
 }
 
 /// A partition has its table's trigger, without being the source's parent.

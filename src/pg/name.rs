@@ -34,6 +34,11 @@ impl TableName {
         self.schema.as_ref().map_or_else(|| Sql::ident(&self.name), |schema| Sql::qualified(schema, &self.name))
     }
 
+    /// Whether `table`, which has its schema, may be the one that this names.
+    pub fn may_mean(&self, table: &Self) -> bool {
+        self.name == table.name && (self.schema.is_none() || self.schema == table.schema)
+    }
+
     /// Without the schema when it is `public`.
     pub fn short(&self) -> Self {
         Self { schema: self.schema.clone().filter(|schema| schema != "public"), name: self.name.clone() }
@@ -55,7 +60,7 @@ impl fmt::Display for TableName {
 
 /// A column's name. A dot is part of it, and double quotes around it are dropped.
 pub fn parse_column(text: &str) -> Result<String, String> {
-    match quoted(text) {
+    match quoted(text, '"') {
         Some((name, "")) if !name.is_empty() => Ok(name),
         _ if text.is_empty() => Err("a name cannot be empty".into()),
         _ => Ok(text.to_owned()),
@@ -66,7 +71,7 @@ fn split(mut text: &str) -> Result<Vec<String>, String> {
     let mut parts = Vec::new();
     loop {
         let (part, rest) =
-            quoted(text).filter(|(_, rest)| rest.is_empty() || rest.starts_with('.')).unwrap_or_else(|| {
+            quoted(text, '"').filter(|(_, rest)| rest.is_empty() || rest.starts_with('.')).unwrap_or_else(|| {
                 let (part, rest) = text.split_at(text.find('.').unwrap_or(text.len()));
                 (part.to_owned(), rest)
             });
@@ -84,14 +89,14 @@ fn split(mut text: &str) -> Result<Vec<String>, String> {
     }
 }
 
-/// The name inside leading double quotes, and what follows them.
-fn quoted(text: &str) -> Option<(String, &str)> {
-    let (mut name, mut rest) = (String::new(), text.strip_prefix('"')?);
+/// The name inside leading quotes, in which a doubled one stands for itself, and what follows them.
+pub(super) fn quoted(text: &str, quote: char) -> Option<(String, &str)> {
+    let (mut name, mut rest) = (String::new(), text.strip_prefix(quote)?);
     loop {
-        let (part, after) = rest.split_once('"')?;
+        let (part, after) = rest.split_once(quote)?;
         name.push_str(part);
-        let Some(after_doubled) = after.strip_prefix('"') else { return Some((name, after)) };
-        name.push('"');
+        let Some(after_doubled) = after.strip_prefix(quote) else { return Some((name, after)) };
+        name.push(quote);
         rest = after_doubled;
     }
 }

@@ -65,7 +65,7 @@ pub fn warn(table: &Table, keys: &[ForeignKey], options: &Options, notes: &mut N
     if options.skip_referenced {
         return;
     }
-    let proposal = Proposal::new(table.members.iter().map(|member| member.oid).collect(), keys, options);
+    let proposal = Proposal::new(table.relations(), keys, options);
     for key in &proposal.neither {
         notes.warn(format!(
             "{} can block the delete; remove those rows first, or add `skip_referenced: true`",

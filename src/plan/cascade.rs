@@ -39,7 +39,7 @@ pub struct Level {
     pub carried: Vec<String>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Edge {
     /// The constraint's name, or the link's.
     pub name: String,
@@ -64,17 +64,19 @@ pub struct Edge {
     pub archive: Option<Archive>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub enum Effect {
     Delete,
     Set(Vec<Assignment>),
+    #[default]
     Block,
 }
 
 impl Level {
     pub fn has_triggers(&self) -> bool {
         let has_rules = self.table.members.iter().any(|member| member.has_rules);
-        self.changed && (has_rules || self.table.user_triggers().next().is_some())
+        let mut triggers = self.table.triggers_on(Event::Delete).chain(self.table.triggers_on(Event::Update));
+        self.changed && (has_rules || triggers.next().is_some())
     }
 
     pub fn has_before_delete_trigger(&self) -> bool {
@@ -117,6 +119,11 @@ impl Edge {
 }
 
 impl Cascade {
+    /// Those that the level's rows set off.
+    pub fn edges_of(&self, level: usize) -> impl Iterator<Item = &Edge> {
+        self.levels[level].edges.iter().map(|&edge| &self.edges[edge])
+    }
+
     /// Whether no row can be reached in two ways.
     pub fn has_single_paths(&self) -> bool {
         !self.levels.iter().any(|level| level.shared)
@@ -139,7 +146,7 @@ impl Cascade {
 
     /// Whether deleting the level's rows changes no others.
     pub fn is_bottom(&self, level: usize) -> bool {
-        self.levels[level].edges.iter().all(|&edge| self.edges[edge].blocks())
+        self.edges_of(level).all(Edge::blocks)
     }
 
     /// A table has several levels if links lead to it too.

@@ -40,6 +40,10 @@ impl Finding {
         self.severity == Severity::Error
     }
 
+    pub(crate) fn is_about(&self, rule: &str) -> bool {
+        self.rule.as_deref() == Some(rule)
+    }
+
     /// Fails with all the errors among `findings`, one on each line.
     pub(crate) fn require_no_errors<'a>(findings: impl IntoIterator<Item = &'a Self>) -> Result<()> {
         let errors: Vec<String> = findings.into_iter().filter(|it| it.is_error()).map(Self::to_string).collect();

@@ -17,9 +17,7 @@ pub fn add(rule: &mut Rule, notes: &mut Notes<'_>) -> Option<()> {
     if !rule.change.deletes() || rule.is_adhoc() {
         return Some(());
     }
-    let below = rule.cascade.iter().flat_map(|cascade| cascade.levels.iter().skip(1)).filter(|level| level.doomed);
-    let tables: Vec<&Arc<Table>> = [&rule.table].into_iter().chain(below.map(|level| &level.table)).collect();
-    let columns = find(&rule.options.large_objects, &tables, notes)?;
+    let columns = find(&rule.options.large_objects, &Vec::from_iter(rule.deleted_tables()), notes)?;
     if let Some(column) = columns.iter().find(|column| is_archived(rule, column)) {
         return notes.error(format!(
             "`archive_to` keeps {}, so its large objects have to stay; remove it from `large_objects` or from the archive",
@@ -94,7 +92,7 @@ fn spellings(table: &Table, column: &Column, is_own: bool) -> Vec<String> {
 }
 
 fn warn_of_missing_index(table: &Table, column: &Column, notes: &mut Notes<'_>) {
-    if !table.leaves().all(|leaf| leaf.is_indexed(std::slice::from_ref(&column.name), &[])) {
+    if !table.is_indexed(std::slice::from_ref(&column.name)) {
         notes.warn(format!(
             "each batch reads all of {} to see whether other rows share its large objects: CREATE INDEX ON {} ({});",
             table.label(),

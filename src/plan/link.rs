@@ -42,7 +42,7 @@ pub fn plan(config: &Config, link: &config::Link, schemas: &Schemas<'_>, notes: 
             planned_parents.push(Parent {
                 database: home.database.to_owned(),
                 table: parent.clone(),
-                indexed: parent.leaves().all(|leaf| leaf.is_indexed(&names, &[])),
+                indexed: parent.is_indexed(&names),
                 key: parent_side,
                 gitlab: home.gitlab,
             });

@@ -183,9 +183,7 @@ impl Plan {
         }
         for tracked in &mut self.tracked {
             let table = tracked.table.full_name();
-            let is_parent =
-                |name: &TableName| name.name == table.name && (name.schema.is_none() || name.schema == table.schema);
-            tracked.keep_pending = config.skipped_links.iter().any(|link| is_parent(&link.parent));
+            tracked.keep_pending = config.skipped_links.iter().any(|link| link.parent.may_mean(&table));
         }
         for database in schemas.databases.iter().filter(|database| database.gitlab && !config.links.is_empty()) {
             let mut notes = Notes { rule: None, place: None, findings: &mut self.findings };
@@ -205,6 +203,11 @@ impl Plan {
             }
             self.findings.extend(findings);
         }
+    }
+
+    /// Why the rule of this name cannot run.
+    pub fn error_of(&self, rule: &str) -> Option<&Finding> {
+        self.findings.iter().find(|finding| finding.is_error() && finding.is_about(rule))
     }
 
     /// The tables that need pgsweep's own triggers.

@@ -30,8 +30,7 @@ impl Ranking {
         notes: &mut Notes<'_>,
     ) -> Option<Self> {
         let (mut per, by) = (columns(table, &keep.per, notes)?, column(table, &keep.by, notes)?);
-        let leads_index =
-            |column: &Column| table.leaves().all(|leaf| leaf.is_indexed(std::slice::from_ref(&column.name), &[]));
+        let leads_index = |column: &Column| table.is_indexed(std::slice::from_ref(&column.name));
         per.sort_by_key(|column| !leads_index(column));
         let key = table.primary_key().unwrap_or_default().iter();
         let tie_breakers =

@@ -118,8 +118,8 @@ fn warn_of_unkept_cascades(keeper: &Keeper, keepers: &[Keeper], schemas: &Schema
 /// Names what the application's own delete from `table` changes through real keys, with nothing to keep it.
 pub fn unkept_cascades(table: &Table, keys: &[ForeignKey], is_kept: impl Fn(i64) -> bool) -> Option<String> {
     let mut lost = BTreeSet::new();
-    let relations = table.members.iter().map(|member| member.oid).collect();
-    ForeignKey::walk(keys.iter().filter(|key| !key.on_delete.blocks()), relations, |key| {
+
+    ForeignKey::walk(keys.iter().filter(|key| !key.on_delete.blocks()), table.relations(), |key| {
         let (child, deletes) = (key.child_name.short(), key.on_delete == KeyAction::Cascade);
         lost.extend(match deletes {
             true => (!is_kept(key.child)).then(|| child.to_string()),

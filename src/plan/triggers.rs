@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::action::{Archive, Assignment};
-use super::cascade::{Cascade, Edge, Level};
+use super::cascade::{Cascade, Edge};
 use super::rule::Rule;
 use crate::pg::catalog::{Event, Table};
 
@@ -33,6 +34,12 @@ impl Rule {
         [&*self.table].into_iter().chain(below.map(|level| &*level.table)).chain(restored.map(|it| &*it.table))
     }
 
+    /// Those that lose rows, its own first.
+    pub fn deleted_tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        let below = self.cascade.iter().flat_map(|cascade| &cascade.levels).skip(1).filter(|level| level.doomed);
+        self.change.deletes().then_some(&self.table).into_iter().chain(below.map(|level| &level.table))
+    }
+
     /// Its own, and those of links that its cascade has to fill.
     pub fn archives(&self) -> impl Iterator<Item = &Archive> {
         let edges = self.cascade.iter().flat_map(|cascade| &cascade.edges);
@@ -51,8 +58,8 @@ impl Cascade {
     /// Whether the level's rows have to go in one statement with their cascades: their triggers or rules see the
     /// children, or the children have a rule, beside which only PostgreSQL's own cascade can change them.
     pub fn goes_whole(&self, level: usize) -> bool {
-        let Level { table, edges, .. } = &self.levels[level];
-        let mut native = edges.iter().map(|&edge| &self.edges[edge]).filter(|edge| edge.is_native());
+        let table = &self.levels[level].table;
+        let mut native = self.edges_of(level).filter(|edge| edge.is_native());
         native.any(|edge| table.sees_children() || self.levels[edge.child].table.has_rule_on(edge.event()))
     }
 
@@ -76,8 +83,7 @@ impl Cascade {
         if !edge.deletes() || !visited.insert(edge.child) {
             return false;
         }
-        let mut further = self.levels[edge.child].edges.iter().map(|&edge| &self.edges[edge]);
-        self.goes_whole(edge.child) || further.any(|edge| self.leads_to_whole_rows(edge, visited))
+        self.goes_whole(edge.child) || self.edges_of(edge.child).any(|edge| self.leads_to_whole_rows(edge, visited))
     }
 }
 

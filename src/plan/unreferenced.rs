@@ -4,7 +4,6 @@
 
 use super::cascade::{Cascade, Edge};
 use super::key::{self, KeyColumn};
-use crate::pg::catalog::Kind;
 use crate::pg::{Sql, sql};
 
 /// The paths through a graph of keys can be far more than its keys.
@@ -25,8 +24,7 @@ struct Builder<'a> {
 impl Builder<'_> {
     /// Conditions that are true if `row` is held, or a row that would go with it.
     fn holders(&mut self, level: usize, row: &Sql) -> Vec<Sql> {
-        let cascade = self.cascade;
-        let mut edges: Vec<&Edge> = cascade.levels[level].edges.iter().map(|&edge| &cascade.edges[edge]).collect();
+        let mut edges: Vec<&Edge> = self.cascade.edges_of(level).collect();
         edges.sort_by_key(|edge| !edge.blocks());
         edges.into_iter().filter_map(|edge| self.through(level, row, edge)).collect()
     }
@@ -50,9 +48,8 @@ impl Builder<'_> {
             sql!("{alias}.{own}{cast} {equals} {row}.{referenced}", alias, own, cast, equals, row, referenced)
         };
         Some(sql!(
-            "EXISTS (SELECT FROM {only}{table} {alias} WHERE {refers} AND {further})",
-            only = Sql::from(if child.table.kind == Kind::Plain { "ONLY " } else { "" }),
-            table = child.table.sql(),
+            "EXISTS (SELECT FROM {table} {alias} WHERE {refers} AND {further})",
+            table = child.table.without_heirs(),
             alias,
             refers = Sql::all(edge.key.iter().zip(&edge.columns).map(equal)),
             further

@@ -122,7 +122,7 @@ fn capture(source: &Source<'_>) -> Sql {
          ELSIF TG_NARGS > 0 OR ({unchanged}) IS NOT TRUE THEN\n  \
            EXECUTE pgsweep.capture_statement(TG_RELID, TG_OP, TG_LEVEL, {source}, {names}, ARRAY[{numbers}]::int2[]) USING OLD;\n\
          END IF;",
-        unchanged = Sql::all(source.columns.iter().map(|column| has_its_name(column))),
+        unchanged = Sql::all(source.columns.iter().map(|column| has_its_name(&sql!("TG_RELID"), column))),
         column,
         value,
         rows,
@@ -136,9 +136,10 @@ fn capture(source: &Source<'_>) -> Sql {
 }
 
 /// Unlike a query on `pg_attribute`, this sees a rename that is newer than the snapshot.
-fn has_its_name(column: &Column) -> Sql {
+pub(super) fn has_its_name(relation: &Sql, column: &Column) -> Sql {
     sql!(
-        "(pg_identify_object_as_address('pg_class'::regclass, TG_RELID, {number})).object_names[3] = {name}",
+        "(pg_identify_object_as_address('pg_class'::regclass, {relation}, {number})).object_names[3] = {name}",
+        relation,
         number = column.number,
         name = Sql::literal(&column.name)
     )

@@ -3,7 +3,7 @@
 use super::change::addressed;
 use super::condition::{aggregated, fenced, key_names, named_key, only};
 use super::crawl::stage;
-use crate::pg::catalog::{Kind, Leaf};
+use crate::pg::catalog::Leaf;
 use crate::pg::{Sql, sql};
 use crate::plan::{Rule, SelfReference};
 
@@ -20,7 +20,7 @@ pub fn holds(rule: &Rule, leaf: &Leaf, key: &SelfReference) -> Sql {
         columns = columns(std::slice::from_ref(key)),
         rows = only(rule, leaf),
         addressed = addressed(rule),
-        table = whole_table(rule),
+        table = rule.table.without_heirs(),
         leaf = leaf.oid,
         refers = refers(key, &sql!("held"))
     )
@@ -45,7 +45,7 @@ pub fn stage_held(rule: &Rule, leaf: &Leaf, limit: i64) -> Sql {
         columns,
         leaf = leaf.sql(),
         number = rule.key.len() + 2,
-        table = whole_table(rule),
+        table = rule.table.without_heirs(),
         refers = Sql::join(rule.self_references.iter().map(|key| refers(key, &name)), " OR "),
         condition = fenced(&Rule { joins: false, ..rule.clone() }, 2),
         arrays = aggregated(rule),
@@ -73,12 +73,4 @@ fn columns(keys: &[SelfReference]) -> Sql {
     let pairs = keys.iter().flat_map(|key| &key.pairs);
     let names: std::collections::BTreeSet<&String> = pairs.flat_map(|(own, other)| [&own.name, &other.name]).collect();
     Sql::idents(names)
-}
-
-/// A real key does not reach inheritance children.
-fn whole_table(rule: &Rule) -> Sql {
-    match rule.table.kind {
-        Kind::Partitioned => rule.table.sql(),
-        _ => sql!("ONLY {table}", table = rule.table.sql()),
-    }
 }

@@ -57,6 +57,12 @@ pub(super) fn target(table: &Table, leaf: i64, through_root: bool) -> (Sql, Sql)
     }
 }
 
+/// Follows `FROM`: the rows of one leaf at the addresses `$1`.
+pub(super) fn rows_at(table: &Table, leaf: i64) -> Sql {
+    let (table, within) = target(table, leaf, false);
+    sql!("{table} WHERE {within}{at}", table, within, at = Sql::from(AT_ADDRESSES))
+}
+
 /// As [`target`], under the table's name, which a user's condition may use.
 pub(super) fn aliased_target(table: &Table, leaf: i64) -> (Sql, Sql) {
     let (target, within) = target(table, leaf, false);
@@ -214,8 +220,7 @@ fn keep_changed(chunk: &Chunk<'_>) -> Sql {
 
 /// Keeps the rows at the addresses `$1`.
 pub fn keep_listed(table: &Table, leaf: i64, chunk: &Chunk<'_>) -> Sql {
-    let (table, within) = target(table, leaf, false);
-    chunk.insert_from(&sql!("{table} WHERE {within}{at}", table, within, at = Sql::from(AT_ADDRESSES)))
+    chunk.insert_from(&rows_at(table, leaf))
 }
 
 /// The rows at the addresses `$1`, and the bytes that each takes, as two arrays. It reads no TOAST data.
@@ -230,14 +235,9 @@ pub fn sizes_at(table: &Table, leaf: i64) -> Sql {
     };
     names.retain(|name| !table.is_virtual(name));
     let size = |name: &String| sql!("coalesce(pg_column_size({name}), 0)", name = Sql::ident(name));
-    let (table, within) = target(table, leaf, false);
-    sql!(
-        "SELECT coalesce(array_agg(ctid), '{{}}'), coalesce(array_agg({bytes}), '{{}}') FROM {table} WHERE {within}{at}",
-        bytes = Sql::join([sql!("0::int8")].into_iter().chain(names.into_iter().map(size)), " + "),
-        table,
-        within,
-        at = Sql::from(AT_ADDRESSES)
-    )
+    let bytes = Sql::join([sql!("0::int8")].into_iter().chain(names.into_iter().map(size)), " + ");
+    let rows = rows_at(table, leaf);
+    sql!("SELECT coalesce(array_agg(ctid), '{{}}'), coalesce(array_agg({bytes}), '{{}}') FROM {rows}", bytes, rows)
 }
 
 /// Rows of one leaf that all get the same change.
@@ -281,21 +281,13 @@ fn named_part(part: &Part<'_>, number: usize) -> Sql {
 
 /// Locks the rows at the addresses `$1`.
 pub fn lock_part(part: &Part<'_>) -> Sql {
-    let (table, within) = target(part.table, part.leaf, false);
-    sql!("SELECT FROM {table} WHERE {within}{at} FOR NO KEY UPDATE", table, within, at = Sql::from(AT_ADDRESSES))
+    sql!("SELECT FROM {rows} FOR NO KEY UPDATE", rows = rows_at(part.table, part.leaf))
 }
 
 /// Archives the rows at the addresses `$1` without deleting them.
 pub fn copy_to_archive(rows: &Part<'_>, archive: &Archive) -> Sql {
-    let (table, within) = target(rows.table, rows.leaf, false);
     let wanted = Sql::all(archive.filters.iter().cloned());
-    archive.insert_from(&sql!(
-        "{table} WHERE {within}{at} AND {wanted}",
-        table,
-        within,
-        at = Sql::from(AT_ADDRESSES),
-        wanted
-    ))
+    archive.insert_from(&sql!("{rows} AND {wanted}", rows = rows_at(rows.table, rows.leaf), wanted))
 }
 
 /// Starts the error that ends [`until_cascade`]. The number of rows that were let through follows.

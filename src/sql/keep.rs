@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::pg::catalog::{Kind, Member, PlainColumn, Table};
+use crate::pg::catalog::{Event, Kind, Member, PlainColumn, Table};
 use crate::pg::{Sql, sql, stem_before};
 use crate::plan::{Assignment, Rule, Shape};
 
@@ -49,7 +49,7 @@ impl<'a> Chunk<'a> {
     pub fn of_own_rows(rule: &Rule, leaf: i64, label: &'a Label) -> Self {
         let table = &rule.table;
         let mut shape = Shape::new(rule, table, leaf, &rule.change.assignments).caused_by_link(rule);
-        if !shape.deletes() && table.identity().is_none() && table.user_triggers().any(|trigger| trigger.on_update()) {
+        if !shape.deletes() && table.identity().is_none() && table.triggers_on(Event::Update).next().is_some() {
             let names = shape.columns.iter().map(|column| column.name.clone());
             shape.touched = names.filter(|name| !shape.changed.contains(name)).collect();
         }

@@ -1,14 +1,13 @@
 //! Finds the large objects of some rows, and unlinks those that no row refers to any more.
 
-use super::change::{AT_ADDRESSES, target};
+use super::change::rows_at;
 use crate::pg::{Sql, sql};
 use crate::plan::ObjectColumn;
 
 /// Those of the rows at the addresses `$1`.
 pub fn at_addresses(column: &ObjectColumn, leaf: i64) -> Sql {
-    let (table, within) = target(&column.table, leaf, false);
-    let (name, at) = (Sql::ident(&column.name), Sql::from(AT_ADDRESSES));
-    sql!("SELECT {name}::int8 FROM {table} WHERE {within}{at} AND {name} IS NOT NULL", name, table, within, at)
+    let (name, rows) = (Sql::ident(&column.name), rows_at(&column.table, leaf));
+    sql!("SELECT {name}::int8 FROM {rows} AND {name} IS NOT NULL", name, rows)
 }
 
 /// Unlinks those of the objects `$1` that exist, that wait for no kept row, and that are in none of `referrers`:

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::capture::has_its_name;
 use super::condition::{key_arrays, key_equality, key_table, searchable};
 use crate::pg::catalog::Portion;
 use crate::pg::{Sql, sql};
@@ -61,18 +62,11 @@ pub fn storable(width: usize) -> Sql {
 /// catalog as it is at this moment, whatever the snapshot.
 pub fn is_same_parent(parent: &Parent) -> Sql {
     let oid = parent.table.oid;
-    let columns = parent.key.iter().filter_map(|column| parent.table.column(&column.name)).map(|column| {
-        sql!(
-            "(pg_identify_object_as_address('pg_class'::regclass, {oid}::oid, {number})).object_names[3] = {name}",
-            oid,
-            number = column.number,
-            name = Sql::literal(&column.name)
-        )
-    });
+    let columns = parent.key.iter().filter_map(|column| parent.table.column(&column.name));
     sql!(
         "SELECT (to_regclass({name}) = {oid}::oid AND {columns}) IS TRUE",
         name = Sql::literal(parent.table.sql().as_str()),
         oid,
-        columns = Sql::all(columns)
+        columns = Sql::all(columns.map(|column| has_its_name(&sql!("{oid}::oid", oid), column)))
     )
 }

@@ -11,7 +11,6 @@ pub mod gitlab;
 pub mod history;
 pub mod holds;
 pub mod jobs;
-pub mod keepers;
 pub mod kept;
 pub mod large_objects;
 pub mod merge;

@@ -27,6 +27,8 @@ pub struct OwnTrigger {
     pub function: String,
     pub per_row: bool,
     pub on_truncate: bool,
+    pub fires: bool,
+    pub arguments: Vec<String>,
     /// The table is another role's.
     pub foreign: bool,
 }
@@ -37,14 +39,23 @@ pub async fn all(tx: &Tx) -> Result<Vec<Source>> {
     tx.documents(statement, &[]).await
 }
 
-pub async fn triggers(tx: &Tx) -> Result<Vec<OwnTrigger>> {
-    let statement = "SELECT jsonb_build_object('name', tgname, 'oid', c.oid::int8, 'function', proname, \
-           'table', jsonb_build_object('schema', nspname, 'name', relname), \
-           'per_row', tgtype & 1 <> 0, 'on_truncate', tgtype & 32 <> 0, 'foreign', NOT pg_has_role(relowner, 'USAGE')) \
-         FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid JOIN pg_class c ON c.oid = tgrelid \
-         JOIN pg_namespace n ON n.oid = relnamespace \
-         WHERE pronamespace = to_regnamespace('pgsweep') AND proname <> 'keep_deleted' AND tgparentid = 0 ORDER BY nspname, relname, tgname";
-    tx.documents(statement, &[]).await
+/// What a trigger does with the application's deletes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    CaptureKeys,
+    KeepRows,
+}
+
+pub async fn triggers(tx: &Tx, purpose: Purpose) -> Result<Vec<OwnTrigger>> {
+    let statement = r"SELECT jsonb_build_object('name', tgname, 'oid', c.oid::int8, 'function', proname,
+          'table', jsonb_build_object('schema', nspname, 'name', relname), 'fires', tgenabled IN ('O', 'A'),
+          'per_row', tgtype & 1 <> 0, 'on_truncate', tgtype & 32 <> 0, 'foreign', NOT pg_has_role(relowner, 'USAGE'),
+          'arguments', ARRAY(SELECT convert_from(decode(argument, 'escape'), getdatabaseencoding())
+                             FROM string_to_table(encode(tgargs, 'escape'), E'\\000') argument WHERE argument <> ''))
+        FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid JOIN pg_class c ON c.oid = tgrelid JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE pronamespace = to_regnamespace('pgsweep') AND (proname = 'keep_deleted') = $1 AND tgparentid = 0
+        ORDER BY nspname, relname, tgname";
+    tx.documents(statement, &[&(purpose == Purpose::KeepRows)]).await
 }
 
 impl Source {

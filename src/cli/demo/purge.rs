@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::sample::Sample;
 use crate::cli::output::{note, plural};
-use crate::cli::progress::Meter;
+use crate::cli::progress::meter;
 use crate::cli::purge::lines;
 use crate::error::Result;
 use crate::{Purge, PurgePlan, Sweeper};
@@ -25,10 +25,10 @@ pub struct Outcome {
 
 pub async fn run(sweeper: &Sweeper, sample: &Sample) -> Result<Outcome> {
     let (rows_before, expired) = census(sample).await?;
-    let (started, mut meter) = (Instant::now(), Meter::new("rows"));
+    let started = Instant::now();
     let planned = |plan: &PurgePlan| lines(plan).iter().for_each(|line| note(format_args!("  {line}")));
     let request = Purge::named("old_logs");
-    sweeper.purge(request, planned, move |progress| meter.show(progress), std::future::pending()).await?;
+    sweeper.purge(request, planned, meter("rows"), std::future::pending()).await?;
     let seconds = started.elapsed().as_secs_f64();
     let (rows, missed) = census(sample).await?;
     let deleted = rows_before - rows;

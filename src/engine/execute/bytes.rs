@@ -58,9 +58,7 @@ impl Executor<'_> {
         if let Some(known) = self.engine.sizes.toasted_leaves(self.rule) {
             return Ok(known);
         }
-        let levels = self.rule.cascade.iter().flat_map(|cascade| &cascade.levels).filter(|level| level.changed);
-        let tables = levels.map(|level| &level.table).chain([&self.rule.table]);
-        let leaves: Vec<i64> = tables.flat_map(|table| table.leaves()).map(|leaf| leaf.oid).collect();
+        let leaves: Vec<i64> = self.rule.changed_tables().flat_map(Table::leaves).map(|leaf| leaf.oid).collect();
         // If one of them is locked, any may have much.
         let toasted = self.tx.attempt(stats::toasted(self.tx, &leaves, LITTLE_TOAST)).await?.unwrap_or(leaves);
         let toasted = Arc::new(BTreeSet::from_iter(toasted));

@@ -3,7 +3,9 @@
 //! Page order says nothing of which can go first. So a batch takes only the rows that nothing outside it
 //! holds, and stages the rows that those were holding as a new batch, which follows the chain from there.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
+use petgraph::graphmap::DiGraphMap;
+use petgraph::visit::{Dfs, Walker};
 
 use super::Executor;
 use crate::engine::keys;
@@ -19,19 +21,18 @@ impl Executor<'_> {
         let mut tally = Tally::default();
         let mut cause = None;
         let mut held = Vec::new();
-        let mut holds = HashMap::<Address, Vec<Address>>::default();
+        let mut holds = Vec::new();
         for key in self.rule.self_references.iter().filter(|_| !addresses.is_empty()) {
             let statement = chain::holds(self.rule, self.leaf, key);
             let (from_outside, holders, their_rows): (Vec<Address>, Vec<Address>, Vec<Address>) =
                 self.tx.one(statement, &with_keys(&[&*addresses], &keys.literals())).await?;
             cause = cause.or((!from_outside.is_empty()).then(|| held_by(&self.rule.table.label(), &key.name)));
             held.extend(from_outside);
-            for (holder, row) in holders.into_iter().zip(their_rows) {
-                holds.entry(holder).or_default().push(row);
-            }
+            holds.extend(holders.into_iter().zip(their_rows));
         }
         let Some(cause) = cause else { return Ok(tally) };
-        let held = with_all_they_hold(held, &holds);
+        let holds = DiGraphMap::<Address, ()>::from_edges(holds);
+        let held: HashSet<Address> = Dfs::from_parts(held, Default::default()).iter(&holds).collect();
         addresses.retain(|address| !held.contains(address));
         tally.resist(held.len() as i64, self.obstacle(&cause));
         Ok(tally)
@@ -60,14 +61,4 @@ pub fn held_by(table: &str, key: &str) -> Error {
         format!("rows of {table} hold it through foreign key constraint \"{key}\""),
         None,
     )
-}
-
-fn with_all_they_hold(mut unvisited: Vec<Address>, holds: &HashMap<Address, Vec<Address>>) -> HashSet<Address> {
-    let mut held = HashSet::default();
-    while let Some(row) = unvisited.pop() {
-        if held.insert(row) {
-            unvisited.extend(holds.get(&row).into_iter().flatten());
-        }
-    }
-    held
 }

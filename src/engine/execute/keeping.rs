@@ -38,9 +38,7 @@ pub fn begin(tx: &Tx, rule: &Rule, batch: &Batch) -> Result<Option<Label>> {
     if let Some(obstacle) = &rule.blind_cascade {
         return Err(Error::rejected(format!("`--undo` has to see the rows that real cascades take: {obstacle}")));
     }
-    let below = rule.cascade.iter().flat_map(|cascade| &cascade.levels).filter(|level| level.doomed);
-    let deleted = below.map(|level| &level.table).chain(rule.change.deletes().then_some(&rule.table));
-    leave_out(deleted.map(|table| table.lineage.as_str()).collect());
+    leave_out(rule.deleted_tables().map(|table| table.lineage.as_str()).collect());
     let parents_went = rule.link().map(|_| (batch.oldest, batch.as_of));
     Ok(Some(Label { run: batch.run_id.clone(), window, parents_went }))
 }

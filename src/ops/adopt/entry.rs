@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::config::{OnDelete, link_name};
 use crate::error::Result;
-use crate::pg::catalog::{ForeignKey, KeyAction, Table};
+use crate::pg::catalog::{Column, ForeignKey, KeyAction, Table};
 use crate::pg::{Sql, TableName, Tx, inventory};
 
 pub struct Entry {
@@ -64,6 +64,18 @@ impl Entry {
             parent: names.shorten(&key.parent_name),
             references: (!is_primary).then(|| key.references.clone()),
             action: equal_action(key),
+            condition: None,
+        }
+    }
+
+    /// For a column with no key. A row that can do without its parent is kept.
+    pub fn guessed(child: &Table, column: &Column, parent: &Table, names: &BareNames) -> Self {
+        Self {
+            child: names.shorten(&child.full_name()),
+            columns: vec![column.name.clone()],
+            parent: names.shorten(&parent.full_name()),
+            references: None,
+            action: Some(if column.not_null { OnDelete::Delete } else { OnDelete::Nullify }),
             condition: None,
         }
     }

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::below::KeysBelow;
 use super::entry::{BareNames, Entry, clause};
-use crate::config::{Config, OnDelete, table_matches};
+use crate::config::{Config, table_matches};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::ops::check;
@@ -49,7 +49,7 @@ struct Listed {
 
 impl Listed {
     fn guessed(entry: Entry, notes: Vec<String>, child: &Table) -> Self {
-        Self { entry, notes, active: false, relations: child.members.iter().map(|member| member.oid).collect() }
+        Self { entry, notes, active: false, relations: child.relations() }
     }
 
     fn keys_below(&self, keys: &[ForeignKey]) -> KeysBelow {
@@ -161,9 +161,16 @@ fn list(keys: &[ForeignKey], tables: &Tables, names: &BareNames, activate: bool)
     all.into_values().collect()
 }
 
-/// A row that can do without its parent is kept.
-fn usual_action(column: &Column) -> OnDelete {
-    if column.refuses_null { OnDelete::Delete } else { OnDelete::Nullify }
+/// The first table of one of these names whose primary key is one column, which `fits`.
+fn first_parent<'t>(
+    tables: &'t Tables,
+    child: &Table,
+    names: &[String],
+    fits: impl Fn(&Column) -> bool,
+) -> Option<&'t Table> {
+    let has_key =
+        |parent: &&Table| matches!(parent.primary_key(), Some([key]) if parent.column(key).is_some_and(&fits));
+    names.iter().find_map(|name| tables_named(tables, child, name).find(has_key))
 }
 
 /// In the child's schema, and then in `public`.

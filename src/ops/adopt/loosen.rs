@@ -174,7 +174,7 @@ fn is_captured(survey: &Survey, pair: &Pair) -> Result<bool> {
 fn refuse_to_retire(survey: &Survey) -> Result<()> {
     let is_configured = |name: &String| {
         survey.plan.rules.iter().any(|rule| rule.name == *name)
-            || survey.plan.findings.iter().any(|finding| finding.rule.as_ref() == Some(name))
+            || survey.plan.findings.iter().any(|finding| finding.is_about(name))
     };
     let mut registered = survey.sites.values().flat_map(|site| &site.rules);
     registered.find(|rule| !rule.adhoc && !is_configured(&rule.name)).map_or(Ok(()), |rule| {
@@ -196,7 +196,7 @@ fn warnings(survey: &Survey, pair: &Pair) -> Vec<String> {
     });
     let is_settled_here =
         |finding: &Finding| pair.keys.iter().any(|key| finding.message.contains(&format!("real key {} is ", key.name)));
-    let findings = survey.plan.findings.iter().filter(|finding| finding.rule.as_ref() == Some(&pair.link.name));
+    let findings = survey.plan.findings.iter().filter(|finding| finding.is_about(&pair.link.name));
     let findings = findings.filter(|finding| !is_settled_here(finding)).map(|finding| finding.message.clone());
     lost.chain(findings).map(|message| format!("{}: {message}", pair.link.name)).collect()
 }

@@ -45,8 +45,7 @@ impl Pair {
     async fn read(engine: &Engine, survey: &Survey, link: &config::Link) -> Result<Self> {
         let refuse = |why: &str| Error::invalid(format!("{}: {why}", link.name));
         let Some(rule) = survey.plan.rules.iter().find(|rule| rule.name == link.name) else {
-            let mut findings = survey.plan.findings.iter();
-            let cause = findings.find(|finding| finding.is_error() && finding.rule.as_ref() == Some(&link.name));
+            let cause = survey.plan.error_of(&link.name);
             return Err(cause.map_or_else(|| refuse("it cannot run; see `pgsweep check`"), Error::invalid));
         };
         let parent = match rule.parents() {
@@ -103,7 +102,8 @@ impl Pair {
         }
         // A partition takes its table's key, and an inheritance child does not.
         let heirs = members(&self.rule).skip(1).filter(|_| self.rule.table.kind == Kind::Plain);
-        [None].into_iter().chain(heirs.map(Some)).map(|member| RealKey::plain(self.free_name(), member)).collect()
+        let plain = |member| RealKey { name: self.free_name(), member, ..RealKey::default() };
+        [None].into_iter().chain(heirs.map(Some)).map(plain).collect()
     }
 
     pub fn table_of(&self, key: &RealKey) -> TableName {
@@ -120,5 +120,5 @@ impl Pair {
 }
 
 fn members(rule: &Rule) -> impl Iterator<Item = TableName> {
-    rule.table.members.iter().map(|member| TableName { schema: Some(member.schema.clone()), name: member.name.clone() })
+    rule.table.members.iter().map(|member| member.full_name())
 }

@@ -7,7 +7,7 @@ use crate::pg::catalog::{ForeignKey, KeyAction};
 use crate::pg::{Sql, TableName, Tx, inventory, sql};
 
 /// The tables and the `ON DELETE` action come from the link, so that they follow a rename or a new choice.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RealKey {
     pub name: String,
     /// The partition or inheritance child that it was declared on. `None` is the link's own table.
@@ -24,20 +24,6 @@ pub struct RealKey {
 }
 
 impl RealKey {
-    pub fn plain(name: String, member: Option<TableName>) -> Self {
-        Self {
-            name,
-            member,
-            columns: Vec::new(),
-            on_update: KeyAction::NoAction,
-            lists_columns: false,
-            match_full: false,
-            deferrable: false,
-            deferred: false,
-            comment: None,
-        }
-    }
-
     /// `table` is the oid of the link's own table.
     pub async fn read(tx: &Tx, key: &ForeignKey, table: i64) -> Result<Self> {
         let (comment, lists_columns) = inventory::key_remarks(tx, key).await?;

@@ -2,19 +2,19 @@
 
 use crate::engine::survey::Site;
 use crate::ops::Script;
+use crate::pg::Sql;
 use crate::pg::catalog::Member;
-use crate::pg::{Sql, sql};
 use crate::plan::Keeper;
 use crate::sql::keep;
-use crate::store::keepers::{DROP_ALL, KeepTrigger};
+use crate::store::sources::{OwnTrigger, drop_function};
 
 /// One statement per table, so that no lock is held while another is awaited.
-pub fn add_to(script: &mut Script, site: &Site, keepers: &[Keeper], present: &[KeepTrigger]) {
+pub fn add_to(script: &mut Script, site: &Site, keepers: &[Keeper], present: &[OwnTrigger]) {
     let here = keepers.iter().filter(|keeper| keeper.database == site.database.name());
     let wanted: Vec<(&Keeper, &Member)> =
         here.flat_map(|keeper| keep::triggered(&keeper.table).map(move |member| (keeper, member))).collect();
     if wanted.is_empty() {
-        return script.push(present.first().map(|_| Sql::from(DROP_ALL)));
+        return script.push(present.first().map(|trigger| drop_function(&trigger.function, true)));
     }
     script.push([Sql::from(keep::FUNCTION)]);
     for trigger in present.iter().filter(|trigger| wanted.iter().all(|(_, member)| member.oid != trigger.oid)) {
@@ -29,15 +29,15 @@ pub fn add_to(script: &mut Script, site: &Site, keepers: &[Keeper], present: &[K
     }
 }
 
-fn is_as_wanted(trigger: &KeepTrigger, keeper: &Keeper) -> bool {
+fn is_as_wanted(trigger: &OwnTrigger, keeper: &Keeper) -> bool {
     let has_level = trigger.per_row == keep::is_per_row(&keeper.table);
     trigger.fires && has_level && trigger.arguments == keep::arguments(&keeper.table, keeper.window)
 }
 
 /// Replacing one under its name needs only the TRIGGER privilege, where dropping it needs the table's owner.
-fn replace(old: Option<&KeepTrigger>, keeper: &Keeper, member: &Member) -> Vec<Sql> {
-    let is_in_the_way = |old: &&KeepTrigger| old.per_row != keep::is_per_row(&keeper.table);
+fn replace(old: Option<&OwnTrigger>, keeper: &Keeper, member: &Member) -> Vec<Sql> {
+    let in_the_way = old.filter(|old| old.per_row != keep::is_per_row(&keeper.table));
     let name = old.map_or_else(|| keep::trigger_name(&keeper.table), |old| old.name.clone());
-    let drop = old.filter(is_in_the_way).map(KeepTrigger::drop_statement).unwrap_or_default();
-    vec![sql!("{drop}{create}", drop, create = keep::create_trigger(&name, &keeper.table, member, keeper.window))]
+    let create = keep::create_trigger(&name, &keeper.table, member, keeper.window);
+    in_the_way.map(OwnTrigger::drop_statement).into_iter().chain([create]).collect()
 }

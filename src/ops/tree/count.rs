@@ -187,9 +187,8 @@ fn points_along(reach: &Cascade, edge: usize) -> Sql {
 
 fn components(reach: &Cascade) -> Vec<usize> {
     let mut graph = DiGraphMap::<usize, ()>::new();
-    for (parent, level) in reach.levels.iter().enumerate() {
-        let edges = level.edges.iter().map(|&edge| &reach.edges[edge]);
-        graph.extend(edges.filter(|edge| edge.deletes()).map(|edge| (parent, edge.child)));
+    for parent in 0..reach.levels.len() {
+        graph.extend(reach.edges_of(parent).filter(|edge| edge.deletes()).map(|edge| (parent, edge.child)));
     }
     let mut components = vec![0; reach.levels.len()];
     for (number, levels) in petgraph::algo::kosaraju_scc(&graph).into_iter().enumerate() {

@@ -180,9 +180,7 @@ fn large_objects(level: &Level, survey: &Survey) -> impl Iterator<Item = (String
 /// Whether every link that may delete the level's rows has the column in its `large_objects`.
 fn is_unlinked(level: &Level, column: &Column, survey: &Survey) -> bool {
     let deletes_there = |link: &&Arc<Rule>| {
-        let below = link.cascade.iter().flat_map(|cascade| &cascade.levels).filter(|below| below.doomed);
-        let mut tables = below.map(|below| &below.table).chain([&link.table]);
-        link.database == level.database && link.change.deletes() && tables.any(|table| table.oid == level.table.oid)
+        link.database == level.database && link.deleted_tables().any(|table| table.oid == level.table.oid)
     };
     let lists_it = |link: &&Arc<Rule>| {
         link.large_objects.iter().any(|listed| listed.table.oid == level.table.oid && listed.name == column.name)

@@ -110,7 +110,7 @@ impl<'a> Search<'a> {
 
     fn judge(&self, found: &Match<'_>, table: &Table) -> Candidate {
         let mut keyless = Keyless { is_followed: true, ..found.keyless() };
-        let is_indexed = table.leaves().all(|leaf| leaf.is_indexed(std::slice::from_ref(&keyless.column), &[]));
+        let is_indexed = table.is_indexed(std::slice::from_ref(&keyless.column));
         let is_named_after_root = matches!(found.evidence, Evidence::Name | Evidence::Key) && found.parent.is_root;
         let is_worth_reading =
             is_indexed || is_named_after_root || found.table.pages <= LARGE_PAGES || self.request.is_thorough();

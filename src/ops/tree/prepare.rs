@@ -119,8 +119,7 @@ impl Planned {
         let mut refusals = Vec::new();
         for link in engine.config.links.iter().filter(is_reached) {
             let rules: Vec<_> = survey.plan.rules.iter().filter(|rule| rule.name == link.name).collect();
-            let mut findings = survey.plan.findings.iter();
-            if let Some(error) = findings.find(|it| it.is_error() && it.rule.as_ref() == Some(&link.name)) {
+            if let Some(error) = survey.plan.error_of(&link.name) {
                 return Err(Error::invalid(error));
             } else if rules.first().is_none_or(|rule| rule.shards.len() > rules.len()) {
                 survey.require_reachable()?;

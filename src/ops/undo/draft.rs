@@ -15,18 +15,8 @@ use crate::error::Result;
 use crate::sql::kept::search::Timing;
 use crate::store::kept::Scope;
 
-#[derive(serde::Serialize, serde::Deserialize)]
-#[serde(remote = "Subject")]
-pub struct StoredSubject {
-    table: Option<String>,
-    condition: Option<String>,
-    since: Option<jiff::Timestamp>,
-    run: Option<String>,
-}
-
 #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Draft {
-    #[serde(with = "StoredSubject")]
     pub subject: Subject,
     /// The run is one of `orphans --fix`.
     pub is_fix: bool,

@@ -30,7 +30,7 @@ pub struct Family {
 
 /// Some parents' keys, with when and in which transaction each went.
 pub struct ParentKeys {
-    keys: Keys,
+    pub keys: Keys,
     times: Vec<f64>,
     transactions: Vec<String>,
 }
@@ -98,10 +98,6 @@ impl ParentKeys {
     pub async fn read(database: &Database, statement: &Sql, rows: &Positions) -> Result<Option<Self>> {
         let found = store::begin(database).await?.first(statement, &rows.params()).await?;
         Ok(found.map(|(keys, times, transactions)| Self { keys: Keys(keys), times, transactions }))
-    }
-
-    pub fn keys(&self) -> &Keys {
-        &self.keys
     }
 }
 

@@ -40,8 +40,7 @@ pub struct PendingForget {
 
 pub async fn prepare(engine: &Engine, table: &str, condition: &str) -> Result<PendingForget> {
     let survey = engine.survey_upgraded().await?;
-    let subject =
-        Subject { table: Some(table.to_owned()), condition: Some(condition.to_owned()), ..Subject::default() };
+    let subject = Subject::rows(table, condition);
     let store = Store::read(&survey).await?;
     store::require_all_databases(&survey)?;
     subject.check(&survey, &store).await?;
@@ -70,24 +69,13 @@ fn edges(store: &Store) -> Vec<Edge<'_>> {
     let mut edges = store.causes();
     edges.iter_mut().filter(|edge| edge.timing == Timing::NotEarlier).for_each(|edge| edge.timing = Timing::Any);
     for layout in store.layouts.values() {
-        edges.extend(
-            store
-                .real_keys(layout)
-                .into_iter()
-                .filter(|key| key.owns_rows())
-                .flat_map(|key| store.real_edges(layout, key)),
-        );
-        edges.extend(
-            store
-                .links_from(layout)
-                .into_iter()
-                .filter(|link| link.change.deletes())
-                .flat_map(|link| store.link_edges(layout, link)),
-        );
+        let keys = store.real_keys(layout).into_iter().filter(|key| key.owns_rows());
+        edges.extend(keys.flat_map(|key| store.real_edges(layout, key)));
+        let links = store.links_from(layout).into_iter().filter(|link| link.change.deletes());
+        edges.extend(links.flat_map(|link| store.link_edges(layout, link)));
         // An update keeps the whole row too.
-        edges.extend(
-            store.namesakes(layout).into_iter().filter(|edge| layout.shape.deletes() && !edge.child.shape.deletes()),
-        );
+        let updates = store.namesakes(layout).into_iter().filter(|edge| !edge.child.shape.deletes());
+        edges.extend(updates.filter(|_| layout.shape.deletes()));
     }
     edges
 }

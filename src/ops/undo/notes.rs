@@ -8,6 +8,7 @@ use super::store::{Layout, Store};
 use crate::config::safeguards::exactly;
 use crate::engine::survey::Survey;
 use crate::error::Result;
+use crate::pg::catalog::Event;
 use crate::plan::{Mapping, unkept_cascades};
 use crate::store::kept;
 use crate::text::plural;
@@ -61,7 +62,7 @@ fn about_table(mapping: &Mapping) -> Vec<String> {
     });
     let triggers = triggers.flat_map(|trigger| {
         let (name, deletes) = (&trigger.name, mapping.shape.deletes());
-        let fires = if deletes { trigger.on_insert() } else { trigger.on_update() };
+        let fires = trigger.is_on(if deletes { Event::Insert } else { Event::Update });
         let now = fires.then(|| format!("trigger {name} on {table} fires for the rows that return"));
         let then = (deletes && trigger.on_delete())
             .then(|| format!("what trigger {name} on {table} did as the rows went is not undone"));

@@ -139,5 +139,5 @@ async fn sample(layout: &Layout, rows: &Rows, most: usize) -> Result<Vec<String>
     let Some(found) = ParentKeys::read(&layout.database, &search::keys(&arrays), &first).await? else {
         return Ok(Vec::new());
     };
-    Ok(found.keys().spelled(most))
+    Ok(found.keys.spelled(most))
 }

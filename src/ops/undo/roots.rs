@@ -14,7 +14,7 @@ use crate::store::detached;
 use crate::store::kept::{self, Filter, Scope};
 
 /// What is left out picks all.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Subject {
     pub table: Option<String>,
     pub condition: Option<String>,
@@ -23,6 +23,10 @@ pub struct Subject {
 }
 
 impl Subject {
+    pub fn rows(table: &str, condition: &str) -> Self {
+        Self { table: Some(table.to_owned()), condition: Some(condition.to_owned()), ..Self::default() }
+    }
+
     pub fn words(&self) -> String {
         let parts = [
             self.table.clone(),

@@ -19,7 +19,6 @@ use crate::store::kept::Scope;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Unkept {
-    #[serde(with = "super::draft::StoredSubject")]
     subject: Subject,
     /// The tables that the delete reaches.
     tables: Vec<Reached>,
@@ -49,8 +48,7 @@ impl Unkept {
         table: &str,
         condition: &str,
     ) -> Result<Self> {
-        let subject =
-            Subject { table: Some(table.to_owned()), condition: Some(condition.to_owned()), ..Subject::default() };
+        let subject = Subject::rows(table, condition);
         let levels = reach.iter().flat_map(|cascade| &cascade.levels);
         let tables =
             levels.map(|level| Reached { database: level.database.clone(), label: level.table.label() }).collect();

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use petgraph::graphmap::DiGraphMap;
+use petgraph::visit::{Dfs, Walker};
 use serde::Deserialize;
 
 use super::Table;
@@ -9,7 +11,7 @@ use crate::error::Result;
 use crate::pg::name::OWNS_NAME;
 use crate::pg::{Sql, TableName, Tx, pipeline, sql};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, Deserialize)]
 pub enum KeyAction {
     #[serde(rename = "c")]
     Cascade,
@@ -19,6 +21,7 @@ pub enum KeyAction {
     SetDefault,
     #[serde(rename = "r")]
     Restrict,
+    #[default]
     #[serde(other)]
     NoAction,
 }
@@ -144,18 +147,11 @@ impl KeyMap {
     }
 
     /// The keys from or to these relations, and from or to any that is below them.
-    pub fn around(&self, mut unvisited: Vec<i64>) -> Vec<i64> {
+    pub fn around(&self, relations: Vec<i64>) -> Vec<i64> {
         let downwards = self.keys.iter().map(|&(_, parent, child)| (parent, child));
         let within_tables = self.members.iter().flat_map(|&(parent, member)| [(parent, member), (member, parent)]);
-        let mut neighbours = BTreeMap::<i64, Vec<i64>>::new();
-        for (from, to) in downwards.chain(within_tables) {
-            neighbours.entry(from).or_default().push(to);
-        }
-        let mut reached = BTreeSet::new();
-        while let Some(relation) = unvisited.pop() {
-            reached.insert(relation);
-            unvisited.extend(neighbours.remove(&relation).unwrap_or_default());
-        }
+        let graph = DiGraphMap::<i64, ()>::from_edges(downwards.chain(within_tables));
+        let reached: BTreeSet<i64> = Dfs::from_parts(relations, Default::default()).iter(&graph).collect();
         self.keys.iter().filter(|(_, _, child)| reached.contains(child)).map(|key| key.0).collect()
     }
 }

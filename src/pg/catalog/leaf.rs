@@ -27,6 +27,23 @@ impl Leaf {
     }
 }
 
+impl Table {
+    /// The oids of all its members.
+    pub fn relations(&self) -> Vec<i64> {
+        self.members.iter().map(|member| member.oid).collect()
+    }
+
+    /// For a `FROM` clause that reaches as far as a real key does: to partitions, but not to inheritance children.
+    pub fn without_heirs(&self) -> Sql {
+        if self.kind == Kind::Partitioned { self.sql() } else { sql!("ONLY {table}", table = self.sql()) }
+    }
+
+    /// Whether every leaf can find its rows by `key`.
+    pub fn is_indexed(&self, key: &[String]) -> bool {
+        self.leaves().all(|leaf| leaf.is_indexed(key, &[]))
+    }
+}
+
 /// The leaves of `table` in oid order. Reading their sizes locks them against rewrites.
 pub async fn leaves(tx: &Tx, table: &Table) -> Result<Vec<Leaf>> {
     let statement = "WITH RECURSIVE family AS ( \

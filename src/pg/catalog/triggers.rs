@@ -48,23 +48,16 @@ impl Trigger {
     }
 
     pub fn is_on(&self, event: Event) -> bool {
-        match event {
-            Event::Insert => self.on_insert(),
-            Event::Update => self.on_update(),
-            Event::Delete => self.on_delete(),
-        }
-    }
-
-    pub fn on_insert(&self) -> bool {
-        self.bits & 4 != 0
+        let bit = match event {
+            Event::Insert => 4,
+            Event::Delete => 8,
+            Event::Update => 16,
+        };
+        self.bits & bit != 0
     }
 
     pub fn on_delete(&self) -> bool {
-        self.bits & 8 != 0
-    }
-
-    pub fn on_update(&self) -> bool {
-        self.bits & 16 != 0
+        self.is_on(Event::Delete)
     }
 
     pub fn on_truncate(&self) -> bool {
@@ -88,11 +81,6 @@ impl Member {
 }
 
 impl Table {
-    /// The application's triggers that a delete or an update sets off.
-    pub fn user_triggers(&self) -> impl Iterator<Item = &Trigger> {
-        self.triggers_on(Event::Delete).chain(self.triggers_on(Event::Update))
-    }
-
     /// The application's, on any member.
     pub fn triggers_on(&self, event: Event) -> impl Iterator<Item = &Trigger> {
         let all = self.members.iter().flat_map(|member| &member.triggers);

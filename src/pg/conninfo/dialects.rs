@@ -3,6 +3,7 @@
 use super::keywords::SSL_MODES;
 use super::{Parsed, Settings};
 use crate::pg::Sql;
+use crate::pg::name::quoted;
 
 /// Who wrote an address, as far as its scheme tells.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -196,17 +197,9 @@ fn schema_list(mut text: &str) -> Option<Vec<String>> {
 
 /// The name that `text` starts with, and what follows it.
 fn first_schema(text: &str) -> Option<(String, &str)> {
-    let Some(quote) = text.chars().next().filter(|first| matches!(first, '"' | '\'')) else {
-        let end = text.find(|next: char| next == ',' || next.is_whitespace()).unwrap_or(text.len());
-        return Some((text[..end].to_ascii_lowercase(), &text[end..]));
-    };
-    // A doubled quote ends one part and starts the next.
-    let mut parts = Vec::new();
-    let mut rest = text;
-    while let Some(inside) = rest.strip_prefix(quote) {
-        let (part, after) = inside.split_once(quote)?;
-        parts.push(part);
-        rest = after;
+    if let Some(quote) = text.chars().next().filter(|first| matches!(first, '"' | '\'')) {
+        return quoted(text, quote);
     }
-    Some((parts.join(&quote.to_string()), rest))
+    let end = text.find(|next: char| next == ',' || next.is_whitespace()).unwrap_or(text.len());
+    Some((text[..end].to_ascii_lowercase(), &text[end..]))
 }

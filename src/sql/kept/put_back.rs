@@ -1,7 +1,7 @@
 //! The statement that returns kept rows to their tables. It never overwrites.
 
 use super::{Array, Positions, rows, typed_value, value};
-use crate::pg::catalog::{Column, Event, Kind};
+use crate::pg::catalog::{Column, Event};
 use crate::pg::{Sql, sql};
 use crate::plan::Mapping;
 use crate::sql::keep::as_text;
@@ -147,8 +147,7 @@ fn has_values(columns: &[(usize, &Column)]) -> Sql {
 }
 
 pub(super) fn live_table(mapping: &Mapping) -> Sql {
-    let only = Sql::from(if mapping.table.kind == Kind::Partitioned { "" } else { "ONLY " });
-    sql!("{only}{table} live", only, table = mapping.table.sql())
+    sql!("{table} live", table = mapping.table.without_heirs())
 }
 
 /// With the arrays that find each row again, and those of the old values.

@@ -14,6 +14,12 @@ pub struct Debt {
     at: Instant,
 }
 
+impl Default for Debt {
+    fn default() -> Self {
+        Self::of(0.0, Instant::now())
+    }
+}
+
 impl Debt {
     pub fn of(seconds: f64, at: Instant) -> Self {
         Self { seconds, at }

@@ -23,12 +23,12 @@ use debt::Debt;
 use load::Sampler;
 use parking_lot::Mutex;
 use state::{State, Watch};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedMutexGuard;
 
 use crate::config::TimeShare;
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::pg::{Bounds, Database, busy};
+use crate::pg::{Bounds, Database, Tx, busy};
 use crate::store::time_share::{self, Charge};
 
 /// Under a share, a turn aims at this length. The application's slowest transactions wait about as long as one turn.
@@ -46,11 +46,12 @@ const WATCH_LINGERS: Duration = Duration::from_secs(2);
 #[derive(Clone, Default)]
 pub struct Ledgers(Arc<Mutex<BTreeMap<String, Arc<Ledger>>>>);
 
+#[derive(Default)]
 struct Ledger {
     state: Mutex<State>,
     /// First come, first served, so that no stage starves another.
     line: tokio::sync::Mutex<()>,
-    running: Arc<Semaphore>,
+    running: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// Gives out turns in one database.
@@ -65,7 +66,7 @@ pub struct Pacer {
 /// The right to do one step or batch now.
 pub struct Turn {
     pacer: Pacer,
-    alone: Option<OwnedSemaphorePermit>,
+    alone: Option<OwnedMutexGuard<()>>,
 }
 
 pub enum NextTurn {
@@ -75,13 +76,7 @@ pub enum NextTurn {
 
 impl Engine {
     pub fn pacer(&self, database: &Database) -> Pacer {
-        let new = || Ledger {
-            state: Mutex::default(),
-            line: tokio::sync::Mutex::default(),
-            running: Arc::new(Semaphore::new(1)),
-        };
-        let ledger =
-            Arc::clone(self.ledgers.0.lock().entry(database.name().to_owned()).or_insert_with(|| new().into()));
+        let ledger = Arc::clone(self.ledgers.0.lock().entry(database.name().to_owned()).or_default());
         Pacer { database: database.clone(), ledger, setting: self.config.throttle.time_share }
     }
 }
@@ -127,6 +122,11 @@ impl Pacer {
         self.turn(alone)
     }
 
+    /// [`Database::reading`], in a turn of its own.
+    pub async fn reading<T, F: Future<Output = Result<T>>>(&self, work: impl Fn(Arc<Tx>) -> F) -> Result<T> {
+        self.own_turn().await.run(self.database.reading(work)).await
+    }
+
     /// For work that must not wait now. The rest comes before the next turn.
     pub fn turn_on_credit(&self) -> Turn {
         self.turn(None)
@@ -147,12 +147,12 @@ impl Pacer {
     }
 
     /// Workers that wake together would take every core at once. A far server's turns are mostly network, and may overlap.
-    async fn await_running_turn(&self) -> Option<OwnedSemaphorePermit> {
+    async fn await_running_turn(&self) -> Option<OwnedMutexGuard<()>> {
         self.share().filter(|&share| share <= 1.0 && !self.database().is_far())?;
-        tokio::time::timeout(LONGEST_TURN_ALONE, Arc::clone(&self.ledger.running).acquire_owned()).await.ok()?.ok()
+        tokio::time::timeout(LONGEST_TURN_ALONE, Arc::clone(&self.ledger.running).lock_owned()).await.ok()
     }
 
-    fn turn(&self, alone: Option<OwnedSemaphorePermit>) -> Turn {
+    fn turn(&self, alone: Option<OwnedMutexGuard<()>>) -> Turn {
         Turn { pacer: self.clone(), alone }
     }
 

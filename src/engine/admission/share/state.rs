@@ -17,6 +17,7 @@ const CONTROL_MEMORY: Duration = Duration::from_secs(30);
 const COST_MEMORY: f64 = 2.0;
 const COST_KEPT: Duration = Duration::from_secs(300);
 
+#[derive(Default)]
 pub struct State {
     pub debt: Debt,
     /// The same, had the share always been the least one. It tells a little work from a lot.
@@ -29,31 +30,21 @@ pub struct State {
 }
 
 /// Whether `auto` is following the load.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub enum Watch {
+    #[default]
     Never,
     Running(Control),
-    Stopped { last: Control, at: Instant },
+    Stopped {
+        last: Control,
+        at: Instant,
+    },
 }
 
 struct Cost {
     seconds: f64,
     rows: f64,
     at: Instant,
-}
-
-impl Default for State {
-    fn default() -> Self {
-        let debt = Debt::of(0.0, Instant::now());
-        Self {
-            debt,
-            debt_at_least: debt,
-            unreported: 0.0,
-            own: OwnWork::default(),
-            watch: Watch::Never,
-            costs: BTreeMap::new(),
-        }
-    }
 }
 
 impl State {

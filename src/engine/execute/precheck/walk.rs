@@ -85,14 +85,11 @@ impl Walk {
     /// Whether what the walk has seen could still fail, in ways that only the whole delete shows.
     pub fn order_may_matter(&self) -> bool {
         let cascade = &self.census.cascade;
+        let may_matter = |edge: &Edge| {
+            edge.declared == Some(KeyAction::SetDefault) || (!edge.deletes() && cascade.levels[edge.child].shared)
+        };
         let mut edges = cascade.edges.iter().zip(&self.census.rows);
-        let sets_default = edges.any(|(edge, &rows)| rows > 0 && edge.declared == Some(KeyAction::SetDefault));
-        let updates_shared = cascade
-            .edges
-            .iter()
-            .zip(&self.census.rows)
-            .any(|(edge, &rows)| rows > 0 && !edge.deletes() && cascade.levels[edge.child].shared);
-        !self.holders.is_empty() || sets_default || updates_shared
+        !self.holders.is_empty() || edges.any(|(edge, &rows)| rows > 0 && may_matter(edge))
     }
 }
 
@@ -111,9 +108,8 @@ impl Rehearses {
 /// Whether the level has `BEFORE` triggers that can be asked while its rows still have their children.
 /// Where a key that does not cascade is followed, a trigger may rightly refuse until those are gone.
 pub fn can_rehearse_alone(cascade: &Cascade, level: usize) -> bool {
-    let level = &cascade.levels[level];
-    let mut edges = level.edges.iter().map(|&edge| &cascade.edges[edge]);
-    level.has_before_delete_trigger() && edges.all(|edge| edge.blocks() || edge.is_native())
+    let mut edges = cascade.edges_of(level);
+    cascade.levels[level].has_before_delete_trigger() && edges.all(|edge| edge.blocks() || edge.is_native())
 }
 
 pub fn held_through(cascade: &Cascade, edge: usize) -> Error {

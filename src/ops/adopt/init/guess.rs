@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::polymorphic::Polymorphic;
-use super::{Guesses, Listed, Tables, tables_named, usual_action};
+use super::{Guesses, Listed, Tables, first_parent};
 use crate::ops::adopt::entry::{BareNames, Entry};
 use crate::ops::inflect::plurals;
 use crate::pg::Database;
@@ -31,34 +31,17 @@ fn guess_by_name(tables: &Tables, table: &Table, column: &Column, names: &BareNa
     let Some(stem) = column.name.strip_suffix("_id") else { return };
     let child = names.shorten(&table.full_name());
     let is_own_key = table.primary_key().is_some_and(|key| key.contains(&column.name));
-    match parent(tables, table, column, stem) {
+    let fits = |key: &Column| key.category == column.category && KeyColumn::new(column, key).is_some();
+    match first_parent(tables, table, &likely_names(&table.name, stem), fits) {
         Some(parent) if parent.oid == table.oid && is_own_key => {}
         Some(parent) => {
-            let entry = Entry {
-                child,
-                columns: vec![column.name.clone()],
-                parent: names.shorten(&parent.full_name()),
-                references: None,
-                action: Some(usual_action(column)),
-                condition: None,
-            };
+            let entry = Entry::guessed(table, column, parent, names);
             let note = "No real key. Guessed from the column's name: check the table and the action.";
             guesses.links.push(Listed::guessed(entry, vec![note.into()], table));
         }
         None if is_own_key => {}
         None => guesses.unmatched.push(format!("{child}.{}", column.name)),
     }
-}
-
-/// The first table of a likely name whose primary key the column could hold.
-fn parent<'t>(tables: &'t Tables, child: &Table, column: &Column, stem: &str) -> Option<&'t Table> {
-    let fits = |parent: &&Table| match parent.primary_key() {
-        Some([key]) => parent
-            .column(key)
-            .is_some_and(|key| key.category == column.category && KeyColumn::new(column, key).is_some()),
-        _ => false,
-    };
-    likely_names(&child.name, stem).iter().find_map(|name| tables_named(tables, child, name).find(fits))
 }
 
 /// Best first: `source_job_id` in `ci_logs` may mean `ci_source_jobs`, `source_jobs`, `ci_jobs` or `jobs`.

@@ -4,7 +4,7 @@ mod distinct;
 mod django;
 mod rails;
 
-use super::{Guesses, Listed, Tables, tables_named, usual_action};
+use super::{Guesses, Listed, Tables, first_parent};
 use crate::error::Result;
 use crate::ops::adopt::entry::{BareNames, Condition, Entry};
 use crate::pg::Database;
@@ -60,8 +60,10 @@ impl<'t> Polymorphic<'t> {
             }
         };
         let mut tableless = Vec::new();
+        // The id column may hold the key as text.
+        let fits = |key: &Column| KeyColumn::new(self.id, key).is_some();
         for parent_type in &types {
-            match self.parent(tables, parent_type) {
+            match first_parent(tables, self.child, &parent_type.likely_tables, fits) {
                 Some(parent) => guesses.links.push(self.link(parent, parent_type, names)),
                 None => tableless.push(parent_type.label.as_str()),
             }
@@ -88,24 +90,9 @@ impl<'t> Polymorphic<'t> {
         Ok((types, found.is_complete))
     }
 
-    /// The first likely table whose primary key the id column could hold, if only as text.
-    fn parent(&self, tables: &'t Tables, parent_type: &ParentType) -> Option<&'t Table> {
-        let fits = |parent: &&Table| match parent.primary_key() {
-            Some([key]) => parent.column(key).is_some_and(|key| KeyColumn::new(self.id, key).is_some()),
-            _ => false,
-        };
-        parent_type.likely_tables.iter().find_map(|name| tables_named(tables, self.child, name).find(fits))
-    }
-
     fn link(&self, parent: &Table, parent_type: &ParentType, names: &BareNames) -> Listed {
-        let mut entry = Entry {
-            child: names.shorten(&self.child.full_name()),
-            columns: vec![self.id.name.clone()],
-            parent: names.shorten(&parent.full_name()),
-            references: None,
-            action: Some(usual_action(self.id)),
-            condition: Some(Condition { column: self.type_column.name.clone(), value: parent_type.value.clone() }),
-        };
+        let condition = Some(Condition { column: self.type_column.name.clone(), value: parent_type.value.clone() });
+        let mut entry = Entry { condition, ..Entry::guessed(self.child, self.id, parent, names) };
         let kind = match self.framework {
             Framework::Django { .. } => "A generic key",
             Framework::Rails => "A polymorphic key",

@@ -52,14 +52,14 @@ pub async fn propose(
             name += &format!("_{}", purges.len() + 1);
         }
         let acting = keys.iter().filter(|key| key.points_at(table) && !key.on_delete.blocks());
-        let relations = table.members.iter().map(|member| member.oid).collect();
+
         purges.push(ProposedPurge {
             name,
             table: short,
             column: column.name.clone(),
             yields: estimate(database, table, column).await.ok(),
             cascades_to: acting.map(ForeignKey::label).collect(),
-            keys_below: Proposal::new(relations, keys, &Options::default()).lines(&Options::default()),
+            keys_below: Proposal::new(table.relations(), keys, &Options::default()).lines(&Options::default()),
         });
     }
     Ok(purges)

@@ -87,8 +87,7 @@ impl<'a> Doomed<'a> {
         root.own_keys = root.keys.iter().copied().filter(|key| root.is_own_key(key, inventory)).collect();
         let Some(key) = root.keys.first() else { return root };
         let table = TableWords::new(&root.level.table.lineage, |_| false);
-        let edges = root.level.edges.iter().map(|&edge| &tree.edges[edge]);
-        let declared = edges.filter(|edge| !edge.keyless && edge.references == [key.name.as_str()]);
+        let declared = tree.edges_of(0).filter(|edge| !edge.keyless && edge.references == [key.name.as_str()]);
         let declared = declared.flat_map(|edge| &edge.columns).filter(|column| table.is_hinted_by(column));
         let own = Some(&key.name).filter(|name| ends_like_a_key(name) && root.is_own_key(key, inventory));
         Self { aliases: declared.chain(own).map(|name| words(name)).collect(), ..root }

@@ -78,9 +78,8 @@ impl Inventory {
     pub async fn read(engine: &Engine, survey: &Survey) -> Result<Self> {
         let mut listed = Vec::new();
         for site in survey.sites.values() {
-            let turn = engine.pacer(&site.database).own_turn().await;
-            let read = site.database.reading(|tx| async move { inventory::tables(&tx).await });
-            let tables: Vec<Listed> = turn.run(read).await?;
+            let pacer = engine.pacer(&site.database);
+            let tables: Vec<Listed> = pacer.reading(|tx| async move { inventory::tables(&tx).await }).await?;
             listed.extend(tables.into_iter().map(|table| (site, table)));
         }
         let names: BTreeSet<_> = listed.iter().flat_map(|(_, table)| spellings(&words(&table.name.name))).collect();
@@ -142,10 +141,9 @@ pub async fn describe<'a>(
     }
     let mut described = BTreeMap::new();
     for (name, tables) in wanted {
-        let database = engine.databases.get(name)?;
+        let pacer = engine.pacer(engine.databases.get(name)?);
         for tables in Vec::from_iter(tables).chunks(DESCRIBED_AT_ONCE) {
-            let turn = engine.pacer(database).own_turn().await;
-            let read = turn.run(database.reading(|tx| async move { catalog::tables(&tx, tables).await })).await?;
+            let read = pacer.reading(|tx| async move { catalog::tables(&tx, tables).await }).await?;
             described.extend(read.into_values().map(|table| ((name, table.oid), table)));
         }
     }

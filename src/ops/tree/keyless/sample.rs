@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::LARGE_PAGES;
 use super::candidates::{Doomed, Match, Shape};
-use crate::engine::Engine;
+use crate::engine::{Engine, Pacer};
 use crate::error::{Fault, Result};
 use crate::pg::catalog::{Column, Table};
 use crate::sql::sample;
@@ -69,28 +69,19 @@ impl Samples {
     ) -> Result<Option<f64>> {
         let identity = (database.to_owned(), table.oid, shape);
         if !self.taken.lock().contains_key(&identity) {
-            let shares = self.take(engine, database, table, pages, shape).await?;
+            let shares = self.take(&engine.pacer(engine.databases.get(database)?), table, pages, shape).await?;
             self.taken.lock().insert(identity.clone(), shares);
         }
         Ok(self.taken.lock().get(&identity).and_then(|shares| shares.as_ref()?.get(column).copied()))
     }
 
-    async fn take(
-        &self,
-        engine: &Engine,
-        database: &str,
-        table: &Table,
-        pages: i64,
-        shape: Shape,
-    ) -> Result<Option<Shares>> {
+    async fn take(&self, pacer: &Pacer, table: &Table, pages: i64, shape: Shape) -> Result<Option<Shares>> {
         let columns: Vec<&Column> = table.columns.iter().filter(|column| column.category == 'S').collect();
         let statement = &sample::shares(table, &columns, self.pages * ROWS_PER_PAGE);
         let percent = (100.0 * self.pages as f64 / pages.max(1) as f64).min(100.0);
-        let database = engine.databases.get(database)?;
-        let turn = engine.pacer(database).own_turn().await;
         let read =
-            database.reading(|tx| async move { tx.value::<Vec<f64>>(statement, &[&shape.pattern(), &percent]).await });
-        match turn.run(read).await {
+            pacer.reading(|tx| async move { tx.value::<Vec<f64>>(statement, &[&shape.pattern(), &percent]).await });
+        match read.await {
             Err(error) if error.is(Fault::TooSlow) => Ok(None),
             shares => Ok(Some(columns.iter().map(|column| column.name.clone()).zip(shares?).collect())),
         }
