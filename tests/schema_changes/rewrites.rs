@@ -9,6 +9,9 @@ const MESSAGES: &str = "CREATE TABLE messages (id int PRIMARY KEY, account int, 
     CREATE TABLE spare (account int);
     CREATE TABLE parted (account int) PARTITION BY LIST (account);
     CREATE TABLE part PARTITION OF parted DEFAULT; INSERT INTO parted VALUES (1);
+    CREATE TABLE listed (account int) PARTITION BY LIST (account); CREATE TABLE others PARTITION OF listed DEFAULT;
+    CREATE TABLE one PARTITION OF listed FOR VALUES IN (1); INSERT INTO listed VALUES (1);
+    CREATE TABLE family (account int); CREATE TABLE heir () INHERITS (family); INSERT INTO heir VALUES (1);
     CREATE VIEW shown AS TABLE active;
     CREATE MATERIALIZED VIEW stored AS SELECT 1 AS account;
     CREATE FUNCTION is_active(source text, id int) RETURNS bool STABLE LANGUAGE plpgsql AS $$
@@ -19,6 +22,8 @@ const MESSAGES: &str = "CREATE TABLE messages (id int PRIMARY KEY, account int, 
         RETURN found;
       END $$;";
 const TRUNCATE: &str = "TRUNCATE active; INSERT INTO active VALUES (1)";
+const NEW_COLUMN: &str = "ALTER TABLE active ADD new int; UPDATE active SET new = account;
+    ALTER TABLE active DROP account CASCADE; ALTER TABLE active RENAME new TO account";
 
 fn messages() -> Db {
     Db::new(&format!("{GATE} {MESSAGES}"))
@@ -55,6 +60,9 @@ fn a_hold_survives_each_way_to_reload_a_table() {
         ("active", format!("{fill}; ALTER TABLE active RENAME TO old; ALTER TABLE spare RENAME TO active")),
         ("parted", "TRUNCATE part; INSERT INTO part VALUES (1)".to_owned()),
         ("parted", format!("{fill}; DROP TABLE part; ALTER TABLE parted ATTACH PARTITION spare DEFAULT")),
+        ("active", NEW_COLUMN.to_owned()),
+        ("listed", "ALTER TABLE listed DETACH PARTITION one; INSERT INTO listed TABLE one; DROP TABLE one".to_owned()),
+        ("family", "INSERT INTO family TABLE heir; DROP TABLE heir".to_owned()),
         ("shown", TRUNCATE.to_owned()),
         ("shown", format!("{fill}; CREATE OR REPLACE VIEW shown AS TABLE spare")),
         ("stored", "REFRESH MATERIALIZED VIEW stored".to_owned()),
@@ -64,6 +72,24 @@ fn a_hold_survives_each_way_to_reload_a_table() {
         reload_under_batch(&db, &format!("{hold}{}", purge("where: 'true'")), &reload);
         assert_eq!(db.ids("messages"), "1", "{reload}");
     }
+}
+
+#[test]
+fn upkeep_of_a_table_that_is_read_voids_no_batch() {
+    let db = messages();
+    db.run("CREATE SEQUENCE tries; ANALYZE");
+    db.before_delete("messages", "PERFORM nextval('tries'), is_active('listed', 1)");
+    let cli = Cli::new(&db, &purge("where: id = 1"));
+    cli.ok("install");
+    cli.stage();
+    let gate = Gate::close(&db);
+    let process = cli.spawn("run --only delete --until-idle");
+    gate.wait_for_statement();
+    db.run("VACUUM ANALYZE listed");
+    db.run("BEGIN; ALTER TABLE listed DETACH PARTITION one; ALTER TABLE listed RENAME account TO a; ROLLBACK");
+    gate.open();
+    process.finish().exits(0);
+    assert_eq!((db.ids("messages"), db.number("SELECT last_value FROM tries")), ("2 3".into(), 1));
 }
 
 #[test]
@@ -109,11 +135,13 @@ fn a_read_in_an_exception_block_that_aborts_counts_too() {
     let function = "CREATE FUNCTION is_found(id int) RETURNS bool STABLE LANGUAGE plpgsql AS $$
         BEGIN
           PERFORM pass_gate();
-          SELECT account INTO STRICT id FROM active WHERE account = $1;
+          SELECT account INTO STRICT id FROM shown WHERE account = $1;
           RETURN true;
         EXCEPTION WHEN no_data_found THEN RETURN false;
         END $$";
-    for hold in ["protect:\n  case: {table: messages, where: is_found(account)}\n", ""] {
+    let hold = "protect:\n  case: {table: messages, where: is_found(account)}\n";
+    let new_view = "INSERT INTO spare VALUES (1); CREATE OR REPLACE VIEW shown AS TABLE spare";
+    for (hold, reload) in [(hold, TRUNCATE), ("", TRUNCATE), (hold, new_view)] {
         let db = messages();
         db.run(function);
         if hold.is_empty() {
@@ -125,10 +153,10 @@ fn a_read_in_an_exception_block_that_aborts_counts_too() {
         let gate = Gate::close(&db);
         let process = cli.spawn("run --only delete --until-idle");
         gate.wait_for_statement();
-        db.run(TRUNCATE);
+        db.run(reload);
         gate.open();
         process.finish();
-        assert_eq!(db.ids("messages"), "1", "{hold}");
+        assert_eq!(db.ids("messages"), "1", "{hold} {reload}");
     }
 }
 

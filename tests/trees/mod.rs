@@ -10,6 +10,7 @@ mod preview;
 mod random;
 mod refusals;
 mod runs;
+mod triggers;
 
 use crate::support::{Cli, Db, Output, Process};
 

@@ -1,6 +1,7 @@
 //! Changes the next rows of a batch, stepping around those that resist.
 //!
 //! Rows are tried a few at a time, each such part under a savepoint. One that fails is halved until the bad row is alone.
+//! But a trigger may refuse only because a part splits rows that belong together, so first they are tried all at once.
 
 use std::collections::HashSet;
 use std::time::Instant;
@@ -28,7 +29,11 @@ struct Progress<'a> {
     locking: Locking,
     parts_done: usize,
     empty_statement_succeeded: bool,
+    gives_up_at: GivesUpAt,
 }
+
+/// The failures of a part that end the work, rather than the search for the bad row.
+type GivesUpAt = fn(&Error) -> bool;
 
 #[derive(PartialEq, Eq)]
 enum Then {
@@ -39,14 +44,51 @@ enum Then {
     TryAgain,
     /// The rest is for another transaction.
     Stop,
+    /// The part has failed, and is left as it was.
+    GiveUp,
 }
 
 impl Executor<'_> {
-    pub(super) async fn work_on_rows(&self, batch: &mut Batch) -> Result<BatchState> {
+    pub(super) async fn work_on_rows(&self, batch: &mut Batch, has_resisted: bool) -> Result<BatchState> {
         let keys = Keys(std::mem::take(&mut batch.keys));
+        let share =
+            |batch: &Batch| if self.rule.has_fixed_cost { self.admitted_rows as usize } else { self.share(batch) };
+        let is_first_failure = !has_resisted && batch.part_size.is_none();
+        let gives_up_at: GivesUpAt = match self.rule.sets_off_code() && is_first_failure && batch.size - batch.taken > 1
+        {
+            true => |error| error.is(Fault::Rejected) || error.is(Fault::Data),
+            false => |_| false,
+        };
+        if !self.work_on_next(batch, &keys, share(batch), gives_up_at).await? && !self.try_all(batch, &keys).await? {
+            self.work_on_next(batch, &keys, share(batch), |_| false).await?;
+        }
+        Ok(match batch.taken < batch.size {
+            true => BatchState::Staged,
+            false if batch.may_chase && batch.tally.0.missed > 0 => BatchState::Chasing,
+            false => BatchState::Done,
+        })
+    }
+
+    /// Tries as many rows at once as a transaction may ever change.
+    async fn try_all(&self, batch: &mut Batch, keys: &Keys) -> Result<bool> {
+        let most = self.rule.batch_size;
+        let all = Self { admitted_rows: most, row_limit: most, ..*self };
+        let wanted = if self.job.undo.is_some() { keep::MOST_ROWS.min(most as usize) } else { most as usize };
+        all.work_on_next(batch, keys, wanted, |_| true).await
+    }
+
+    /// Takes up to `wanted` of the batch's rows. Returns `false` if it gave up.
+    async fn work_on_next(
+        &self,
+        batch: &mut Batch,
+        keys: &Keys,
+        wanted: usize,
+        gives_up_at: GivesUpAt,
+    ) -> Result<bool> {
         let keys = keys.rows();
-        let addresses = batch.addresses.iter().enumerate().skip(batch.taken as usize);
-        let addresses = addresses.take(self.rows_to_take(batch).await?);
+        let rest = batch.addresses.get(batch.taken as usize..).unwrap_or_default();
+        let fitting = self.rows_that_fit(&rest[..wanted.min(rest.len())]).await?;
+        let addresses = batch.addresses.iter().enumerate().skip(batch.taken as usize).take(fitting);
         let mut rows: Vec<Staged<'_>> = addresses.map(|(index, &address)| (address, keys.get(index))).collect();
         let distinct = self.keys_of(&rows);
         let returned = self.returned_parents(&distinct).await?;
@@ -62,24 +104,15 @@ impl Executor<'_> {
         if let Some(bare) = &bare {
             executor = executor.test_once(&mut rows, bare).await?.unwrap_or(executor);
         }
-        executor.work_in_parts(batch, &rows, &distinct, &returned).await?;
+        if !executor.work_in_parts(batch, &rows, &distinct, &returned, gives_up_at).await? {
+            return Ok(false);
+        }
         // Sparing a row costs nothing, so a parent that is back does not drain at the batch's pace.
         while batch.part_size.is_none() && returned.contains(keys.get(batch.taken as usize)) {
             batch.taken += 1;
             batch.tally.0.spared += 1;
         }
-        Ok(match batch.taken < batch.size {
-            true => BatchState::Staged,
-            false if batch.may_chase && batch.tally.0.missed > 0 => BatchState::Chasing,
-            false => BatchState::Done,
-        })
-    }
-
-    /// How many of the batch's next rows this transaction may get to.
-    async fn rows_to_take(&self, batch: &Batch) -> Result<usize> {
-        let rest = batch.addresses.get(batch.taken as usize..).unwrap_or_default();
-        let wanted = if self.rule.has_fixed_cost { self.admitted_rows as usize } else { self.share(batch) };
-        self.rows_that_fit(&rest[..wanted.min(rest.len())]).await
+        Ok(true)
     }
 
     /// Under a fixed cost, a transaction takes more rows than are known to fit its time, and lets its parts grow.
@@ -91,18 +124,25 @@ impl Executor<'_> {
         Self { row_limit, ..*self }.own_row_limit() as usize
     }
 
-    /// `distinct` are the keys of `rows`.
+    /// `distinct` are the keys of `rows`. Returns `false` if it gave up.
     async fn work_in_parts(
         &self,
         batch: &mut Batch,
         rows: &[Staged<'_>],
         distinct: &Keys,
         returned: &HashSet<&[&str]>,
-    ) -> Result<()> {
+        gives_up_at: GivesUpAt,
+    ) -> Result<bool> {
         let started = Instant::now();
         let part_size = batch.part_size.map_or(rows.len(), |size| size as usize);
-        let mut progress =
-            Progress { rest: rows, part_size, locking: self.locking, parts_done: 0, empty_statement_succeeded: false };
+        let mut progress = Progress {
+            rest: rows,
+            part_size,
+            locking: self.locking,
+            parts_done: 0,
+            empty_statement_succeeded: false,
+            gives_up_at,
+        };
         while !progress.rest.is_empty() && progress.parts_done < MOST_PARTS {
             let size = progress.part_size.min(self.largest_part()).clamp(1, progress.rest.len());
             let (part, after) = progress.rest.split_at(size);
@@ -128,13 +168,14 @@ impl Executor<'_> {
                 Then::TryAgain if progress.locking > locking => continue,
                 Then::TryAgain => {}
                 Then::Stop => break,
+                Then::GiveUp => return Ok(false),
             }
             if then == Then::AdvanceAndStop || started.elapsed() > self.batch_time {
                 break;
             }
         }
         batch.part_size = (!progress.rest.is_empty()).then_some(progress.part_size as i64);
-        Ok(())
+        Ok(true)
     }
 
     async fn try_part(&self, batch: &mut Batch, doomed: Doomed<'_>, progress: &mut Progress<'_>) -> Result<Then> {
@@ -176,6 +217,7 @@ impl Executor<'_> {
             {
                 Ok(Then::Stop)
             }
+            Err(error) if (progress.gives_up_at)(&error) => Ok(Then::GiveUp),
             Err(error) => self.isolate(&mut batch.tally.0, doomed, &error, progress).await,
         }
     }

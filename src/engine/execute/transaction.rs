@@ -26,6 +26,8 @@ pub async fn run(
     let tx = begin(engine, database, rule, ready.state).await?;
     // A partition is dropped whole only if it has no row that a hold reads.
     let is_drop = ready.state == BatchState::Dropping;
+    // Its concurrent detach would wait for the lock that a rule takes on a table which it has seen change.
+    let rule = if is_drop { &Rule { rewrites: catalog::Rewrites::default(), ..rule.clone() } } else { rule };
     let footprint = &if is_drop { Footprint::default() } else { Footprint::new(rule) };
     if !footprint.holds_at_stake.is_empty() && !holds::take_turn(&tx).await? {
         return Ok(None);
@@ -41,7 +43,7 @@ pub async fn run(
         return Err(catalog::outdated(&rule.name));
     }
     let rule = &*rule.as_of(batch.as_of);
-    let claimed = Claimed { engine, tx: &tx, rule, footprint, row_limit };
+    let claimed = Claimed { engine, tx: &tx, rule, footprint, row_limit, has_resisted: batch.tally.0.resisted > 0 };
     // The batch keeps its count of missed rows, which a chase works down. The rest is this transaction's alone.
     let earlier = std::mem::take(&mut batch.tally.0);
     batch.tally.0.missed = earlier.missed;
@@ -98,6 +100,8 @@ struct Claimed<'a> {
     rule: &'a Rule,
     footprint: &'a Footprint,
     row_limit: i64,
+    /// Some row of the batch has, in an earlier transaction.
+    has_resisted: bool,
 }
 
 impl Claimed<'_> {
@@ -138,7 +142,7 @@ impl Claimed<'_> {
 
     /// Returns the batch's next state. An error is trouble with the whole table or rule.
     async fn work(&self, batch: &mut Batch, state: BatchState) -> Result<BatchState> {
-        let Self { engine, tx, rule, footprint, row_limit } = *self;
+        let Self { engine, tx, rule, footprint, row_limit, has_resisted } = *self;
         self.make_settings().await?;
         let leaf = match state {
             BatchState::Dropping => Some(catalog::Leaf { oid: batch.leaf, ..catalog::Leaf::default() }),
@@ -182,7 +186,7 @@ impl Claimed<'_> {
             (BatchState::Range, _) => executor.work_on_range(batch).await,
             (BatchState::Chasing, _) => executor.chase(batch).await,
             (_, Some(path)) => executor.work_on_branch(batch, &path.0).await,
-            (_, None) => executor.work_on_rows(batch).await,
+            (_, None) => executor.work_on_rows(batch, has_resisted).await,
         }
     }
 }

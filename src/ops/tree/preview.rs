@@ -11,7 +11,7 @@ use crate::engine::cascade::MOST_ROWS;
 use crate::job::tally::{ByTable, add_tables};
 use crate::ops::tables::TableChange;
 use crate::pg::Sql;
-use crate::pg::catalog::{KeyAction, Table};
+use crate::pg::catalog::{Event, KeyAction, Table};
 use crate::plan::{Cascade, Edge, Effect};
 
 /// What a tree delete would do.
@@ -94,7 +94,7 @@ impl Preview {
                 continue;
             }
             let parent = reach.levels[level].table.label();
-            self.advise(reach, count, index, &parent);
+            self.advise(reach, count, index, &reach.levels[level].table);
             self.edges.push(TreeEdge {
                 depth,
                 parent,
@@ -157,8 +157,8 @@ impl Preview {
         }
     }
 
-    fn advise(&mut self, reach: &Cascade, count: &TreeCount, index: usize, parent: &str) {
-        let edge = &reach.edges[index];
+    fn advise(&mut self, reach: &Cascade, count: &TreeCount, index: usize, above: &Table) {
+        let (edge, parent) = (&reach.edges[index], above.label());
         let (label, child) = (reach.label(edge), &reach.levels[edge.child]);
         let rows = count.census.rows[index];
         // A link runs after the real keys, and tries again when another has taken the rows in its way.
@@ -172,7 +172,7 @@ impl Preview {
         } else if edge.blocks() && holders > 0 {
             let holds = format!("{label} holds rows ({}) through the key {}", thousands(holders), edge.name);
             let place = if child.linked { ", below a link, where `all` does not reach" } else { "" };
-            self.refusals.push(format!("{holds}{place}; {}", remedy(edge, &child.table, &label)));
+            self.refusals.push(format!("{holds}{place}; {}{}", remedy(edge, &child.table, &label), caution(above)));
         }
         if !edge.indexed {
             let reader = if edge.keyless { "each batch" } else { "each deleted row" };
@@ -202,6 +202,22 @@ fn remedy(edge: &Edge, child: &Table, label: &str) -> String {
         (false, true) => format!("pass --follow {label} to delete them, or --nullify {label}"),
         (false, false) => format!("pass --follow {label} to delete them"),
     }
+}
+
+/// A flag would take the rows before the parent's own code has seen them.
+fn caution(parent: &Table) -> String {
+    let triggers = parent.triggers_on(Event::Delete).filter(|trigger| trigger.is_before());
+    let rules = parent.members.iter().filter_map(|member| member.rule_on(Event::Delete));
+    let triggers = triggers.map(|trigger| format!("trigger {}", trigger.name));
+    let names: BTreeSet<String> = triggers.chain(rules.map(|rule| format!("rule {}", rule.name))).collect();
+    if names.is_empty() {
+        return String::new();
+    }
+    format!(
+        ". But {} on {} may deal with those rows, and a flag would take them first; to let it, use `pgsweep purge --table`",
+        Vec::from_iter(names).join(" or "),
+        parent.label()
+    )
 }
 
 fn action(edge: &Edge) -> &'static str {

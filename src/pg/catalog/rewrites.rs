@@ -1,5 +1,5 @@
 //! After a `TRUNCATE` or a rewriting `ALTER TABLE`, a table looks empty to an older snapshot. So may one that has
-//! taken another's place.
+//! taken another's place, or whose columns or partitions have changed.
 //!
 //! No plan can list what a function or a trigger will read. So a transaction asks at its end whether that has
 //! happened to anything that it did read. If so its results are void, and the next one locks those tables first.
@@ -9,11 +9,13 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::lock_definitions;
+use super::stamp::{SUPERSEDED, lock_definitions};
 use crate::error::{Error, Fault, Result};
 use crate::pg::{Sql, Tx, sql};
 
-const REWRITTEN: &str = include_str!("rewritten.sql");
+fn rewritten() -> Sql {
+    sql!(include_str!("rewritten.sql"), superseded = Sql::from(SUPERSEDED))
+}
 
 /// Clones share what they have learnt.
 #[derive(Clone, Debug, Default)]
@@ -36,7 +38,7 @@ impl Rewrites {
         if !tx.has_one_snapshot() {
             // A stable function reads with its statement's snapshot, and locks later. A cursor keeps the snapshot
             // of this moment, and runs when it is fetched.
-            tx.queue(sql!("DECLARE pgsweep_rewritten NO SCROLL CURSOR FOR {query}", query = Sql::from(REWRITTEN)));
+            tx.queue(sql!("DECLARE pgsweep_rewritten NO SCROLL CURSOR FOR {query}", query = rewritten()));
         }
         Ok(())
     }
@@ -44,7 +46,7 @@ impl Rewrites {
     /// Fails with [`Fault::Conflict`] if the transaction may have misread a table. At READ COMMITTED it ends the watch.
     pub async fn verify(&self, tx: &Tx) -> Result<()> {
         let statement = match tx.has_one_snapshot() {
-            true => Sql::from(REWRITTEN),
+            true => rewritten(),
             false => sql!("FETCH ALL FROM pgsweep_rewritten"),
         };
         let found: Vec<(String, Vec<String>)> = tx.all(statement, &[]).await?;

@@ -13,6 +13,11 @@ pub(super) const DIGEST: &str = "md5(concat_ws('|', m.relhasrules, m.relam, \
     ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = m.oid ORDER BY inhseqno), \
     ARRAY(SELECT concat_ws(' ', oid, tgfoid, tgtype, tgenabled) FROM pg_trigger WHERE tgrelid = m.oid ORDER BY oid)))";
 
+/// Whether a row of the catalog has been changed by a transaction that committed after the snapshot.
+pub(super) const SUPERSEDED: &str = "xmax <> '0' AND ( \
+    SELECT pg_xact_status((oldest::text::int8 + age(oldest::xid) - age(xmax))::text::xid8) = 'committed' \
+    FROM pg_snapshot_xmin(pg_current_snapshot()) oldest WHERE age(xmax) <= age(oldest::xid))";
+
 /// One relation as a plan knows it.
 #[derive(Clone, Debug)]
 pub struct Stamp {
@@ -40,11 +45,14 @@ pub async fn verify(tx: &Tx, stamps: &[Stamp]) -> Result<()> {
     let names: Vec<&str> = stamps.iter().map(|stamp| stamp.name.as_str()).collect();
     let digests: Vec<&str> = stamps.iter().map(|stamp| stamp.digest.as_str()).collect();
     // Renaming a schema locks no table. This function sees the names of this moment, whatever the snapshot.
+    // Nor does the lock on a definition keep its triggers from being disabled.
     let statement = sql!(
         "SELECT name FROM unnest($1, $2, $3) known (oid, name, digest) \
          WHERE to_regclass(name)::oid::int8 IS DISTINCT FROM known.oid \
+            OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = known.oid::oid AND {superseded}) \
             OR digest IS DISTINCT FROM (SELECT {digest} FROM pg_class m WHERE m.oid = known.oid::oid) LIMIT 1",
-        digest = Sql::from(DIGEST)
+        digest = Sql::from(DIGEST),
+        superseded = Sql::from(SUPERSEDED)
     );
     match tx.column::<String>(statement, &[&oids, &names, &digests]).await?.pop() {
         Some(name) => Err(outdated(name)),
