@@ -1,6 +1,7 @@
-//! A purge's condition reads the rows that its cascade removes, and its text does not show that.
+//! Conditions that read other tables, which a delete may change: a purge's, a hold's and a link's.
 
 use super::{census, tenants};
+use crate::support::{Cli, Db};
 
 /// Enough notes that several workers share a tenant.
 const MORE_NOTES: &str = "INSERT INTO notes SELECT n, n % 24 FROM generate_series(120, 2399) n;";
@@ -37,4 +38,26 @@ fn a_row_whose_condition_reads_its_descendants_through_a_function_goes_whole() {
 fn a_row_whose_condition_reads_its_descendants_through_a_view_goes_whole() {
     assert_goes_whole("id IN (TABLE large)");
     assert_goes_whole("EXISTS (SELECT FROM sizes WHERE tenant_id = tenants.id AND notes > 600)");
+}
+
+#[test]
+fn a_tree_whose_update_would_lift_a_hold_is_refused_whole() {
+    let hold = "protect: {case_118: {table: messages, where: id IN (SELECT court FROM cases)}}";
+    let link = "loose_foreign_keys: {cases: [{table: courts, column: court, on_delete: async_nullify}]}";
+    for (key, rules) in
+        [("REFERENCES courts ON DELETE SET NULL", ""), ("REFERENCES courts ON DELETE SET DEFAULT", ""), ("", link)]
+    {
+        let db = Db::new(&format!(
+            "CREATE TABLE courts (id int PRIMARY KEY); INSERT INTO courts VALUES (1), (2);
+             CREATE TABLE cases (id int PRIMARY KEY, court int {key}); INSERT INTO cases VALUES (1, 1), (2, 2);
+             CREATE TABLE messages AS SELECT 1 AS id"
+        ));
+        let cli = Cli::new(&db, &format!("{hold}\n{rules}"));
+        cli.ok("install");
+        let before = db.contents();
+        cli.run("delete courts --where true --yes").exits(3).says(&["nothing was changed", "case_118"]);
+        assert_eq!(db.contents(), before, "{key}");
+        cli.ok("delete courts --where id=2 --yes");
+        assert_eq!(db.ids("cases WHERE court IS NULL"), "2");
+    }
 }

@@ -61,7 +61,7 @@ impl TreeCount {
         while let Some(rows) = roots.next(database, rule, &outputs).await? {
             count.roots += rows.len() as i64;
             count.census.add_roots(&rows);
-            count.protected.test(engine, &tree.reach.levels[0], &rows, true).await?;
+            count.protected.test(engine, &tree.reach.levels[0], &rows, &[]).await?;
             count.descend(engine, Order::OnlyFull).await?;
         }
         count.descend(engine, Order::TopFirst).await.map(|()| count)
@@ -104,7 +104,7 @@ impl TreeCount {
             let edge = &reach.edges[step.query.edge];
             if !edge.blocks() {
                 self.protected
-                    .test(engine, &reach.levels[edge.child], &step.answer.listing.rows, edge.deletes())
+                    .test(engine, &reach.levels[edge.child], &step.answer.listing.rows, edge.assignments())
                     .await?;
             }
         }

@@ -6,7 +6,7 @@ use crate::engine::Engine;
 use crate::engine::cascade::{Census, Need, Row, RowSet, by_leaf};
 use crate::engine::scan::holds;
 use crate::error::Result;
-use crate::plan::{Level, Protections};
+use crate::plan::{Assignment, Level, Protections};
 use crate::text::plural;
 
 pub struct Protected {
@@ -30,8 +30,14 @@ impl Protected {
         Self { holds: holds.clone(), found: BTreeMap::new(), lifted: BTreeSet::new() }
     }
 
-    /// `rows` would be deleted, or else updated.
-    pub async fn test(&mut self, engine: &Engine, level: &Level, rows: &[Row], are_deleted: bool) -> Result<()> {
+    /// `rows` would get the `assignments`, or else be deleted.
+    pub async fn test(
+        &mut self,
+        engine: &Engine,
+        level: &Level,
+        rows: &[Row],
+        assignments: &[Assignment],
+    ) -> Result<()> {
         let Some(holds) = self.holds.get(&level.database).filter(|holds| holds.covers(&level.table)) else {
             return Ok(());
         };
@@ -46,14 +52,10 @@ impl Protected {
                 }
             }
         }
-        if are_deleted {
-            let reading =
-                database.reading(|tx| async move { holds::depending_on(&tx, holds, &level.table, rows, &[]).await });
-            let dependence = engine.pacer(database).own_turn().await.run(reading).await?;
-            self.lifted
-                .extend(dependence.map(|cause| {
-                    format!("{cause} without the rows of {} that this would delete", level.table.label())
-                }));
+        let reading = database
+            .reading(|tx| async move { holds::depending_on(&tx, holds, &level.table, rows, assignments).await });
+        if let Some(cause) = engine.pacer(database).own_turn().await.run(reading).await? {
+            self.lifted.insert(format!("{cause} after this change to {}", level.table.label()));
         }
         Ok(())
     }
