@@ -161,6 +161,11 @@ pub async fn plan_of_value(tx: &Tx, table: &Table, columns: Vec<&Column>, value:
     tx.value(statement, &[]).await.map(|plans: serde_json::Value| plans[0]["Plan"].clone())
 }
 
+/// The top of a plan and every node below it.
+pub fn nodes(plan: &Value) -> Vec<&Value> {
+    [plan].into_iter().chain(plan["Plans"].as_array().into_iter().flatten().flat_map(nodes)).collect()
+}
+
 /// An expression that raises `failure` in place of NULL, by a cast that cannot succeed.
 pub fn value_or_failure(value: &Sql, failure: &str) -> Sql {
     sql!(

@@ -72,7 +72,7 @@ async fn why_it_varies(tx: &Tx, table: &Table, value: &Sql, changed: &[&String])
         Err(error) if error.is_rejection() => return Ok(Some("reads a column that is being set")),
         Err(error) => return Err(error),
     };
-    let nodes = nodes(&plan);
+    let nodes = trial::nodes(&plan);
     let text = nodes.iter().flat_map(|node| expressions(node, table)).collect::<Vec<_>>().join("\n");
     let mut aliases = nodes.iter().filter(|node| scans(node, table)).filter_map(|node| node["Alias"].as_str());
     let is_reread = |alias: &str| moving.iter().any(|column| mentions(&text, alias, &column.name));
@@ -89,10 +89,6 @@ async fn why_it_varies(tx: &Tx, table: &Table, value: &Sql, changed: &[&String])
     } else {
         None
     })
-}
-
-fn nodes(plan: &Value) -> Vec<&Value> {
-    [plan].into_iter().chain(plan["Plans"].as_array().into_iter().flatten().flat_map(nodes)).collect()
 }
 
 fn scans(node: &Value, table: &Table) -> bool {

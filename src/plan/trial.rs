@@ -99,7 +99,6 @@ impl Planner<'_> {
 }
 
 fn scans_sequentially(plan: &Value, table: &Table) -> bool {
-    let is_own = table.members.iter().any(|member| plan["Relation Name"] == member.name);
-    (is_own && plan["Node Type"] == "Seq Scan")
-        || plan["Plans"].as_array().into_iter().flatten().any(|child| scans_sequentially(child, table))
+    let is_own = |node: &Value| table.members.iter().any(|member| node["Relation Name"] == member.name);
+    trial::nodes(plan).into_iter().any(|node| is_own(node) && node["Node Type"] == "Seq Scan")
 }

@@ -8,7 +8,7 @@ use super::Statement;
 use crate::Stage;
 use crate::config::units::thousands;
 use crate::error::Result;
-use crate::pg::{Param, Sql, Tx, inventory};
+use crate::pg::{Param, Sql, Tx, inventory, trial};
 
 const LARGE_PAGES: i64 = 1000;
 const LARGE_ROWS: i64 = 50_000;
@@ -57,13 +57,9 @@ impl Question<'_> {
 }
 
 async fn large_scans(tx: &Tx, plan: &Value) -> Result<Vec<String>> {
-    let (mut scanned, mut nodes) = (BTreeSet::new(), vec![plan]);
-    while let Some(node) = nodes.pop() {
-        if node["Node Type"] == "Seq Scan" {
-            scanned.extend(node["Schema"].as_str().zip(node["Relation Name"].as_str()));
-        }
-        nodes.extend(node["Plans"].as_array().into_iter().flatten());
-    }
+    let scans = trial::nodes(plan).into_iter().filter(|node| node["Node Type"] == "Seq Scan");
+    let scanned: BTreeSet<_> =
+        scans.filter_map(|node| node["Schema"].as_str().zip(node["Relation Name"].as_str())).collect();
     let sizes = inventory::sizes(tx, scanned).await?;
     let large = sizes.into_iter().filter(|&(_, pages, rows)| is_large(pages, rows));
     Ok(large.map(|(table, pages, _)| format!("sequential scan on {table} ({} pages)", thousands(pages))).collect())
