@@ -109,6 +109,7 @@ pub fn lines(plan: &PurgePlan) -> Vec<String> {
         format!("  pace:    {pace}"),
         format!("  finish:  expected in {left}, at {:.0}", plan.expected_finish),
     ];
+    lines.extend(ending(Ending::Protected, &plan.protected));
     lines.extend(plan.warnings.iter().map(|warning| format!("warning: {warning}")));
     lines
 }

@@ -36,7 +36,7 @@ pub use retention::{KeepNewest, OlderThan, StoredAs};
 pub use safeguards::{Guard, Safeguards, Setting};
 pub use schedule::Schedule;
 pub use throttle::{Limit, Throttle, TimeShare};
-pub use tree::{Choices, Keyless, ShownKey};
+pub use tree::{Choices, Keyless, NamedKeys, ShownKey};
 
 use crate::error::Result;
 use crate::pg::TableName;

@@ -1,9 +1,11 @@
 //! What a delete does with the keys, and the columns with no key, that refer to its rows.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::{Deserialize, Serialize};
 
 use crate::pg::TableName;
-use crate::pg::catalog::ForeignKey;
+use crate::pg::catalog::{ForeignKey, KeyAction};
 
 /// What a delete does with `NO ACTION` and `RESTRICT` keys, each named as `child.column`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +27,28 @@ pub struct ShownKey {
     pub table: i64,
     pub name: String,
     pub columns: Vec<String>,
+    /// Those of the columns.
+    pub numbers: Vec<i64>,
+    pub on_delete: Option<KeyAction>,
+}
+
+/// The `NO ACTION` and `RESTRICT` keys that each name in `follow` and `nullify` stands for, in words.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct NamedKeys(pub BTreeMap<String, BTreeSet<String>>);
+
+impl NamedKeys {
+    /// The names that stand for some other key `now`, each as it was and as it is.
+    pub fn shifts(&self, now: &Self) -> Vec<(String, String)> {
+        let words = |name: &str, keys: &BTreeSet<String>| match keys.is_empty() {
+            true => format!("{name} as no key that blocks"),
+            false => format!("{name} {}", Vec::from_iter(keys.iter().cloned()).join(" and ")),
+        };
+        let grown = |(name, old): (&String, _)| {
+            let new = now.0.get(name).filter(|new| !new.is_subset(old))?;
+            Some((words(name, old), words(name, new)))
+        };
+        self.0.iter().filter_map(grown).collect()
+    }
 }
 
 /// A column that may refer to a parent's rows, although no key or link says so.
@@ -72,9 +96,10 @@ impl Choices {
 }
 
 impl ShownKey {
-    /// Its name outlasts a column's, and its columns outlast a migration that makes it anew.
+    /// Its name outlasts a column's, and its columns outlast a migration that makes it anew with the same action.
     fn is(&self, key: &ForeignKey) -> bool {
-        self.table == key.child && (self.name == key.name || self.columns == key.columns)
+        let has_its_columns = self.columns == key.columns || (self.name == key.name && self.numbers == key.numbers);
+        self.table == key.child && has_its_columns && self.on_delete == Some(key.on_delete)
     }
 }
 

@@ -63,11 +63,9 @@ impl Engine {
             if !registered.is_on_table_of(rule) {
                 return Err(Error::invalid(format!("{} is another table now; repeat its command", rule.table.label())));
             }
-            if let Some((name, schema)) =
-                registered.key_schemas.iter().find(|&(name, then)| rule.key_schemas.get(name) != Some(then))
-            {
+            if let Some((then, now)) = registered.named_keys.shifts(&rule.named_keys).first() {
                 return Err(Error::invalid(format!(
-                    "{name} no longer means the key in the schema {schema}; repeat its command, or cancel it"
+                    "it meant {then}, and now means {now}; repeat its command, or cancel it"
                 )));
             }
             // The fingerprint is that of the table's name as it was typed.

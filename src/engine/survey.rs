@@ -64,6 +64,7 @@ impl Engine {
     /// For whatever makes or steers work. A copy that is listed with an original is not upgraded.
     pub async fn survey_upgraded(&self) -> Result<Survey> {
         let survey = self.survey().await?;
+        survey.bind_holds().await;
         let older: Vec<&Site> = survey.sites.values().filter(|site| site.version == Version::Older).collect();
         if older.is_empty() {
             return Ok(survey);
@@ -123,8 +124,8 @@ impl Engine {
 fn installed_meanings(sites: &BTreeMap<String, Site>) -> BTreeMap<(String, String), InstalledMeaning> {
     let mut meanings = BTreeMap::new();
     for (database, site) in sites {
-        for Registered { name, fingerprint, context, key_schemas, .. } in site.rules.iter().cloned() {
-            meanings.insert((database.clone(), name), InstalledMeaning { fingerprint, context, key_schemas });
+        for Registered { name, fingerprint, context, named_keys, .. } in site.rules.iter().cloned() {
+            meanings.insert((database.clone(), name), InstalledMeaning { fingerprint, context, named_keys });
         }
     }
     meanings
@@ -212,6 +213,18 @@ impl Survey {
             schema::require_unpublished(&tx).await.map_err(|error| site.database.blame(error))?;
         }
         Ok(())
+    }
+
+    /// So that a table which has taken a held table's name stays held when it is renamed. Not every role may do this.
+    async fn bind_holds(&self) {
+        for (name, site) in self.sites.iter().filter(|(_, site)| site.version == Version::Current) {
+            if self.plan.holds.get(name).is_some_and(|holds| holds.has_unbound_table) {
+                let bound = site.database.retrying(|tx| async move { tx.run(holds::BIND_SUCCESSORS).await }).await;
+                if let Err(error) = bound {
+                    tracing::warn!(database = name, %error, "a legal hold has a new table; run `pgsweep install`");
+                }
+            }
+        }
     }
 
     pub fn require_reachable(&self) -> Result<()> {

@@ -1,8 +1,9 @@
 //! How many rows a rule with no key would change.
 
+use super::protected::Forecast;
+use crate::engine::Pacer;
 use crate::engine::cascade::{Census, Order};
 use crate::engine::scan::{self, Rows};
-use crate::engine::{Engine, Pacer};
 use crate::error::{Fault, Result};
 use crate::job::tally::{ByTable, Counts};
 use crate::plan::Rule;
@@ -20,23 +21,30 @@ pub async fn exactly(pacer: &Pacer, rule: &Rule) -> Result<i64> {
     }
 }
 
-/// The rule's own rows, and all that would change by table, real cascades included.
-pub async fn by_table(engine: &Engine, rule: &Rule) -> Result<(i64, ByTable)> {
+/// The rule's own rows that no hold keeps, and all that would change by table, real cascades included.
+pub async fn by_table(forecast: &mut Forecast<'_>) -> Result<(i64, ByTable)> {
+    let Forecast { engine, rule, .. } = *forecast;
     let pacer = &engine.pacer(&engine.database_of(rule)?);
-    let Some(cascade) = &rule.cascade else {
-        let rows = exactly(pacer, rule).await?;
+    let alone = |rows: i64| {
         let counts = if rule.change.deletes() { Counts::new(rows, 0) } else { Counts::new(0, rows) };
-        return Ok((rows, ByTable::from_iter((rows > 0).then(|| (rule.table.label(), counts)))));
+        (rows, ByTable::from_iter((rows > 0).then(|| (rule.table.label(), counts))))
     };
-    let mut census = Census::new(cascade);
-    let outputs = census.outputs[0].clone();
+    if rule.cascade.is_none() && rule.holds.in_force.is_empty() {
+        return exactly(pacer, rule).await.map(alone);
+    }
+    let mut census = rule.cascade.as_ref().map(Census::new);
+    let outputs = census.as_ref().map(|census| census.outputs[0].clone()).unwrap_or_default();
     let mut rows = Rows::find(pacer, rule, &outputs).await?;
     let mut own = 0;
     while let Some(roots) = rows.next(&outputs).await? {
+        let roots = forecast.free(roots).await?;
         own += roots.len() as i64;
-        census.add_roots(&roots);
-        while census.paced_step(engine, Order::OnlyFull).await?.is_some() {}
+        if let Some(census) = &mut census {
+            census.add_roots(&roots);
+            while census.paced_step(engine, Order::OnlyFull).await?.is_some() {}
+        }
     }
+    let Some(mut census) = census else { return Ok(alone(own)) };
     while census.paced_step(engine, Order::TopFirst).await?.is_some() {}
     Ok((own, census.tables()))
 }

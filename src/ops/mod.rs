@@ -12,6 +12,7 @@ mod inflect;
 pub mod install;
 pub mod key_status;
 pub mod orphans;
+mod protected;
 pub mod purge;
 pub mod requests;
 pub mod run;

@@ -1,5 +1,6 @@
 //! `purge`: one purge now, from the config or from a table and a condition.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use serde::Serialize;
 
 use super::approve::{self, Held};
 use super::count;
+use super::protected::Forecast;
 use super::requests::wait::Awaited;
 use super::requests::{self, Ending, Look, Progress, Standing, Submission};
 use super::tables::TableChange;
@@ -118,10 +120,12 @@ pub struct PurgePlan {
     pub table: String,
     /// `delete` or `update`.
     pub action: String,
-    /// The rows that meet it now.
+    /// The rows that meet it now. A dry run leaves out those that a legal hold keeps.
     pub rows: i64,
     /// In a dry run: all that would change, real cascades included.
     pub tables: Vec<TableChange>,
+    /// In a dry run: why other rows would stay, with the name of each legal hold.
+    pub protected: Vec<String>,
     /// Whether `rows` was counted rather than estimated.
     pub exact: bool,
     /// The most rows in one transaction.
@@ -289,13 +293,15 @@ async fn plan(engine: &Engine, config: &Config, survey: &Survey, exact: bool) ->
     let rules = &survey.checked(engine.config.purges.first().map_or("", |purge| &purge.name))?;
     let mut rows_by_shard = Vec::new();
     let mut tables = ByTable::new();
+    let mut protected = BTreeSet::new();
     let mut resumes = false;
     for rule in rules {
         let (started_at, now) = start_time(engine, survey, rule).await?;
         resumes |= started_at.is_some();
         let rule = rule.as_of(started_at.unwrap_or(now));
+        let mut forecast = Forecast { engine, rule: &rule, causes: &mut protected };
         let (rows, by_table) = match exact {
-            true => count::by_table(engine, &rule).await?,
+            true => count::by_table(&mut forecast).await?,
             false => (count::roughly(&engine.pacer(&engine.database_of(&rule)?), &rule).await?, ByTable::new()),
         };
         rows_by_shard.push(rows);
@@ -310,6 +316,7 @@ async fn plan(engine: &Engine, config: &Config, survey: &Survey, exact: bool) ->
         action: if rule.change.deletes() { "delete" } else { "update" }.into(),
         rows: rows_by_shard.iter().sum(),
         tables: TableChange::list(tables),
+        protected: Vec::from_iter(protected),
         exact,
         batch_size: rule.batch_size,
         batches: rows_by_shard.iter().copied().map(batches).sum(),

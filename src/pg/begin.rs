@@ -166,3 +166,18 @@ pub async fn local_zone(tx: &Tx) -> Result<Option<String>> {
                      FROM unnest('{2025-01-01,2025-07-01}'::timestamptz[]) season";
     tx.value(statement, &[]).await
 }
+
+/// Each zone other than UTC in which the application may write its times: that of `tx`, the session's own, and the
+/// database's. A session's own hides the server's, for which that of its log stands in.
+pub async fn local_zones(tx: &Tx) -> Result<Vec<String>> {
+    // `set_config` gives each its usual spelling, and NULL is the session's own. The last call puts back the one that was in force.
+    let statement = "SELECT name FROM (SELECT set_config('TimeZone', zone, true) AS name FROM unnest(ARRAY[ \
+           coalesce((SELECT split_part(setting, '=', 2) FROM pg_db_role_setting, unnest(setconfig) setting \
+                     WHERE setrole = 0 AND setting ILIKE 'timezone=%' \
+                       AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database())) \
+                     ORDER BY setdatabase DESC LIMIT 1), current_setting('log_timezone')), \
+           NULL, current_setting('TimeZone')]) zone) zones \
+         WHERE EXISTS (SELECT FROM unnest('{2025-01-01Z,2025-07-01Z}'::timestamptz[]) season \
+                       WHERE timezone(name, season) <> timezone('UTC', season))";
+    tx.column(statement, &[]).await
+}

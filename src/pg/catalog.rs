@@ -144,6 +144,8 @@ pub struct Index {
     /// An expression is an empty name.
     pub columns: Vec<String>,
     pub predicate_columns: Option<Vec<String>>,
+    /// The nullable ones that its predicate tests with `IS NULL`.
+    pub null_columns: Vec<String>,
 }
 
 impl Table {

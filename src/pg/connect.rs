@@ -95,7 +95,7 @@ async fn connect_host(info: &ConnInfo, host: &Host, options: &str) -> Result<Con
     };
     let greeting = "SELECT pg_is_in_recovery(), current_setting('transaction_read_only')::bool, \
                            current_setting('server_version_num')::int, system_identifier || '/' || d.oid, \
-                           (SELECT min(extract(epoch FROM (regexp_replace(value, '(\\d)$', '\\1ms'))::interval))::float8 FROM ( \
+                           (SELECT min(extract(epoch FROM (regexp_replace(value, '([0-9])$', E'\\\\1ms'))::interval))::float8 FROM ( \
                               SELECT current_setting('deadlock_timeout') AS value UNION ALL \
                               SELECT split_part(setting, '=', 2) FROM pg_db_role_setting, unnest(setconfig) setting \
                               WHERE setdatabase IN (0, d.oid) AND setting ~ '^deadlock_timeout=[0-9.]+ *(ms|s|min)?$') timeouts), \

@@ -1,24 +1,38 @@
 //! What a user's SQL means depends on the session that reads it. Whoever stores such SQL stores this with it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::catalog::{self, Code};
-use super::{Database, Sql, Tx, sql};
+use super::{Database, Sql, Tx, pipeline, sql};
 use crate::error::Result;
 
-// Neither returns a row, so that they can be queued.
-const SAVE: &str = "SELECT WHERE set_config('pgsweep.timezone', current_setting('TimeZone'), true) \
-                    || set_config('pgsweep.date_style', current_setting('DateStyle'), true) \
-                    || set_config('pgsweep.search_path', current_setting('search_path'), true) IS NULL";
-const RESTORE: &str = "SELECT WHERE set_config('TimeZone', current_setting('pgsweep.timezone'), true) \
-                       || set_config('DateStyle', current_setting('pgsweep.date_style'), true) \
-                       || set_config('search_path', current_setting('pgsweep.search_path'), true) IS NULL";
+/// The other settings that can change what an expression gives, and that no transaction has pinned. Each comes with
+/// the value that it has before its extension is loaded.
+const SETTINGS: [(&str, &str); 12] = [
+    ("default_text_search_config", ""),
+    ("timezone_abbreviations", ""),
+    ("standard_conforming_strings", ""),
+    ("transform_null_equals", ""),
+    ("bytea_output", ""),
+    ("xmlbinary", ""),
+    ("lc_monetary", ""),
+    ("lc_numeric", ""),
+    ("lc_time", ""),
+    ("pg_trgm.similarity_threshold", "0.3"),
+    ("pg_trgm.word_similarity_threshold", "0.6"),
+    ("pg_trgm.strict_word_similarity_threshold", "0.5"),
+];
 
-/// The settings that give a meaning to times with no offset, to dates such as `01/02/24`, and to names with no schema.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// It returns no row, so that it can be queued.
+const RESTORE: &str =
+    "SELECT FROM json_each_text(current_setting('pgsweep.saved')::json) WHERE set_config(key, value, true) IS NULL";
+
+/// The settings that give a meaning to times with no offset, to dates such as `01/02/24`, and to names with no
+/// schema or table.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SqlContext {
     pub timezone: String,
     /// `MDY`, `DMY` or `YMD`.
@@ -28,7 +42,15 @@ pub struct SqlContext {
     pub search_path: Vec<String>,
     /// The schema in which each table and function was found that the SQL names without one.
     #[serde(default)]
-    pub names: BTreeMap<String, String>,
+    names: BTreeMap<String, String>,
+    #[serde(default)]
+    settings: BTreeMap<String, String>,
+    /// By schema and table that it reads: which of its `words` are columns there.
+    #[serde(default)]
+    columns: BTreeMap<String, BTreeMap<String, BTreeSet<String>>>,
+    /// The names that it writes with no table before them, if it reads any table.
+    #[serde(default)]
+    words: BTreeSet<String>,
 }
 
 fn year_first() -> String {
@@ -38,17 +60,43 @@ fn year_first() -> String {
 impl SqlContext {
     /// The one that is in force in `tx`.
     pub async fn read(tx: &Tx) -> Result<Self> {
-        let statement = "SELECT current_setting('TimeZone'), right(current_setting('DateStyle'), 3), current_schemas(false)::text[]";
-        let (timezone, date_order, search_path) = tx.one(statement, &[]).await?;
-        Ok(Self { timezone, date_order, search_path, names: BTreeMap::new() })
+        let statement = "SELECT current_setting('TimeZone'), right(current_setting('DateStyle'), 3), current_schemas(false)::text[], \
+             ARRAY(SELECT coalesce(nullif(current_setting(name, true), ''), unset) FROM unnest($1, $2) settings (name, unset))";
+        let (names, unset): (Vec<&str>, Vec<&str>) = SETTINGS.into_iter().unzip();
+        let (timezone, date_order, search_path, values): (_, _, _, Vec<String>) =
+            tx.one(statement, &[&names, &unset]).await?;
+        let settings = names.into_iter().map(String::from).zip(values).collect();
+        Ok(Self { timezone, date_order, search_path, settings, ..Self::default() })
     }
 
     /// The same, with what the names in `text` stand for now.
     pub async fn read_for(tx: &Tx, text: &str) -> Result<Self> {
-        let context = Self::read(tx).await?;
-        let statement = context.resolve(Code::read(tx, text, &[]).await?.bare_names());
-        let names = tx.all::<(String, String)>(statement, &[]).await?.into_iter().collect();
-        Ok(Self { names, ..context })
+        let (mut context, code) = (Self::read(tx).await?, Code::read(tx, text, &[]).await?);
+        context.names.extend(code.bare_names().map(|name| (name.clone(), String::new())));
+        for (schema, table) in code.relations() {
+            context.columns.entry(schema.to_owned()).or_default().insert(table.to_owned(), BTreeSet::new());
+        }
+        context.words.extend(code.bare_names().filter(|_| !context.columns.is_empty()).cloned());
+        context.look_up_names(tx).await
+    }
+
+    /// The same, with what its names stand for now.
+    async fn look_up_names(&self, tx: &Tx) -> Result<Self> {
+        if self.names.is_empty() && self.columns.is_empty() {
+            return Ok(self.clone());
+        }
+        let [names, words] = [Vec::from_iter(self.names.keys().cloned()), Vec::from_iter(self.words.iter().cloned())];
+        let tables = serde_json::json!(self.columns);
+        let (names, columns): (Vec<(String, String)>, Vec<(String, String, Vec<String>)>) = pipeline(
+            tx.all(include_str!("schemas_of_names.sql"), &[&names, &self.search_path]),
+            tx.all(include_str!("named_columns.sql"), &[&tables, &words]),
+        )
+        .await?;
+        let mut now = Self { names: names.into_iter().collect(), ..self.clone() };
+        for (schema, table, columns) in columns {
+            now.columns.entry(schema).or_default().insert(table, columns.into_iter().collect());
+        }
+        Ok(now)
     }
 
     /// Schema version 2 stored none. It read SQL in the config's `zone`, and dates with the year first.
@@ -58,12 +106,16 @@ impl SqlContext {
 
     /// Puts it in force for `work` alone. If that fails, the rollback of a savepoint has to undo it.
     pub async fn apply<T>(&self, tx: &Tx, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let mut before = vec![Sql::from(SAVE), self.set()];
-        if !self.names.is_empty() {
-            // A namesake may be newer than the plan. The cast cannot succeed.
-            before.push(sql!("SELECT FROM ({shifts}) shifts WHERE cause::bool", shifts = self.shifts()));
-        }
-        tx.between(Sql::join(before, "; "), work, RESTORE).await
+        let names =
+            ["search_path", "TimeZone", "DateStyle"].into_iter().chain(self.settings.keys().map(String::as_str));
+        let save = sql!(
+            "SELECT FROM unnest({names}) name HAVING set_config('pgsweep.saved', \
+               json_object_agg(name, nullif(current_setting(name, true), ''))::text, true) IS NULL",
+            names = Sql::text_array(names)
+        );
+        let value = tx.between(Sql::join([save, self.set()], "; "), work, RESTORE).await?;
+        // Only now are its tables locked against a migration.
+        self.verify_names(tx).await.map(|()| value)
     }
 
     /// Why `text` would not mean in `tx` what it meant where this was read.
@@ -71,8 +123,8 @@ impl SqlContext {
         if let Some(schema) = self.closed_schema(tx, text).await? {
             return Ok(Some(format!("this role lacks USAGE on the schema {schema}")));
         }
-        if let Some(cause) = tx.column(self.shifts(), &[]).await?.pop() {
-            return Ok(Some(cause));
+        if let Some((then, now)) = self.shifts(&self.look_up_names(tx).await?).first() {
+            return Ok(Some(format!("a name meant {then}, and now means {now}")));
         }
         match tx.rehearse(tx.run(self.set())).await {
             Err(error) if error.is_rejection() => Ok(Some(error.to_string())),
@@ -80,10 +132,10 @@ impl SqlContext {
         }
     }
 
-    /// Fails if a namesake that is newer than the plan has taken one of its names.
+    /// Fails if a table, function or column that is newer than the plan has taken one of its names.
     pub async fn verify_names(&self, tx: &Tx) -> Result<()> {
-        let shifts = if self.names.is_empty() { Vec::new() } else { tx.column::<String>(self.shifts(), &[]).await? };
-        if shifts.is_empty() { Ok(()) } else { Err(catalog::outdated("a name in the rule's SQL")) }
+        let shifts = self.shifts(&self.look_up_names(tx).await?);
+        if shifts.is_empty() { Ok(()) } else { Err(catalog::outdated("a name in some stored SQL")) }
     }
 
     /// One of its schemas that this role may not use, and that has something which `text` names. PostgreSQL would
@@ -97,28 +149,45 @@ impl SqlContext {
         Ok(tx.column(statement, &[&schemas, &text]).await?.pop())
     }
 
-    /// A query for the first of its schemas that has a table or a function for each of `names`.
-    fn resolve<'a>(&self, names: impl Iterator<Item = &'a String>) -> Sql {
-        sql!(
-            "SELECT DISTINCT ON (name) name::text, nspname::text AS schema FROM ( \
-               SELECT relname, relnamespace FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'm', 'f') \
-               UNION ALL SELECT proname, pronamespace FROM pg_proc) named (name, namespace) \
-             JOIN pg_namespace n ON n.oid = namespace \
-             WHERE name = ANY ({names}::name[]) AND nspname = ANY ({path}::name[]) \
-             ORDER BY name, array_position({path}::name[], nspname)",
-            names = Sql::text_array(names),
-            path = Sql::text_array(&self.search_path)
-        )
+    /// Its names that mean something else `now`: each as it was and as it is, in words.
+    fn shifts(&self, now: &Self) -> Vec<(String, String)> {
+        let moved = |(name, old): (&String, &String)| {
+            let new = now.names.get(name).filter(|&new| new != old)?;
+            Some((format!("{old}.{name}"), format!("{new}.{name}")))
+        };
+        self.names.iter().filter_map(moved).chain(self.column_shifts(now)).collect()
     }
 
-    /// A query for its names that have passed to another schema, in words.
-    fn shifts(&self) -> Sql {
-        sql!(
-            "SELECT format('%1$s meant %2$s.%1$s, and now means %3$s.%1$s', name, value, schema) AS cause \
-             FROM ({now}) now JOIN jsonb_each_text({then}) ON key = name WHERE value <> schema OFFSET 0",
-            now = self.resolve(self.names.keys()),
-            then = Sql::literal(&serde_json::json!(self.names).to_string())
-        )
+    /// Those that a table has gained or lost as a column. In a subquery, a name passes to the outer query in silence.
+    pub fn column_shifts(&self, now: &Self) -> Vec<(String, String)> {
+        let mut shifts = Vec::new();
+        for (schema, tables) in &self.columns {
+            for (table, old) in tables {
+                let Some(new) = now.columns.get(schema).and_then(|tables| tables.get(table)) else { continue };
+                let words = |columns: &BTreeSet<String>, name: &String| match columns.contains(name) {
+                    true => format!("the column {name} of {schema}.{table}"),
+                    false => format!("{name} outside {schema}.{table}"),
+                };
+                shifts.extend(old.symmetric_difference(new).map(|name| (words(old, name), words(new, name))));
+            }
+        }
+        shifts
+    }
+
+    /// All in which `now` differs: each as it was and as it is, in words.
+    pub fn differences(&self, now: &Self) -> Vec<(String, String)> {
+        let zone = if self.is_in(&now.timezone) { &self.timezone } else { &now.timezone };
+        let paths = [self, now].map(|context| context.search_path.join(", "));
+        let settings =
+            self.settings.iter().filter_map(|(name, old)| Some((name.as_str(), old, now.settings.get(name)?)));
+        let all = [
+            ("the time zone", &self.timezone, zone),
+            ("the date order", &self.date_order, &now.date_order),
+            ("the search path", &paths[0], &paths[1]),
+        ];
+        let changed = all.into_iter().chain(settings).filter(|(_, old, new)| old != new);
+        let changed = changed.map(|(what, old, new)| (format!("{what} {old}"), format!("{what} {new}")));
+        self.shifts(now).into_iter().chain(changed).collect()
     }
 
     /// Whether `zone` is its time zone.
@@ -133,8 +202,12 @@ impl SqlContext {
     /// Puts it in force until the end of the transaction. It takes no snapshot.
     pub fn set(&self) -> Sql {
         let schemas = if self.search_path.is_empty() { sql!("''") } else { Sql::idents(&self.search_path) };
+        let set = |(name, value): (&String, &String)| {
+            sql!("; SET LOCAL {name} = {value}", name = Sql::ident(name), value = Sql::literal(value))
+        };
         sql!(
-            "SET LOCAL TimeZone = {timezone}; SET LOCAL DateStyle = {order}; SET LOCAL search_path = {schemas}",
+            "SET LOCAL TimeZone = {timezone}; SET LOCAL DateStyle = {order}; SET LOCAL search_path = {schemas}{others}",
+            others = Sql::join(self.settings.iter().map(set), ""),
             timezone = Sql::literal(&self.timezone),
             order = Sql::literal(&self.date_order),
             schemas

@@ -25,7 +25,7 @@ pub mod trial;
 mod value;
 pub mod writers;
 
-pub use begin::local_zone;
+pub use begin::{local_zone, local_zones};
 pub use conninfo::ConnInfo;
 pub use context::SqlContext;
 pub use database::{Database, Databases, FROZEN};

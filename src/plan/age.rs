@@ -1,17 +1,23 @@
 //! A purge's `older_than`.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 
 use super::finding::Notes;
 use super::schemas::column;
-use crate::config::{OlderThan, StoredAs};
-use crate::pg::catalog::{Column, Table};
-use crate::pg::{Sql, sql};
+use crate::config::{Config, OlderThan, StoredAs};
+use crate::error::Result;
+use crate::pg::catalog::{self, Column, Table};
+use crate::pg::{Sql, Tx, local_zones, sql};
 
 const TIME_TYPES: [&str; 3] = ["timestamptz", "timestamp", "date"];
 const NUMBER_TYPES: [&str; 4] = ["int4", "int8", "numeric", "float8"];
+/// From 1975 to 2200, in seconds. Each unit is a thousand times the next, so a value fits at most one.
+pub(super) const PLAUSIBLE: Range<f64> = 1.6e8..7.3e9;
 /// Go, .NET and Python write the year 1 for "not yet".
 const AFTER_YEAR_ONE: &str = "0002-01-01";
 /// Others write the epoch, which is somewhere between these on any clock.
@@ -26,28 +32,18 @@ pub struct Age {
     pub stored_as: Option<StoredAs>,
     span: Span,
     zone: TimeZone,
-    /// The database's, for a column with no zone that may hold its local times just as well as those of `zone`.
-    other_zone: Option<TimeZone>,
+    /// By name: the database's zones, for a column with none that may hold their times just as well as those of `zone`.
+    /// `None` if the column or the config leaves no doubt.
+    other_zones: Option<BTreeMap<String, TimeZone>>,
 }
 
 impl Age {
     /// A number or uuid with no `stored_as` is refused later, when a sample can name the right one.
-    pub(super) fn plan(
-        table: &Table,
-        older_than: &OlderThan,
-        zone: &TimeZone,
-        implied_zone: Option<&str>,
-        notes: &mut Notes<'_>,
-    ) -> Option<Self> {
+    pub(super) fn plan(table: &Table, older_than: &OlderThan, config: &Config, notes: &mut Notes<'_>) -> Option<Self> {
         let column = column(table, &older_than.column, notes)?;
-        let other_zone = match implied_zone.filter(|_| has_no_zone(column)) {
-            Some(name) => Some(TimeZone::get(name).or_else(|_| TimeZone::posix(name)).ok().or_else(|| {
-                notes.error(format!("the database's time zone, {name}, has no known rules; set `timezone`"))
-            })?),
-            None => None,
-        };
+        let other_zones = (has_no_zone(column) && config.sql_timezone().is_none()).then(BTreeMap::new);
         let (stored_as, span) = (older_than.stored_as, older_than.age);
-        let age = Self { column: column.clone(), stored_as, span, zone: zone.clone(), other_zone };
+        let age = Self { column: column.clone(), stored_as, span, zone: config.timezone.clone(), other_zones };
         let is = format!("{} is {}", column.name, column.full_type());
         match age.stored_as {
             None if age.holds_times() || age.holds_numbers() || age.holds_uuids() => Some(age),
@@ -62,6 +58,28 @@ impl Age {
                 unit.name()
             )),
         }
+    }
+
+    pub(super) fn has_zone_in_doubt(&self) -> bool {
+        self.other_zones.is_some()
+    }
+
+    pub(super) async fn read_zones(&mut self, tx: &Tx, notes: &mut Notes<'_>) -> Result<Option<()>> {
+        let Some(zones) = &mut self.other_zones else { return Ok(Some(())) };
+        for name in local_zones(tx).await? {
+            let Ok(zone) = TimeZone::get(&name).or_else(|_| TimeZone::posix(&name)) else {
+                return Ok(notes.error(format!("the database's time zone, {name}, has no known rules; set `timezone`")));
+            };
+            zones.insert(name, zone);
+        }
+        Ok(Some(()))
+    }
+
+    /// Fails if the database has moved to another zone since the plan.
+    pub async fn verify_zones(&self, tx: &Tx) -> Result<()> {
+        let Some(zones) = &self.other_zones else { return Ok(()) };
+        let are_known = local_zones(tx).await?.iter().all(|name| zones.contains_key(name));
+        if are_known { Ok(()) } else { Err(catalog::outdated("the database's time zone")) }
     }
 
     pub fn holds_times(&self) -> bool {
@@ -100,7 +118,7 @@ impl Age {
     }
 
     fn zones(&self) -> impl Iterator<Item = &TimeZone> {
-        [&self.zone].into_iter().chain(&self.other_zone)
+        [&self.zone].into_iter().chain(self.other_zones.iter().flat_map(BTreeMap::values))
     }
 
     /// The cutoff as a constant that the column's index can take. A date is old only once all of its day is.
@@ -129,10 +147,13 @@ impl Age {
         sql!("{is_old} AND NOT {undated}", is_old, undated = self.undated())
     }
 
-    /// True of a row whose value says nothing of its age, however it sorts: one that stands for "not yet", or a
-    /// uuid of another version or variant.
+    /// True of a row whose value says nothing of its age, however it sorts: one that stands for "not yet", a time in a
+    /// larger unit, or a uuid of another version or variant.
     pub fn undated(&self) -> Sql {
         let column = self.column.sql();
+        if let Some(Range { start, end }) = self.larger_units() {
+            return sql!("({column} <= 0 OR {column} BETWEEN {start} AND {end})", column, start, end);
+        }
         Self::not_yet(&self.column).unwrap_or_else(|| {
             let other_kind = sql!("substr({column}::text, 15, 6) !~ '^7...-[89ab]'", column);
             sql!("({column} < {first} OR {other_kind})", column, first = Sql::literal(FIRST_DATED_UUID), other_kind)
@@ -149,8 +170,17 @@ impl Age {
         NUMBER_TYPES.contains(&type_name).then(|| sql!("({name} <= 0)", name))
     }
 
+    /// The numbers that are plausible times in a larger unit. In this one they are all in early 1970.
+    fn larger_units(&self) -> Option<Range<i64>> {
+        let next = self.stored_as.filter(|_| self.holds_numbers())?.units_per_second() / 1000;
+        (next > 0).then(|| PLAUSIBLE.start as i64..PLAUSIBLE.end as i64 * next)
+    }
+
     /// No value above it is [undated](Self::undated).
     pub fn last_undated(&self) -> Sql {
+        if let Some(Range { end, .. }) = self.larger_units() {
+            return sql!("{end}", end);
+        }
         Sql::literal(match self {
             _ if self.holds_uuids() => "ffffffff-ffff-ffff-ffff-ffffffffffff",
             _ if self.holds_times() => AROUND_EPOCH[1],

@@ -5,15 +5,13 @@ use std::ops::Range;
 
 use tokio_postgres::types::FromSqlOwned;
 
-use super::age::Age;
+use super::age::{Age, PLAUSIBLE};
 use super::finding::Notes;
 use crate::config::StoredAs;
 use crate::error::Result;
-use crate::pg::catalog::Table;
+use crate::pg::catalog::{self, Table};
 use crate::pg::{Sql, Tx, sql, trial};
 
-/// From 1975 to 2200, in seconds. Each unit is a thousand times the next, so a value fits at most one.
-const PLAUSIBLE: Range<f64> = 1.6e8..7.3e9;
 /// How uuids begin whose first 36 bits count seconds, from 2012 to 2106. As milliseconds, those are centuries ahead.
 const DRAFT_LAYOUT: Range<&str> = "05".."10";
 /// So many version digits may be seen in uuids of no standard variant, which people make up for special rows.
@@ -37,6 +35,14 @@ pub async fn check(tx: &Tx, table: &Table, age: &Age, notes: &mut Notes<'_>) -> 
     };
     let kind = age.column.full_type();
     Ok(notes.error(format!("`older_than` needs a timestamptz, timestamp or date column, and {name} is {kind}; {fix}")))
+}
+
+impl Age {
+    /// Fails if the column's values no longer pass [`check`]. The table may have been empty when the rule was planned.
+    pub async fn verify_sample(&self, tx: &Tx, table: &Table) -> Result<()> {
+        let mut notes = Notes { rule: None, place: None, findings: &mut Vec::new() };
+        check(tx, table, self, &mut notes).await?.ok_or_else(|| catalog::outdated(&self.column.name))
+    }
 }
 
 async fn sample<T: FromSqlOwned>(tx: &Tx, table: &Table, value: Sql) -> Result<Vec<T>> {
@@ -83,11 +89,15 @@ fn check_unit(name: &str, unit: StoredAs, times: &[f64], notes: &mut Notes<'_>) 
             .map_or("is it the right column?".into(), |unit| format!("write `stored_as: {}`", unit.name()));
         return notes.error(format!("as {}, the values of {name} date its rows to {when}; {fix}", unit.name()));
     }
-    if let Some(lowest) = times.first().filter(|&&lowest| seconds(lowest) < PLAUSIBLE.start) {
+    if let Some(lowest) = times.first().filter(|&&lowest| lowest < PLAUSIBLE.start) {
         notes.warn(format!(
             "{name} has values such as {lowest}, which count as very old; if those rows are to stay, add `where: {name} > {}`",
             PLAUSIBLE.start * unit.units_per_second() as f64
         ));
+    }
+    let is_in_larger_unit = |&time: &f64| time >= PLAUSIBLE.start && seconds(time) * 1000.0 <= PLAUSIBLE.end;
+    if let Some(time) = times.iter().find(|time| is_in_larger_unit(time)) {
+        notes.warn(format!("{name} has values such as {time}, which seem to be in a larger unit; their rows stay"));
     }
     Some(())
 }

@@ -1,6 +1,7 @@
 //! Checks that a table can be read and changed as a rule asks.
 
 use super::action::{Archive, Assignment, Change};
+use super::age::Age;
 use super::cascade::Cascade;
 use super::finding::Notes;
 use super::schemas::{Schema, column};
@@ -63,7 +64,7 @@ pub fn plan(
             format!("{label} cannot be null; drop its NOT NULL, or choose another action")
         })?;
         Some(match value {
-            ColumnValue::Plain(text) => assignment(column, text.as_deref(), trials),
+            ColumnValue::Plain(text) => assignment(table, column, text.as_deref(), trials),
             ColumnValue::Computed { sql } => computed::assignment(table, column, sql, trials),
         })
     };
@@ -122,13 +123,13 @@ pub fn require_no_rule_below(cascade: &Cascade, notes: &mut Notes<'_>) -> Option
     Some(())
 }
 
-pub fn assignment(column: &Column, value: Option<&str>, trials: &mut Vec<Trial>) -> Assignment {
+fn assignment(table: &Table, column: &Column, value: Option<&str>, trials: &mut Vec<Trial>) -> Assignment {
     let name = column.sql();
     let (value, pending) = match value {
         None => (sql!("NULL"), sql!("{name} IS NOT NULL", name)),
         // The time never equals itself later, so such a mark is made once.
         Some(word) if column.category == 'D' && ["now", "now()"].contains(&word.to_lowercase().as_str()) => {
-            (sql!("'now'"), sql!("{name} IS NULL", name))
+            (sql!("'now'"), is_unmarked(table, column))
         }
         Some(text) => {
             let value = Sql::literal(text);
@@ -144,6 +145,17 @@ pub fn assignment(column: &Column, value: Option<&str>, trials: &mut Vec<Trial>)
         }
     };
     Assignment { column: column.name.clone(), value, pending }
+}
+
+/// True of a time that is NULL or stands for "not yet". An index of the rows with NULL shows that the application
+/// writes NULL, and only the plain test can use it.
+fn is_unmarked(table: &Table, column: &Column) -> Sql {
+    let name = column.sql();
+    let mut indexes = table.leaves().flat_map(|leaf| &leaf.indexes);
+    match Age::not_yet(column).filter(|_| !indexes.any(|index| index.null_columns.contains(&column.name))) {
+        Some(not_yet) => sql!("({name} IS NULL OR {not_yet} OR {name} >= '9999-01-01')", name, not_yet),
+        None => sql!("{name} IS NULL", name),
+    }
 }
 
 /// Matches the archive's columns with the table's by name.

@@ -13,7 +13,7 @@ use super::protection::{Protection, Protections};
 use super::rule::Rule;
 use crate::config::Config;
 use crate::error::Result;
-use crate::pg::catalog::{Code, ForeignKey, Sources, Table};
+use crate::pg::catalog::{Code, ForeignKey, Kind, Sources, Table};
 use crate::pg::trial::Trial;
 use crate::pg::{Databases, SqlContext, TableName, Tx, sql};
 
@@ -23,7 +23,9 @@ pub struct StoredHold {
     pub id: i64,
     pub name: String,
     pub condition: String,
-    /// The name that its table had, and the one that it has now if that is another.
+    /// The oids of the tables that it follows through renames.
+    pub bound: Vec<i64>,
+    /// The name that its table had, and the ones that those have now.
     pub tables: Vec<TableName>,
     /// Schema version 2 stored none.
     pub context: Option<SqlContext>,
@@ -47,12 +49,18 @@ pub async fn plan(
         let here = all.entry(database.clone()).or_default();
         for hold in holds {
             here.installed.push(hold.id);
-            for table in hold.tables.iter().filter_map(|name| schema.tables.get(name)) {
+            let tables: Vec<_> = hold.tables.iter().filter_map(|name| schema.tables.get(name)).collect();
+            here.has_unbound_table |= tables.iter().any(|it| it.kind != Kind::View && !hold.bound.contains(&it.oid));
+            for table in &tables {
                 let mut protection = evaluate(&tx, &hold.name, table, &hold.condition, hold.context.as_ref()).await?;
                 if hold.context.is_none() {
                     protection = protection.with_fault(NO_CONTEXT.into());
                 }
                 here.in_force.push(Arc::new(Protection { is_installed: true, ..protection }));
+            }
+            if tables.is_empty() {
+                let context = SqlContext::read(&tx).await?;
+                here.in_force.extend(schema.tables.values().map(|table| Arc::new(astray(hold, table, &context))));
             }
         }
     }
@@ -87,6 +95,22 @@ pub async fn plan(
         }
     }
     Ok(all)
+}
+
+/// A hold whose table is gone, and its name too. A copy may have any name by now, so it holds each table.
+fn astray(hold: &StoredHold, table: &Arc<Table>, context: &SqlContext) -> Protection {
+    Protection {
+        name: hold.name.clone(),
+        table: Arc::clone(table),
+        text: hold.condition.clone(),
+        condition: sql!("true"),
+        context: context.clone(),
+        named_zone: None,
+        sources: Sources::OwnRow,
+        materialized_sources: Sources::OwnRow,
+        fault: Some("its own table is gone, and this may be a copy of it".into()),
+        is_installed: true,
+    }
 }
 
 /// With no `stored` context, the hold gets the transaction's.
@@ -163,7 +187,7 @@ pub fn apply(rule: &mut Rule, all: &Protections, keys: &[ForeignKey], notes: &mu
         let fix = rule.blind_cascade.as_deref().unwrap_or("leave the columns that it refers to alone");
         return notes.error(format!("{}, and the real key {} could change them unseen; {fix}", hold.cause(), key.name));
     }
-    rule.holds = Protections { in_force, installed: all.installed.clone(), at_stake: Arc::default() };
+    rule.holds = Protections { in_force, installed: all.installed.clone(), ..Protections::default() };
     Some(())
 }
 

@@ -73,7 +73,18 @@ impl Cascade {
         let is_followed = |edge: &&Edge| edge.deletes() && edge.declared.is_some_and(KeyAction::blocks);
         self.edges.iter().filter(is_followed).filter(|edge| !self.levels[edge.child].linked).map(|edge| {
             let table = &*self.levels[edge.child].table;
-            (table, ShownKey { table: table.oid, name: edge.name.clone(), columns: edge.columns.clone() })
+            let Edge { name, columns, declared, .. } = edge;
+            let numbers = columns.iter().filter_map(|name| table.column(name)).map(|column| column.number).collect();
+            (
+                table,
+                ShownKey {
+                    table: table.oid,
+                    name: name.clone(),
+                    columns: columns.clone(),
+                    numbers,
+                    on_delete: *declared,
+                },
+            )
         })
     }
 }

@@ -1,14 +1,16 @@
 //! Keeps a rule meaning what it meant at `install`, whichever role runs it, and whatever namesakes have come since.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use super::age::Age;
 use super::finding::Notes;
-use super::rule::Rule;
+use super::rule::{Kind, Rule};
 use super::safeguards::{Installed, InstalledMeaning};
 use super::schemas::Schema;
 use super::trial::Draft;
-use crate::config::Config;
+use crate::config::{Config, NamedKeys};
 use crate::error::Result;
+use crate::pg::catalog::ForeignKey;
 use crate::pg::trial::Trial;
 use crate::pg::{Databases, SqlContext};
 
@@ -20,23 +22,28 @@ pub struct Meanings<'a> {
 }
 
 impl Meanings<'_> {
-    /// Gives the rule its context and its keys' schemas. `None` if the installed ones cannot be kept.
+    /// Gives the rule its context and its named keys. `None` if the installed ones cannot be kept.
     pub async fn settle(&self, draft: &mut Draft, notes: &mut Notes<'_>) -> Result<Option<()>> {
         let Draft { rule, trials } = draft;
         let old = self.installed.meanings.get(&(rule.database.clone(), rule.name.clone()));
         // A command means what it says now. Whoever takes up its request compares.
         let old = old.filter(|old| old.fingerprint == rule.fingerprint && !rule.is_adhoc());
-        rule.key_schemas = key_schemas(rule, self.schemas);
-        rule.shifts = old.map(|old| moved_names(&old.key_schemas, &rule.key_schemas)).unwrap_or_default();
+        rule.named_keys = named_keys(rule, self.schemas);
+        rule.shifts = old.map(|old| old.named_keys.shifts(&rule.named_keys)).unwrap_or_default();
         if let Some((then, now)) = rule.shifts.first().filter(|_| !self.installed.is_replaced) {
             return Ok(notes.error(format!("it was installed with {then}, and now finds {now}; {FIX}")));
         }
         let texts: Vec<String> = trials.iter().filter_map(Trial::users_text).collect();
-        if texts.is_empty() && rule.purge().is_none_or(|purge| purge.config.set.is_empty()) {
+        let has_values = rule.purge().is_some_and(|purge| !purge.config.set.is_empty());
+        if texts.is_empty() && !has_values && !rule.age().is_some_and(Age::has_zone_in_doubt) {
             return Ok(Some(()));
         }
-        let fault = self.choose_context(rule, old, &texts.join("\n")).await?;
-        Ok(fault.map_or(Some(()), |fault| notes.error(format!("{fault}; {FIX}"))))
+        if let Some(fault) = self.choose_context(rule, old, &texts.join("\n")).await? {
+            return Ok(notes.error(format!("{fault}; {FIX}")));
+        }
+        let Kind::Purge(purge) = &mut rule.kind else { return Ok(Some(())) };
+        let Some(age) = &mut purge.age else { return Ok(Some(())) };
+        age.read_zones(&self.connections.get(&rule.database)?.within(rule.context.as_ref()).begin().await?, notes).await
     }
 
     /// Returns why the installed context does not work here, if it is the one to take.
@@ -65,7 +72,7 @@ impl Meanings<'_> {
         {
             then.date_order.clone_from(&own.date_order);
         }
-        rule.shifts.extend(differences(&then, &own));
+        rule.shifts.extend(then.differences(&own));
         rule.context = Some(own);
         Ok(None)
     }
@@ -73,41 +80,18 @@ impl Meanings<'_> {
 
 const FIX: &str = "put that right, or run `pgsweep install` to take the rule as it reads now";
 
-/// The schema of the table of each key that `follow` or `nullify` names.
-fn key_schemas(rule: &Rule, schemas: &BTreeMap<String, Schema>) -> BTreeMap<String, String> {
+fn named_keys(rule: &Rule, schemas: &BTreeMap<String, Schema>) -> NamedKeys {
     let of_tree = rule.purge().and_then(|purge| purge.config.tree.clone());
     // A tree delete's choices reach past links, into any database.
     let reached = schemas.iter().filter(|(database, _)| of_tree.is_some() || **database == rule.database);
-    let schema_of = |name: &String| {
-        let keys = reached.clone().filter_map(|(_, schema)| schema.foreign_keys.iter().find(|key| key.is_named(name)));
-        let found: BTreeSet<_> =
-            keys.filter_map(|key| key.child_root.as_ref().unwrap_or(&key.child_name).schema.clone()).collect();
-        (!found.is_empty()).then(|| (name.clone(), Vec::from_iter(found).join(" and ")))
+    let blocking = reached.flat_map(|(_, schema)| &schema.foreign_keys).filter(|key| key.on_delete.blocks());
+    let words = |key: &ForeignKey| {
+        let schema = key.child_root.as_ref().unwrap_or(&key.child_name).schema.as_deref().unwrap_or_default();
+        let (columns, parent, action) = (key.columns.join(", "), key.parent_name.short(), key.on_delete.words());
+        format!("in the schema {schema}, from ({columns}) to {parent} with {action}")
     };
-    of_tree.clone().unwrap_or_else(|| rule.options.choices()).named().filter_map(schema_of).collect()
-}
-
-fn moved_names(then: &BTreeMap<String, String>, now: &BTreeMap<String, String>) -> Vec<(String, String)> {
-    let moved = |(name, old): (&String, &String)| {
-        let new = now.get(name).filter(|&new| new != old)?;
-        Some((format!("{name} in the schema {old}"), format!("{name} in the schema {new}")))
-    };
-    then.iter().filter_map(moved).collect()
-}
-
-fn differences(then: &SqlContext, now: &SqlContext) -> Vec<(String, String)> {
-    let mut found = moved_names(&then.names, &now.names);
-    let mut note = |what: &str, then: &str, now: &str| found.push((format!("{what} {then}"), format!("{what} {now}")));
-    if !then.is_in(&now.timezone) {
-        note("the time zone", &then.timezone, &now.timezone);
-    }
-    if then.date_order != now.date_order {
-        note("the date order", &then.date_order, &now.date_order);
-    }
-    if then.search_path != now.search_path {
-        note("the search path", &then.search_path.join(", "), &now.search_path.join(", "));
-    }
-    found
+    let keys = |name: &String| (name.clone(), blocking.clone().filter(|key| key.is_named(name)).map(words).collect());
+    NamedKeys(of_tree.clone().unwrap_or_else(|| rule.options.choices()).named().map(keys).collect())
 }
 
 /// Whether `text` has a date such as `01/02/24`, which does not begin with a whole year.

@@ -37,6 +37,8 @@ pub struct Protections {
     pub in_force: Vec<Arc<Protection>>,
     /// A batch that finds other ids has an outdated plan.
     pub installed: Vec<i64>,
+    /// An installed one covers some table by its name alone, and would lose it in a rename.
+    pub has_unbound_table: bool,
     /// The names of those whose sources a batch of the rule has been seen to change. Clones share it.
     pub at_stake: Arc<Mutex<BTreeSet<String>>>,
 }

@@ -32,9 +32,8 @@ pub fn plan(
     let fixed_cost_batch_size = if size_is_chosen || purge.tree.is_some() { batch_size } else { FIXED_COST_BATCH };
     let mut drafts = Vec::new();
     for (database, (schema, table)) in homes.iter().filter_map(|home| Some((home.database, home.found?))) {
-        let implied_zone = schema.implied_zone(config);
         let fingerprint = fingerprint(&(purge, config.timezone_name()));
-        if let Some(zone) = implied_zone {
+        if let Some(zone) = schema.implied_zone(config) {
             warn_of_local_times(purge, table, zone, notes);
         }
         let mut trials = Vec::new();
@@ -43,7 +42,7 @@ pub fn plan(
             change.archive = Some(change::archive(schema, table, name, &mut trials, notes)?);
         }
         let age = match &purge.older_than {
-            Some(older_than) => Some(Age::plan(table, older_than, &config.timezone, implied_zone, notes)?),
+            Some(older_than) => Some(Age::plan(table, older_than, config, notes)?),
             None => None,
         };
         if change.deletes() && purge.tree.is_none() {

@@ -16,9 +16,10 @@ use super::key::KeyColumn;
 use super::mapping::Restore;
 use super::protection::Protections;
 use super::ranking::Ranking;
-use crate::config::{self, ColumnValue, Guard, Options, Safeguards};
+use crate::config::{self, ColumnValue, Guard, NamedKeys, Options, Safeguards};
+use crate::error::Result;
 use crate::pg::catalog::{Column, Rewrites, Table};
-use crate::pg::{Sql, SqlContext};
+use crate::pg::{Sql, SqlContext, Tx};
 
 /// One rule in one database. A sharded table has one per shard, all with the same name.
 #[derive(Clone, Debug)]
@@ -72,8 +73,7 @@ pub struct Rule {
     pub revision: Option<String>,
     /// What its SQL is read under, if it has a user's: that of its `install`, or of its request.
     pub context: Option<SqlContext>,
-    /// Where the tables are of the keys that `follow` and `nullify` name.
-    pub key_schemas: BTreeMap<String, String>,
+    pub named_keys: NamedKeys,
     /// How those two differ from the installed ones: each as it was and as it is, in words.
     pub shifts: Vec<(String, String)>,
     pub kind: Kind,
@@ -167,6 +167,14 @@ impl Rule {
         self.live_condition().is_some() || values.any(|(_, value)| matches!(value, ColumnValue::Computed { .. }))
     }
 
+    /// Comes after its SQL has run in `tx`. Fails if a migration since the plan has given that another meaning.
+    pub async fn verify_names(&self, tx: &Tx) -> Result<()> {
+        match &self.context {
+            Some(context) if self.has_queries || self.link().is_some() => context.verify_names(tx).await,
+            _ => Ok(()),
+        }
+    }
+
     /// Every row of its table, whether or not an update has reached it.
     pub fn for_every_row(&self) -> Self {
         Self { key: Vec::new(), change: Change::new(&self.table, Vec::new()), ..self.without_condition() }
@@ -211,7 +219,7 @@ impl Rule {
             blind_cascade: None,
             revision: None,
             context: None,
-            key_schemas: BTreeMap::new(),
+            named_keys: NamedKeys::default(),
             shifts: Vec::new(),
             kind,
         }

@@ -9,7 +9,7 @@ use super::finding::Notes;
 use super::holds::StoredHold;
 use super::homes::Schemas;
 use super::rule::Rule;
-use crate::config::{Config, Safeguards};
+use crate::config::{Config, NamedKeys, Safeguards};
 use crate::pg::SqlContext;
 use crate::pg::catalog::{ForeignKey, KeyAction, Table};
 
@@ -31,7 +31,7 @@ pub struct InstalledMeaning {
     pub fingerprint: String,
     /// Schema version 2 stored none.
     pub context: Option<SqlContext>,
-    pub key_schemas: BTreeMap<String, String>,
+    pub named_keys: NamedKeys,
 }
 
 /// A table whose deletes by the application are kept.

@@ -2,8 +2,8 @@
 -- and not yet dropped. An objection is a reason to delete its rows instead. With $3, `undo` is going to keep it.
 WITH RECURSIVE candidate AS (
   SELECT c.oid, true AS attached, inhdetachpending AS pending,
-    nullif(substring(pg_get_expr(c.relpartbound, c.oid) FROM ' TO \(''?([^'')]*)''?\)$'), 'MAXVALUE')::{kind} AS upper,
-    nullif(substring(pg_get_expr(c.relpartbound, c.oid) FROM ' FROM \(''?([^'')]*)''?\) TO '), 'MINVALUE')::{kind} AS lower
+    nullif(substring(pg_get_expr(c.relpartbound, c.oid) FROM ' TO [(]''?([^'')]*)''?[)]$'), 'MAXVALUE')::{kind} AS upper,
+    nullif(substring(pg_get_expr(c.relpartbound, c.oid) FROM ' FROM [(]''?([^'')]*)''?[)] TO '), 'MINVALUE')::{kind} AS lower
   FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid WHERE inhparent = $1::regclass
   UNION ALL
   SELECT c.oid, false, false, NULL, NULL FROM pgsweep.rules r JOIN pg_class c ON c.oid = r.detaching

@@ -4,21 +4,31 @@ use crate::error::{Fault, Result};
 use crate::pg::{Sql, SqlContext, Tx, sql};
 use crate::plan::{Protection, StoredHold};
 
+/// Makes each hold follow the table that has taken its table's name.
+pub const BIND_SUCCESSORS: &str = "UPDATE pgsweep.holds SET successors = successors || c.oid::regclass\n  \
+     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace\n  \
+     WHERE nspname = target_name ->> 'schema' AND relname = target_name ->> 'name'\n    \
+     AND relkind IN ('r', 'p') AND c.oid <> ALL (target || successors);";
+
 pub async fn all(tx: &Tx) -> Result<Vec<StoredHold>> {
-    let statement = "SELECT jsonb_build_object('id', id, 'name', name, 'condition', condition, \
-           'context', to_jsonb(holds) -> 'context', 'tables', ARRAY( \
-           SELECT target_name UNION SELECT jsonb_build_object('schema', nspname, 'name', relname) \
-           FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = target)) \
-         FROM pgsweep.holds ORDER BY id";
+    // The outer query supplies the columns that schema version 2 lacks.
+    let statement = "SELECT hold FROM (SELECT NULL::jsonb AS context, '{}'::regclass[] AS successors) missing, LATERAL ( \
+           SELECT jsonb_build_object('id', id, 'name', name, 'condition', condition, 'context', context, \
+             'bound', (target || successors)::oid[]::int8[], 'tables', ARRAY( \
+               SELECT target_name UNION SELECT jsonb_build_object('schema', nspname, 'name', relname) \
+               FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY (target || successors))), id \
+           FROM pgsweep.holds) stored (hold, id) ORDER BY id";
     tx.documents(statement, &[]).await
 }
 
-/// A hold of that name stays as it is, so that no script changes one unasked. It only gets a context if it has none.
+/// A hold of that name stays as it is, so that no script changes one unasked. It only gets a context if it has none,
+/// and the present name of a table that it follows.
 pub fn place(hold: &Protection, context: &SqlContext) -> Sql {
     sql!(
         "INSERT INTO pgsweep.holds (name, target, target_name, condition, context)\n  \
          VALUES ({name}, {target}, {target_name}, {condition}, {context})\n  \
-         ON CONFLICT (name) DO UPDATE SET context = excluded.context WHERE holds.context IS NULL;",
+         ON CONFLICT (name) DO UPDATE SET context = coalesce(holds.context, excluded.context), target_name = excluded.target_name\n  \
+         WHERE excluded.target = ANY (holds.target || holds.successors);",
         name = Sql::literal(&hold.name),
         target = Sql::literal(hold.table.sql().as_str()),
         target_name = Sql::literal(&serde_json::json!(hold.table.full_name()).to_string()),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::jobs;
-use crate::config::{Safeguards, ShownKey};
+use crate::config::{NamedKeys, Safeguards, ShownKey};
 use crate::error::Result;
 use crate::pg::catalog::Table;
 use crate::pg::{Sql, SqlContext, Tx, sql};
@@ -32,7 +32,7 @@ pub struct Registered {
     pub definition: String,
     pub safeguards: Safeguards,
     pub context: Option<SqlContext>,
-    pub key_schemas: BTreeMap<String, String>,
+    pub named_keys: NamedKeys,
 }
 
 impl Registered {
@@ -78,7 +78,7 @@ fn all_key_values(rule: &Rule) -> Sql {
     let (mut tables, mut keys) = (Vec::new(), Vec::new());
     for (table, key) in rule.cascade.iter().flat_map(|cascade| cascade.followed_keys()) {
         tables.push(table.sql().as_str().to_owned());
-        keys.push(serde_json::json!({"name": key.name, "columns": key.columns}));
+        keys.push(key);
     }
     let keys = Sql::literal(&serde_json::json!(keys).to_string());
     sql!("{tables}::regclass[], {keys}", tables = Sql::text_array(&tables), keys)
@@ -91,20 +91,20 @@ pub fn register(rule: &Rule, holds_target: bool, source: Option<&str>) -> Sql {
     let context = rule.context.as_ref().filter(|_| holds_target);
     sql!(
         "{stale}\nINSERT INTO pgsweep.rules AS r (name, kind, fingerprint, source, shards, target, target_name, columns, adhoc,\n    \
-         definition, safeguards, all_tables, all_keys, context, key_schemas, paused)\n  \
+         definition, safeguards, all_tables, all_keys, context, named_keys, paused)\n  \
          VALUES ({name}, {kind}, {fingerprint}, {source}, {shards}, {target}, {target}, {columns}, {adhoc},\n    \
-         {definition}, {safeguards}, {all}, {context}, {key_schemas},\n    \
+         {definition}, {safeguards}, {all}, {context}, {named_keys},\n    \
          coalesce((SELECT paused FROM pgsweep.controls), '{{}}'))\n  \
          ON CONFLICT (name) DO UPDATE SET (kind, fingerprint, source, shards, target, target_name, columns, definition, safeguards,\n    \
-         all_tables, all_keys, context, key_schemas) =\n    \
+         all_tables, all_keys, context, named_keys) =\n    \
          (excluded.kind, excluded.fingerprint, excluded.source, excluded.shards, excluded.target, excluded.target_name,\n    \
          excluded.columns, excluded.definition, excluded.safeguards, excluded.all_tables, excluded.all_keys,\n    \
-         excluded.context, excluded.key_schemas),\n    \
+         excluded.context, excluded.named_keys),\n    \
          applied_until = CASE r.fingerprint WHEN excluded.fingerprint THEN r.applied_until END;",
         stale = if holds_target { end_stale_work(rule) } else { Sql::default() },
         all = if holds_target && rule.follows_all() { all_key_values(rule) } else { sql!("NULL, NULL") },
         context = Sql::optional(context.map(|context| serde_json::json!(context).to_string()).as_deref()),
-        key_schemas = Sql::literal(&serde_json::json!(rule.key_schemas).to_string()),
+        named_keys = Sql::literal(&serde_json::json!(rule.named_keys).to_string()),
         adhoc = Sql::from(if rule.is_adhoc() { "true" } else { "false" }),
         definition = Sql::literal(&rule.definition),
         safeguards = Sql::literal(&serde_json::json!(rule.safeguards).to_string()),

@@ -113,3 +113,81 @@ fn a_namesake_that_is_newer_than_the_plan_takes_no_rows() {
     purge.finish().says(&["now means app.keep"]);
     assert_eq!(db.count("logs"), 10);
 }
+
+const CLOSED: &str = "CREATE TABLE closed AS SELECT 10 AS id; CREATE TABLE owners AS SELECT 10 AS log";
+/// Each a condition that takes log 10, and a migration after which it would take them all.
+const CAPTURES: [(&str, &str); 3] = [
+    ("id IN (SELECT id FROM closed)", "ALTER TABLE closed RENAME id TO log"),
+    ("EXISTS (SELECT FROM public.owners WHERE log = id)", "ALTER TABLE owners ADD id int DEFAULT 10"),
+    ("is_owned(id)", "ALTER TABLE owners ADD wanted int DEFAULT 10"),
+];
+const IS_OWNED: &str = "CREATE FUNCTION is_owned(wanted int) RETURNS bool LANGUAGE sql
+    AS 'SELECT EXISTS (SELECT FROM owners WHERE log = wanted)';";
+
+#[test]
+fn a_name_that_has_passed_to_another_column_stops_its_rule() {
+    let computed = ("id = 1, set: {note: {sql: SELECT max(id) + 0 FROM closed}}", "ALTER TABLE closed DROP id");
+    for (condition, migration) in CAPTURES.into_iter().chain([computed]) {
+        let (db, cli) = scene(&format!("{LOGS} {CLOSED}; {IS_OWNED}"), &format!("where: {condition}"));
+        cli.ok("install");
+        db.run(migration);
+        cli.run("purge old").exits(2).says(&["now means", "pgsweep install"]);
+        assert_eq!(db.count("logs WHERE note IS NULL"), 10);
+        if condition != computed.0 {
+            cli.ok("install --yes").says(&["changed old", "the column"]);
+            cli.ok("purge old");
+            assert_eq!(db.count("logs"), 0);
+        }
+    }
+}
+
+#[test]
+fn a_column_that_is_newer_than_the_plan_takes_no_rows() {
+    let (condition, migration) = CAPTURES[2];
+    for command in ["purge old", &format!("purge --table logs --where {condition}")] {
+        let (db, cli) = scene(&format!("{LOGS} {CLOSED}; {IS_OWNED}"), &format!("where: {condition}"));
+        cli.ok("install");
+        cli.ok("pause --stage delete");
+        let purge = cli.spawn(command);
+        db.wait_for("EXISTS (SELECT FROM pgsweep.batches)");
+        // The row is staged, and only the batch's own test can spare it.
+        db.run(&format!(
+            "DELETE FROM owners; INSERT INTO owners VALUES (1); {migration}; UPDATE owners SET wanted = 1"
+        ));
+        db.run("UPDATE pgsweep.rules SET paused = '{}'; UPDATE pgsweep.controls SET paused = '{}'");
+        purge.finish().says(&["now means"]);
+        assert_eq!(db.count("logs"), 10, "{command}");
+    }
+}
+
+#[test]
+fn a_running_worker_stops_at_a_renamed_column() {
+    let (condition, migration) = CAPTURES[0];
+    let (db, cli) = scene(&format!("{LOGS} {CLOSED}"), &format!("where: {condition}, every: 1s"));
+    cli.ok("install");
+    let worker = cli.spawn("run");
+    db.wait_for("(SELECT jobs_done > 2 FROM pgsweep.rules)");
+    db.run(migration);
+    crate::support::wait_until("it stops", || worker.log().contains("now means") || db.count("logs") < 9);
+    assert_eq!(db.count("logs"), 9);
+}
+
+#[test]
+fn a_harmless_column_stops_nothing() {
+    let condition = "where: EXISTS (SELECT FROM owners WHERE log = logs.id)";
+    let (db, cli) = scene(&format!("{LOGS} {CLOSED}"), condition);
+    cli.ok("install");
+    db.run("ALTER TABLE owners ADD id int, ADD note text; ALTER TABLE logs ADD log int");
+    cli.ok("purge old");
+    assert_eq!(db.count("logs"), 9);
+}
+
+#[test]
+fn an_installed_purge_keeps_its_settings() {
+    let (db, cli) = scene(LOGS, "where: note = NULL");
+    cli.ok("install");
+    set(&db, "transform_null_equals = on");
+    cli.ok("purge old");
+    assert_eq!(db.count("logs"), 10);
+    cli.ok("install --yes").says(&["changed old", "transform_null_equals on"]);
+}

@@ -87,3 +87,37 @@ fn keys_and_kept_rows_are_the_same_moments_in_any_zone() {
     db.run("ALTER TABLE children ALTER parent_id TYPE timestamp");
     cli.run("check").exits(2).says(&["only one of parent_id and id has a time zone", "timezone: UTC"]);
 }
+
+const LOCAL_TIMES: &str = "CREATE TABLE logs (id int, at timestamp);
+    INSERT INTO logs VALUES (1, now()), (2, now() - interval '2 d')";
+const SIX_HOURS: &str = "older_than: {column: at, age: 6h}";
+
+#[test]
+fn a_session_s_own_zone_makes_no_row_old() {
+    let db = in_zone("America/Los_Angeles", LOCAL_TIMES);
+    db.run(&format!("ALTER ROLE CURRENT_USER IN DATABASE {} SET timezone = UTC", db.name()));
+    Cli::new(&db, &config(SIX_HOURS)).ok("purge old");
+    assert_eq!(db.ids("logs"), "1");
+}
+
+#[test]
+fn a_row_must_be_old_in_the_installed_zone_too() {
+    let db = in_zone("America/Los_Angeles", LOCAL_TIMES);
+    let cli = Cli::new(&db, &config(SIX_HOURS));
+    cli.ok("install");
+    move_to(&db, "UTC");
+    cli.ok("purge old");
+    assert_eq!(db.ids("logs"), "1");
+}
+
+#[test]
+fn a_running_worker_sees_the_database_move() {
+    let (db, cli) = scene("CREATE TABLE logs (id int, at timestamp)", &format!("{SIX_HOURS}, every: 1s"));
+    cli.ok("install");
+    let _worker = cli.spawn("run");
+    db.wait_for("(SELECT jobs_done > 2 FROM pgsweep.rules)");
+    move_to(&db, "-8");
+    db.run("INSERT INTO logs VALUES (1, now()), (2, now() - interval '2 d')");
+    db.wait_until_empty("logs WHERE id = 2");
+    assert_eq!(db.ids("logs"), "1");
+}

@@ -193,3 +193,33 @@ fn all_keeps_its_keys_through_renames_and_a_dump() {
 }
 
 const LINK_TO_NOTHING: &str = "loose_foreign_keys: {pets: [{table: owners, column: owner, on_delete: async_delete}]}";
+
+#[test]
+fn a_choice_does_not_grow_to_a_later_key() {
+    let later = "ADD FOREIGN KEY (shop, replaces) REFERENCES orders";
+    let reused = "DROP CONSTRAINT own, ADD CONSTRAINT own FOREIGN KEY (shop, replaces) REFERENCES orders";
+    let stricter =
+        "DROP CONSTRAINT own, ADD CONSTRAINT own FOREIGN KEY (shop, sale) REFERENCES orders ON DELETE RESTRICT";
+    let cases = [
+        ("follow: [lines.shop]", later, "2"),
+        ("nullify: [lines.shop]", later, "2"),
+        ("follow: [own]", reused, "2"),
+        ("follow: all", reused, "2"),
+        ("follow: all", stricter, "1"),
+    ];
+    for (choice, migration, stays) in cases {
+        let db = Db::new(
+            "CREATE TABLE orders (shop int, id int, PRIMARY KEY (shop, id)); INSERT INTO orders VALUES (1, 1), (1, 2);
+             CREATE TABLE lines (id int, shop int NOT NULL, sale int, replaces int,
+               CONSTRAINT own FOREIGN KEY (shop, sale) REFERENCES orders);
+             INSERT INTO lines VALUES (1, 1, 1, NULL), (2, 1, 2, 1)",
+        );
+        let cli = installed(&db, &format!("table: orders, where: id = 1, {choice}"));
+        db.run(&format!("ALTER TABLE lines {migration}"));
+        cli.run("purge it").says(&["pgsweep install"]);
+        assert_eq!([db.count("orders"), db.count(&format!("lines WHERE id = {stays}"))], [2, 1], "{choice}");
+        cli.ok("install --yes");
+        cli.ok("purge it");
+        assert_eq!(db.ids("orders"), "2", "{choice}");
+    }
+}

@@ -141,3 +141,17 @@ fn a_setting_that_a_promise_rests_on_is_refused() {
     ];
     assert_refused(&Db::new(PEOPLE), TWO, &cases);
 }
+
+#[test]
+fn a_time_that_stands_for_not_yet_is_no_mark() {
+    let db = Db::new(
+        "CREATE TABLE people (id serial, email text DEFAULT 'a', done timestamptz);
+         INSERT INTO people (done) VALUES ('2020-01-01'), (NULL), ('0001-01-01Z'), ('epoch'), ('-infinity'), ('infinity')",
+    );
+    let keys = "table: people, where: 'true', set: {email: {sql: email || 'b'}, done: now}";
+    purge(&db, keys).ok("purge it");
+    assert_eq!(db.text("SELECT email FROM people ORDER BY id"), "a ab ab ab ab ab");
+
+    db.run("CREATE INDEX unmarked ON people (id) WHERE done IS NULL");
+    assert!(!installed(&db, keys).ok("explain it").text().contains("9999-01-01"), "the index cannot find the rows");
+}

@@ -441,3 +441,132 @@ fn a_large_row_whose_delete_would_lift_a_hold_loses_nothing() {
         assert_eq!(db.contents(), before, "{setup}; {condition}");
     }
 }
+
+const SWAP: &str =
+    "CREATE TABLE copy AS TABLE messages; ALTER TABLE messages RENAME TO old; ALTER TABLE copy RENAME TO messages;";
+
+#[test]
+fn a_hold_follows_the_table_that_took_its_name() {
+    for seen_by in ["install", "run --until-idle", "purge --table courts --where false"] {
+        let db = Db::new(CASES);
+        let cli = protected(&db, &hold_on_messages("account = 1"), "");
+        db.run(SWAP);
+        cli.ok(seen_by);
+        db.run("ALTER TABLE messages RENAME TO chat");
+        for table in ["chat", "old"] {
+            Cli::new(&db, "").ok(&format!("purge --table {table} --where true"));
+            assert_eq!(db.ids(table), "1", "{seen_by}");
+        }
+    }
+}
+
+#[test]
+fn a_hold_covers_the_name_that_its_table_had_at_the_last_install() {
+    let db = Db::new(CASES);
+    let cli = protected(&db, &hold_on_messages("account = 1"), "");
+    db.run("ALTER TABLE messages RENAME TO chat");
+    cli.configure(&hold_on_messages("account = 1").replace("messages", "chat"));
+    cli.ok("install");
+    db.run(&SWAP.replace("messages", "chat"));
+    Cli::new(&db, "").ok("purge --table chat --where true");
+    assert_eq!(db.ids("chat"), "1");
+}
+
+#[test]
+fn a_hold_that_has_lost_its_table_and_its_name_holds_every_table() {
+    let db = Db::new(CASES);
+    protected(&db, &hold_on_messages("account = 1"), "");
+    db.run("CREATE TABLE chat AS TABLE messages; DROP TABLE messages");
+    let bare = Cli::new(&db, "");
+    bare.ok("purge --table chat --where true").says(&["case_118"]);
+    assert_eq!(db.count("chat"), 3);
+    bare.assert_unhealthy(&["case_118 is gone"]);
+    bare.ok("install --lift case_118");
+    bare.ok("purge --table chat --where true");
+    assert_eq!(db.count("chat"), 0);
+}
+
+#[test]
+fn a_dry_run_counts_what_the_holds_let_go() {
+    let on_flag = "protect:\n  case_118: {table: flags, where: id = 15}\n";
+    let purges = [
+        (HOLD, "table: messages, where: 'true'", 39),
+        (HOLD, "table: messages, where: 'true', set: {body: null}", 39),
+        (HOLD, "table: cases, where: 'true'", 1),
+        (HOLD, ALL_ACCOUNTS, 3),
+        (on_flag, ALL_ACCOUNTS, 3),
+    ];
+    for (hold, keys, rows) in purges {
+        let db = Db::new(&format!("{ACCOUNTS} INSERT INTO cases VALUES (99)"));
+        let cli = protected(&db, hold, &config(keys));
+        cli.ok("purge it --dry-run").says(&["protected", "case_118"]);
+        let (foretold, done) = (cli.ok("purge it --dry-run --json").json(), cli.ok("purge it --json").json());
+        assert_eq!(foretold["rows"], rows, "{keys}");
+        assert_eq!([&foretold["rows"], &foretold["tables"]], [&done["rows"], &done["tables"]], "{keys}");
+    }
+}
+
+#[test]
+fn a_hold_whose_name_has_passed_to_another_column_holds_its_table() {
+    let db = Db::new(&format!("{CASES} CREATE TABLE parties AS SELECT 1 AS party"));
+    let cli = protected(&db, &hold_on_messages("EXISTS (SELECT FROM parties WHERE party = account)"), "");
+    db.run("ALTER TABLE parties ADD note text");
+    cli.ok("status");
+    db.run("ALTER TABLE parties ADD account int DEFAULT 1");
+    cli.assert_unhealthy(&["case_118", "now means the column account of public.parties"]);
+    db.run("UPDATE parties SET account = NULL");
+    cli.ok("purge --table messages --where true");
+    assert_eq!(db.count("messages"), 3);
+    cli.run("install").exits(2).says(&["--lift case_118"]);
+    cli.ok("install --lift case_118");
+    cli.ok("purge --table messages --where true");
+    assert_eq!(db.count("messages"), 0);
+}
+
+#[test]
+fn a_column_that_is_newer_than_the_batch_s_snapshot_lifts_no_hold() {
+    let db = Db::new(&format!("{CASES} CREATE TABLE parties AS SELECT 1 AS party"));
+    let hold = hold_on_messages("EXISTS (SELECT FROM parties WHERE party = account)");
+    let cli = protected(&db, &hold, &config("table: messages, where: 'true'"));
+    cli.ok("pause --stage delete");
+    let _purge = cli.spawn("purge it");
+    db.wait_for("EXISTS (SELECT FROM pgsweep.batches)");
+    // The batch takes its snapshot, and then waits for this.
+    let migration = db.begin("ALTER TABLE parties ADD account int");
+    db.run("UPDATE pgsweep.rules SET paused = '{}'; UPDATE pgsweep.controls SET paused = '{}'");
+    db.wait_for_session("wait_event = 'relation' AND query LIKE 'SELECT ctid%'");
+    migration.commit();
+    db.wait_for("NOT EXISTS (SELECT FROM pgsweep.requests)");
+    assert_eq!(db.count("messages"), 3);
+}
+
+#[test]
+fn a_hold_keeps_the_settings_that_its_condition_depends_on() {
+    let conditions = [
+        ("to_tsvector('mergers') @@ to_tsquery('merger')", "default_text_search_config = simple"),
+        ("similarity('merger', 'mergers') > 0 AND 'merger' % 'mergers'", "pg_trgm.similarity_threshold = 0.9"),
+        ("'12:00 IST'::timetz = '12:00+02'", "timezone_abbreviations = 'India'"),
+        ("(account = NULL) IS NULL", "transform_null_equals = on"),
+        ("'a'::bytea::text <> 'a'", "bytea_output = escape"),
+        ("length('\\\\n') = 2", "standard_conforming_strings = off"),
+    ];
+    let db = Db::new(CASES);
+    db.admin().run("CREATE EXTENSION pg_trgm");
+    let hold =
+        |(id, (condition, _))| format!("  case_{id}: {{table: messages, where: \"id = {id} AND {condition}\"}}\n");
+    protected(&db, &format!("protect:\n{}", (11..).zip(conditions).map(hold).collect::<String>()), "");
+    db.run("INSERT INTO messages SELECT n, n FROM generate_series(11, 16) n");
+    for (_, setting) in conditions {
+        db.admin().run(&format!("ALTER DATABASE {} SET {setting}", db.name()));
+    }
+    Cli::new(&db, "").ok("purge --table messages --where true");
+    assert_eq!(db.ids("messages"), "11 12 13 14 15 16");
+}
+
+#[test]
+fn a_hold_s_tables_are_found_however_strings_are_read() {
+    let db = Db::new(CASES);
+    db.run(&format!("ALTER DATABASE {} SET standard_conforming_strings = off", db.name()));
+    protected(&db, &hold_on_messages(SUED), "").ok("purge --table cases --where id>2");
+    assert_eq!(db.ids("cases"), "1 2 3");
+}

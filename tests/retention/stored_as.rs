@@ -129,3 +129,21 @@ fn uuids_that_only_look_like_version_7_are_refused() {
     with(&uuid(&format!("{SECONDS} * 4.096"), 7)).exits(2).says(&["draft layout"]);
     with("gen_random_uuid()").exits(0).says(&["their rows stay"]);
 }
+
+#[test]
+fn a_running_worker_takes_the_sample_at_each_run() {
+    let db = Db::new("CREATE TABLE jobs (id int, at bigint)");
+    let cli = installed(&db, &format!("table: jobs, {}, every: 1s", age("epoch_ms")));
+    let worker = cli.spawn("run");
+    db.wait_for("(SELECT jobs_done > 2 FROM pgsweep.rules)");
+    db.run("INSERT INTO jobs SELECT n, n FROM generate_series(1, 10) n");
+    crate::support::wait_until("the rule stops", || worker.log().contains("around 1970") || db.count("jobs") == 0);
+    assert_eq!(db.count("jobs"), 10);
+}
+
+#[test]
+fn a_few_times_in_a_larger_unit_are_not_old() {
+    let db = jobs("bigint", &format!("{SECONDS} * CASE n WHEN 1 THEN 1 WHEN 2 THEN 1e3 ELSE 1e6 END"));
+    purge(&db, &format!("table: jobs, {}", age("epoch_us"))).ok("check").says(&["larger unit"]);
+    assert_eq!(db.ids("jobs"), "1 2 3 4 5");
+}

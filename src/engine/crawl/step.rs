@@ -78,6 +78,9 @@ impl Step<'_> {
             return Ok(Stepped::Progressed);
         }
         if matches!(self.job.state, State::Ready(_) | State::Settling | State::Blocked(_)) {
+            if let Some(age) = self.rule.age() {
+                age.verify_sample(self.tx, &self.rule.table).await?;
+            }
             let settled = self.has_settled().await?;
             self.tell(Event::PassBegan { at: self.row.now, settled, clearance: self.needed_clearance() });
         }
@@ -145,6 +148,10 @@ impl Step<'_> {
         let started = Instant::now();
         let staging = Staging { engine, tx: self.tx, rule, job: self.row.id, as_of: self.row.newest, keys, history };
         let staged = staging.step(pass).await?;
+        rule.verify_names(self.tx).await?;
+        if let Some(age) = rule.age() {
+            age.verify_zones(self.tx).await?;
+        }
         engine.observe(rule, Stage::Crawl, staged.rows, &ByTable::new(), started);
         let staged_anything = staged.rows > 0 || pass.scan == Scan::Partitions;
         if !staged.has_more {

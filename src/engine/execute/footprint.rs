@@ -57,12 +57,7 @@ impl Footprint {
 
     pub async fn verify_reads(tx: &Tx, rule: &Rule) -> Result<()> {
         let rewrites = async { if reads_unlocked_tables(rule) { rule.rewrites.verify(tx).await } else { Ok(()) } };
-        match &rule.context {
-            Some(context) if rule.has_queries || rule.link().is_some() => {
-                pipeline(context.verify_names(tx), rewrites).await.map(drop)
-            }
-            _ => rewrites.await,
-        }
+        pipeline(rule.verify_names(tx), rewrites).await.map(drop)
     }
 
     /// That check is costly, so it is made only once a batch has turned out to write to what a hold reads, or its

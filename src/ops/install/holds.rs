@@ -19,7 +19,12 @@ fn wanted<'a>(survey: &'a Survey, site: &Site) -> impl Iterator<Item = &'a Prote
 fn is_same(old: &StoredHold, new: &Protection) -> bool {
     // A config that names no zone leaves the hold in its own.
     let is_in_zone = old.context.as_ref().zip(new.named_zone.as_ref()).is_none_or(|(old, zone)| old.is_in(zone));
-    old.name == new.name && old.condition == new.text && old.tables.contains(&new.table.full_name()) && is_in_zone
+    let has_same_text = old.name == new.name && old.condition == new.text;
+    has_same_text && old.tables.contains(&new.table.full_name()) && is_in_zone && column_shifts(old, new).is_empty()
+}
+
+fn column_shifts(old: &StoredHold, new: &Protection) -> Vec<(String, String)> {
+    old.context.as_ref().map(|old| old.column_shifts(&new.context)).unwrap_or_default()
 }
 
 /// The stored holds that the config lacks, or has in another form.
@@ -39,7 +44,11 @@ pub fn changes(survey: &Survey) -> Vec<RuleChange> {
             let (old, new_words) = forms.entry(&new.name).or_default();
             let mut form = words(new.table.label(), &new.text);
             if old.as_ref() == Some(&form) {
-                form += &format!(", in the time zone {}", new.context.timezone);
+                let mut namesakes = site.holds.iter().filter(|old| old.name == new.name);
+                form += &match namesakes.find_map(|old| column_shifts(old, new).pop()) {
+                    Some((_, now)) => format!(", in which a name now means {now}"),
+                    None => format!(", in the time zone {}", new.context.timezone),
+                };
             }
             *new_words = Some(form);
         }
@@ -77,7 +86,8 @@ pub fn require_named(survey: &Survey, named: &[String]) -> Result<()> {
 /// For one transaction, so that a hold which is changed never lapses.
 pub fn statements(survey: &Survey, site: &Site) -> Vec<Sql> {
     let lifted = leaving(survey, site).map(|old| holds::lift(&old.name));
-    lifted.chain(wanted(survey, site).map(|new| holds::place(new, &context(site, new)))).collect()
+    let bound = (!site.holds.is_empty()).then(|| Sql::from(holds::BIND_SUCCESSORS));
+    lifted.chain(bound).chain(wanted(survey, site).map(|new| holds::place(new, &context(site, new)))).collect()
 }
 
 /// A hold of schema version 2 keeps its meaning, which was in UTC unless the config named a zone.

@@ -45,7 +45,7 @@ pub async fn describe(survey: &Survey, site: &Site, status: &mut Status) {
     }
     for stored in site.holds.iter().filter(|stored| in_force.iter().all(|hold| hold.name != stored.name)) {
         let message = format!(
-            "the table of the hold {0} is gone; if that is right, run `pgsweep install --lift {0}`",
+            "the table of the hold {0} is gone, so it holds every table; if that is right, run `pgsweep install --lift {0}`",
             stored.name
         );
         status.complain(ProblemKind::Broken, Some(database), None, message);

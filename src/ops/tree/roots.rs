@@ -50,6 +50,7 @@ pub async fn freeze(pacer: &Pacer, rule: &Rule, tree: &Tree) -> Result<String> {
         reading = rows.moved().await?;
     }
     let tx = database.begin().await?;
+    rule.verify_names(&tx).await?;
     let first = roots::freeze(&tx, rule, &buffer.take(), head.as_deref()).await?;
     tx.commit().await.map(|()| first)
 }

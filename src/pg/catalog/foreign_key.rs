@@ -32,6 +32,8 @@ pub struct ForeignKey {
     pub child: i64,
     pub child_name: TableName,
     pub columns: Vec<String>,
+    /// Those of the columns.
+    pub numbers: Vec<i64>,
     pub parent: i64,
     pub parent_name: TableName,
     /// The parent and its partitions.

@@ -1,7 +1,7 @@
 -- The real foreign keys with the oids $1, as they were declared.
 SELECT jsonb_build_object(
   'name', k.conname, 'on_delete', k.confdeltype, 'on_update', k.confupdtype, 'validated', k.convalidated,
-  'deferrable', k.condeferrable, 'deferred', k.condeferred, 'match_full', k.confmatchtype = 'f',
+  'numbers', k.conkey, 'deferrable', k.condeferrable, 'deferred', k.condeferred, 'match_full', k.confmatchtype = 'f',
   'child', k.conrelid::int8, 'child_name', jsonb_build_object('schema', cn.nspname, 'name', c.relname),
   'parent', k.confrelid::int8, 'parent_name', jsonb_build_object('schema', pn.nspname, 'name', p.relname),
   'parent_leaves', ARRAY(WITH RECURSIVE family AS (

@@ -57,6 +57,8 @@ record! {
         is_materialized: bool,
         is_opaque: bool,
         tables: Vec<i64>,
+        /// Its schema and name, if it is a table or a view.
+        relation: Vec<String>,
         bare_names: Vec<String>,
         session_words: Vec<String>,
         settings: Vec<String>,
@@ -85,6 +87,12 @@ impl Code {
     /// The names that the search path gives a meaning to.
     pub fn bare_names(&self) -> impl Iterator<Item = &String> {
         self.running().flat_map(|piece| &piece.bare_names)
+    }
+
+    /// The schema and name of each table or view whose columns it may name.
+    pub fn relations(&self) -> impl Iterator<Item = (&str, &str)> {
+        let in_sight = self.0.iter().filter(|piece| piece.is_in_sight);
+        in_sight.filter_map(|piece| Some((piece.relation.first()?.as_str(), piece.relation.get(1)?.as_str())))
     }
 
     /// The words by which it asks about its role or its settings.

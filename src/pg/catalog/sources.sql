@@ -1,4 +1,5 @@
 -- The SQL in $1, and each table, view and function that it may reach by name. $2 is its search path, if not the session's.
+-- Backslashes stand in dollar quotes, which read the same whatever `standard_conforming_strings` is.
 WITH RECURSIVE functions AS (
   SELECT p.oid, proname, pronamespace, pronargs, lanname, provolatile FROM pg_proc p JOIN pg_language l ON l.oid = prolang
   WHERE p.oid >= 16384 AND pronamespace::regnamespace::text <> 'pgsweep' AND NOT (lanname = 'internal' AND prokind = 'f')
@@ -9,23 +10,23 @@ WITH RECURSIVE functions AS (
         AND (provolatile = 'i' OR extname IN ('hstore', 'ltree', 'pg_trgm', 'pgcrypto', 'postgis', 'unaccent', 'uuid-ossp'))))
 ), names (name, namespace, pattern, function, relation) AS (
   -- A function can be spelled like a column of its argument.
-  SELECT lower(proname COLLATE "default"), pronamespace, '\W%1$s"?\s*(\(|/\*|--)' || CASE WHEN pronargs > 0 THEN '|\.\s*"?%1$s\W' ELSE '' END,
+  SELECT lower(proname COLLATE "default"), pronamespace, $_$\W%1$s"?\s*(\(|/\*|--)$_$ || CASE WHEN pronargs > 0 THEN $_$|\.\s*"?%1$s\W$_$ ELSE '' END,
     oid, NULL::oid FROM functions
   UNION ALL SELECT oprname, oprnamespace, '%s', oprcode, NULL FROM pg_operator WHERE oprcode IN (SELECT oid FROM functions)
-  UNION ALL SELECT lower(typname COLLATE "default"), typnamespace, '\W%s\W', castfunc, NULL FROM pg_cast JOIN pg_type t ON t.oid = casttarget
+  UNION ALL SELECT lower(typname COLLATE "default"), typnamespace, $$\W%s\W$$, castfunc, NULL FROM pg_cast JOIN pg_type t ON t.oid = casttarget
     WHERE castfunc IN (SELECT oid FROM functions)
   -- Before a dot, a table's name only qualifies a column.
-  UNION ALL SELECT lower(relname COLLATE "default"), relnamespace, '\W%s"?[^\w."]', NULL, oid FROM pg_class
+  UNION ALL SELECT lower(relname COLLATE "default"), relnamespace, $$\W%s"?[^\w."]$$, NULL, oid FROM pg_class
     WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm')
 ), reached (text, function, relation, is_query, is_in_sight, is_materialized) AS (
-  SELECT $1 COLLATE "default", NULL::oid, NULL::oid, $1 ~* '\m(select|table)\M', true, false
+  SELECT $1 COLLATE "default", NULL::oid, NULL::oid, $1 ~* $$\m(select|table)\M$$, true, false
   UNION
   SELECT concat_ws(' ', prosrc, array_to_string(proconfig, ' '), parsed.words) COLLATE "default", names.function, names.relation, true,
     is_in_sight AND (nspname = ANY (coalesce(nullif($2, '{}'), current_schemas(false)::text[])) OR strpos(lowered, lower(nspname COLLATE "default")) > 0),
     is_materialized OR relkind IS NOT DISTINCT FROM 'm'
   FROM reached CROSS JOIN lower(' ' || text || ' ') lowered
     JOIN names ON CASE WHEN strpos(lowered, name) > 0 AND (is_query OR names.relation IS NULL)
-      THEN lowered ~ format(pattern, regexp_replace(name, '\W', '\\\&', 'g')) END
+      THEN lowered ~ format(pattern, regexp_replace(name, $$\W$$, $$\\\&$$, 'g')) END
     JOIN pg_namespace n ON n.oid = namespace
     LEFT JOIN pg_proc p ON p.oid = names.function
     LEFT JOIN pg_class c ON c.oid = names.relation
@@ -33,18 +34,19 @@ WITH RECURSIVE functions AS (
     -- From the parse tree, since to print a view would wait for its tables' locks.
     CROSS JOIN concat(ev_action, prosqlbody) tree, LATERAL (SELECT array_to_string(ARRAY(
       SELECT (pg_identify_object(CASE field[1] WHEN 'relid' THEN 'pg_class' ELSE 'pg_proc' END::regclass, field[2]::oid, 0)).identity
-      FROM regexp_matches(tree, ':(relid|funcid|opfuncid|aggfnoid) (\d+)', 'g') field
+      FROM regexp_matches(tree, $$:(relid|funcid|opfuncid|aggfnoid) (\d+)$$, 'g') field
       UNION SELECT 'current_user' WHERE tree ~ 'SQLVALUEFUNCTION :op (9|10|11|12) '
       -- The argument of either `current_setting`, as bytes after a header of four.
-      UNION SELECT format('current_setting(%L)', (SELECT string_agg(chr(byte[1]::int), '') FROM regexp_matches(bytes[1], '\d+', 'g') byte))
-      FROM regexp_matches(tree, ':funcid (?:2077|3294) [^{]*\{CONST [^[}]*\[(?: -?\d+){4}([^]]+)', 'g') bytes
+      UNION SELECT format('current_setting(%L)', (SELECT string_agg(chr(byte[1]::int), '') FROM regexp_matches(bytes[1], $$\d+$$, 'g') byte))
+      FROM regexp_matches(tree, $$:funcid (?:2077|3294) [^{]*\{CONST [^[}]*\[(?: -?\d+){4}([^]]+)$$, 'g') bytes
       ORDER BY 1), ' ') AS words) parsed
 ), tables (top, oid) AS (
   SELECT relation, relation FROM reached WHERE relation IS NOT NULL
   UNION SELECT top, inhrelid FROM tables JOIN pg_inherits ON inhparent = oid
 )
 SELECT is_query, is_in_sight, is_materialized, ARRAY(SELECT oid::int8 FROM tables WHERE top = relation) AS tables,
-  text ~* '\m(execute|\w+_to_xml\w*|ts_stat|ts_rewrite)\M|\mu&"' OR EXISTS (
+  coalesce((pg_identify_object_as_address('pg_class'::regclass, relation, 0)).object_names, '{}') AS relation,
+  text ~* $$\m(execute|\w+_to_xml\w*|ts_stat|ts_rewrite)\M|\mu&"$$ OR EXISTS (
     SELECT FROM functions
     WHERE oid = function AND lanname NOT IN ('sql', 'plpgsql') AND (lanname IN ('c', 'internal') OR provolatile <> 'i')
   ) AS is_opaque,
@@ -55,7 +57,7 @@ FROM reached, LATERAL (
     array_agg(DISTINCT name) FILTER (
       WHERE name IN ('current_setting', 'current_user', 'current_role', 'session_user', 'system_user', 'pg_has_role')
         OR name = 'user' AND is_bare AND token[2] IS NULL
-        OR name LIKE 'has\_%\_privilege' AND EXISTS (SELECT FROM pg_proc WHERE proname = name::name AND oid < 16384)
+        OR name LIKE $$has\_%\_privilege$$ AND EXISTS (SELECT FROM pg_proc WHERE proname = name::name AND oid < 16384)
     ) AS session_words
   -- Strings and comments have no names.
   FROM regexp_matches(text, $$'[^']*'|--[^\n]*|/\*[^*]*\*/|(\.)?(?:"((?:[^"]|"")+)"|(\w+))(?:(?=\.)()|(?!\.))$$, 'g') token,

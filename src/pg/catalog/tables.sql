@@ -80,6 +80,9 @@ SELECT w.position, jsonb_build_object(
             SELECT coalesce(a.attname, '') FROM unnest(i.indkey::int2[]) WITH ORDINALITY k(number, position)
             LEFT JOIN pg_attribute a ON a.attrelid = m.oid AND a.attnum = k.number
             WHERE k.position <= i.indnkeyatts ORDER BY k.position),
+          'null_columns', ARRAY(
+            SELECT a.attname FROM pg_attribute a WHERE i.indpred IS NOT NULL AND a.attrelid = m.oid AND NOT a.attnotnull
+              AND i.indpred::text ~ (':varattno ' || a.attnum || ' [^}}]*}} :nulltesttype 0') AND i.indpred::text !~ ':boolop or'),
           'predicate_columns', CASE WHEN i.indpred IS NOT NULL THEN ARRAY(
             SELECT a.attname FROM pg_attribute a
             WHERE a.attrelid = m.oid AND i.indpred::text LIKE '%:varattno ' || a.attnum || ' %') END)

@@ -4,6 +4,9 @@
 -- The time zone and the search path under which the condition was installed.
 ALTER TABLE pgsweep.holds ADD IF NOT EXISTS context jsonb;
 
+-- The tables that were seen to have its table's name later. It follows them through renames too.
+ALTER TABLE pgsweep.holds ADD IF NOT EXISTS successors regclass[] NOT NULL DEFAULT '{}';
+
 -- Sums arrays of counts by table and position. Past the rows deleted and updated, an array may have more.
 CREATE OR REPLACE FUNCTION pgsweep.add_counts(counts jsonb[]) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $add$
   SELECT coalesce(jsonb_object_agg(key, sums), '{}') FROM (
@@ -18,8 +21,8 @@ $add$;
 -- names and columns.
 ALTER TABLE pgsweep.rules ADD IF NOT EXISTS all_tables regclass[], ADD IF NOT EXISTS all_keys jsonb;
 
--- What a rule's SQL is read under, and the schemas of the keys that `follow` and `nullify` name.
-ALTER TABLE pgsweep.rules ADD IF NOT EXISTS context jsonb, ADD IF NOT EXISTS key_schemas jsonb;
+-- What a rule's SQL is read under, and the keys that each name in `follow` and `nullify` stands for.
+ALTER TABLE pgsweep.rules ADD IF NOT EXISTS context jsonb, ADD IF NOT EXISTS named_keys jsonb;
 
 -- A job's state is one of ready, crawling, deleting, settling and blocked. `pass` is the one under way, or how the
 -- next is to begin. The others are what it remembers between passes.
