@@ -1,5 +1,7 @@
 //! A one-off command is a stored request: any process can finish it, and it means the same to each.
 
+mod repeated;
+
 use nix::sys::signal::Signal;
 use serde_json::json;
 
@@ -229,7 +231,7 @@ fn a_request_does_not_pass_to_a_table_that_takes_the_name() {
         db.run(&format!("{gone}; CREATE TABLE docs AS SELECT 1 AS tenant_id"));
         cli.run("run --until-idle").exits(3).says(&["another table"]);
         assert_eq!(db.count("docs"), 1);
-        cli.ok(PURGE);
+        cli.ok(PURGE).says(&["deleted 1 row"]);
         assert_eq!(db.count("docs"), 0);
     }
 }
@@ -259,6 +261,8 @@ fn a_restore_that_run_finds_in_conflict_waits_with_its_rows() {
     lift_the_brake(&db, &cli, "undo: 1h");
     cli.run("run --until-idle").exits(3).says(&["cannot return"]);
 
+    assert!(!cli.run("status").text().contains("retry"));
+
     db.run("UPDATE pgsweep.kept SET ends_at = now() - interval '1 s'");
     cli.run("run --until-idle").exits(3);
     cli.run("restore tenants --where id=1 --skip-conflicts --yes");
@@ -274,9 +278,14 @@ fn a_config_that_lacks_a_shard_neither_cancels_nor_overlooks_the_request() {
     let slow = with(&format!("{a}, {b}"), SLOW);
     drop(begun(&first, &slow, PURGE));
     for partial in [with(&a, ""), with(&b, "")] {
-        partial.run("cancel").exits(2).says(&["nothing was changed", "this config lacks"]);
+        for command in ["cancel", PURGE] {
+            partial.run(command).exits(2).says(&["nothing was changed", "this config lacks"]);
+        }
         partial.run("run --until-idle").exits(3).says(&["this config lacks"]);
     }
+    slow.ok("pause");
+    with(&a, "").run("resume").exits(2).says(&["nothing was changed", "this config lacks"]);
+    slow.ok("resume");
     first.run("DELETE FROM pgsweep.controls");
     second.run("DELETE FROM pgsweep.controls");
     with(&format!("{a}, {b}"), "").drain();

@@ -12,8 +12,6 @@ use crate::config::units::{self, describe};
 use crate::error::Result;
 use crate::{Ending, Purge, PurgePlan, Purged, Sweeper};
 
-const HOW_TO_APPROVE: &str = "repeat it with --yes to approve that, or end it with `pgsweep cancel`";
-
 #[derive(Args)]
 pub struct PurgeArgs {
     /// A purge in the config
@@ -71,7 +69,7 @@ pub async fn run(sweeper: &Sweeper, args: PurgeArgs, output: Output) -> Result<E
             purged.notes.clone(),
             match purged.awaiting_approval.as_slice() {
                 [] => ending(purged.ending, &purged.causes),
-                held => [approve::lines(held), vec![HOW_TO_APPROVE.into()]].concat(),
+                held => [approve::lines(held), vec![how_to_approve(&purged.plan.name)]].concat(),
             },
         ]
         .concat()
@@ -132,4 +130,8 @@ pub fn exit(ending: Ending) -> Exit {
         Ending::Protected | Ending::Blocked => Exit::Unhealthy,
         Ending::Interrupted | Ending::Cancelled => Exit::Failed,
     }
+}
+
+fn how_to_approve(purge: &str) -> String {
+    format!("repeat it with --yes to approve that, or end it with `pgsweep cancel {}`", crate::text::shell_word(purge))
 }

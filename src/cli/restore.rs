@@ -6,7 +6,7 @@ use super::confirm::{Asking, confirm};
 use super::output::{self, Exit, Output, plural, table};
 use super::progress::meter;
 use super::{history, purge, signals};
-use crate::config::units::thousands;
+use crate::config::units::{thousands, time_ago};
 use crate::error::Result;
 use crate::ops::undo::forget::BEING_SWEPT;
 use crate::{Conflict, Forgotten, KeptRows, Restore, RestorePreview, Restored, Sweeper};
@@ -49,7 +49,10 @@ pub struct ForgetArgs {
 pub async fn restore(sweeper: &Sweeper, args: RestoreArgs, output: Output) -> Result<Exit> {
     let request = args.run.map_or_else(|| Restore::table(args.table.unwrap_or_default()), Restore::run);
     let request = args.condition.into_iter().fold(request, Restore::condition);
-    let request = history::moment(sweeper, args.since.as_deref())?.into_iter().fold(request, Restore::since);
+    let request = match args.since.as_deref().and_then(time_ago) {
+        Some(time) => request.within(time),
+        None => history::moment(sweeper, args.since.as_deref())?.into_iter().fold(request, Restore::since),
+    };
     if args.asking.dry_run {
         sweeper.require_current().await?;
     }
@@ -122,15 +125,19 @@ fn conflict_line(Conflict { table, cause, rows, sample, .. }: &Conflict) -> Stri
     format!("conflict: {} of {table}{sample}: {cause}", plural(*rows, "row"))
 }
 
+/// A request, whose name has its verb and a colon, cannot be corrected.
+fn paused_line(purge: &str) -> String {
+    let word = crate::text::shell_word(purge);
+    match purge.starts_with("purge:") || purge.starts_with("delete:") {
+        true => format!("{purge} is paused, since it would take these rows again: end it with `pgsweep cancel {word}`"),
+        false => format!("purge {purge} is paused: correct it, and run `pgsweep resume {word}`"),
+    }
+}
+
 fn lines(restored: &Restored) -> Vec<String> {
     let mut lines =
         vec![format!("restored {} in {}", plural(restored.rows, "row"), plural(restored.tables.len(), "table"))];
-    lines.extend(
-        restored
-            .paused
-            .iter()
-            .map(|purge| format!("purge {purge} is paused: correct it, and run `pgsweep resume {purge}`")),
-    );
+    lines.extend(restored.paused.iter().map(|purge| paused_line(purge)));
     lines.extend(restored.notes.iter().map(|note| format!("note: {note}")));
     lines.extend(restored.conflicts.iter().map(conflict_line));
     if !restored.conflicts.is_empty() {

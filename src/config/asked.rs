@@ -66,6 +66,10 @@ impl Rows {
         self.condition.as_deref().unwrap_or_default()
     }
 
+    pub fn keeps_copies(&self) -> bool {
+        self.safeguards.undo.value().is_some()
+    }
+
     pub fn purge(&self, name: &str) -> Purge {
         let Self { table, condition, choices: tree, batch_size, interval, safeguards } = self.clone();
         let name = name.to_owned();

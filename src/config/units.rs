@@ -45,9 +45,14 @@ pub fn rough_duration(text: &str) -> Result<Duration, String> {
 pub fn moment(text: &str, zone: &jiff::tz::TimeZone) -> Result<jiff::Timestamp, String> {
     let text = text.trim();
     let local = || zone.to_timestamp(text.parse().ok()?).ok();
-    let back = || jiff::Timestamp::now().checked_sub(rough_duration(text.trim_end_matches(" ago")).ok()?).ok();
+    let back = || jiff::Timestamp::now().checked_sub(time_ago(text)?).ok();
     let found = text.parse().ok().or_else(local).or_else(back);
     found.ok_or_else(|| format!("`{text}` is not a time; write it like 2h, 7d, 2026-03-01 or 2026-03-01T14:30:00Z"))
+}
+
+/// Such as `2h` or `2h ago`.
+pub fn time_ago(text: &str) -> Option<Duration> {
+    rough_duration(text.trim().trim_end_matches(" ago")).ok()
 }
 
 pub fn is_off(text: &str) -> bool {

@@ -288,6 +288,17 @@ impl Survey {
         self.sites.iter().flat_map(|(name, site)| site.requests.iter().filter(move |request| request.home() == name))
     }
 
+    /// The requests of these names, as each database has them.
+    pub fn requests_named<'a>(&'a self, names: &'a [String]) -> impl Iterator<Item = &'a Request> {
+        self.sites.values().flat_map(|site| &site.requests).filter(|request| names.contains(&request.name))
+    }
+
+    /// Whether its command stored it in other databases, and not yet or never at home.
+    pub fn is_stray(&self, id: &str) -> bool {
+        let mut rows = self.sites.values().flat_map(|site| &site.requests).filter(|request| request.id == id);
+        rows.any(|request| self.sites.contains_key(request.home())) && self.stored_requests().all(|it| it.id != id)
+    }
+
     pub fn request(&self, name: &str) -> Option<&Request> {
         self.stored_requests().find(|request| request.name == name)
     }
@@ -302,6 +313,27 @@ impl Survey {
     /// One of the request's that the config does not have.
     pub fn unknown_database<'a>(&self, request: &'a Request) -> Option<&'a String> {
         request.databases.iter().find(|&name| !self.sites.contains_key(name) && !self.unreachable.contains_key(name))
+    }
+
+    /// Whether the rule is known to be installed nowhere.
+    pub fn is_retired(&self, rule: &str) -> bool {
+        self.unreachable.is_empty() && self.installed().all(|site| site.registered(rule).is_none())
+    }
+
+    /// Fails unless the config has the request's databases. What is done to it in only some would strand the others.
+    pub fn require_databases_of(&self, request: &Request) -> Result<()> {
+        let Some(database) = self.unknown_database(request) else { return Ok(()) };
+        Err(Error::invalid(format!("{} reaches the database {database}, which this config lacks", request.name)))
+    }
+
+    /// Fails unless the config has the request's databases, and those of its links that are still installed.
+    pub fn require_config_of(&self, request: &Request) -> Result<()> {
+        self.require_databases_of(request)?;
+        let is_missing = |link: &&String| !self.is_retired(link) && self.plan.rules.iter().all(|it| it.name != **link);
+        let Some(link) = request.links.iter().find(is_missing).filter(|_| self.unreachable.is_empty()) else {
+            return Ok(());
+        };
+        Err(Error::invalid(format!("{} needs the link {link}, which this config lacks", request.name)))
     }
 
     /// The rules that can run.

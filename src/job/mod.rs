@@ -179,7 +179,7 @@ pub struct History {
     pub settle_from: Option<Timestamp>,
 }
 
-/// Something that a job has found out, and that stays true.
+/// Something that a job has found out, and that outlasts a pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fact {
@@ -198,6 +198,8 @@ pub enum Fact {
     MovesUnchecked,
     /// Its rows were on most pages, and no pass has read those since.
     PagesToPrune,
+    /// A command has asked for the purge again, and no whole pass has begun since.
+    AskedAgain,
 }
 
 /// The job after `event`. An event that does not apply to its state changes nothing.
@@ -325,6 +327,9 @@ impl History {
 
     fn begin_pass(&mut self, next: NextPass, at: Timestamp, settled: bool, clearance: Clearance) -> State {
         self.pass_started_at = Some(at);
+        if !matches!(next.scan, Scan::MovedSince(_)) {
+            self.facts.remove(&Fact::AskedAgain);
+        }
         State::Crawling(Pass { scan: next.scan, on_miss: next.on_miss, settled, clearance, ..Pass::default() })
     }
 

@@ -87,6 +87,7 @@ fn made_no_headway(pass: &Pass) -> bool {
 fn finished(pass: &Pass, history: &History, goal: Goal, moved: Moved) -> Verdict {
     let found_rows = pass.tally.changed > 0;
     match (goal, &pass.scan, moved) {
+        (Goal::OnePass, ..) if history.knows(Fact::AskedAgain) => Verdict::Again(NextPass::default()),
         (Goal::OnePass, _, Moved::Since(xid)) => {
             Verdict::Again(NextPass { scan: Scan::MovedSince(xid), ..NextPass::default() })
         }

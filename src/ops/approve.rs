@@ -81,7 +81,9 @@ pub async fn prepare(engine: &Engine, selector: Option<&str>) -> Result<PendingA
     let mut pending = PendingApproval { work: Vec::new(), held: Vec::new() };
     for site in survey.installed() {
         for awaiting in allowances::awaiting(&site.database.begin().await?).await? {
-            if rules.contains(&awaiting.rule) {
+            if survey.request(&awaiting.rule).is_some_and(|request| request.asked.is_none()) {
+                tracing::warn!(rule = awaiting.rule, "{}", super::control::ONLY_ITS_COMMAND);
+            } else if rules.contains(&awaiting.rule) {
                 pending.held.push(Held::new(site, &awaiting));
                 pending.work.push((site.database.clone(), awaiting));
             }

@@ -5,7 +5,7 @@ use super::requests::{self, Ending};
 use super::tree;
 use crate::engine::survey::{Site, Survey};
 use crate::engine::{Engine, Stage};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::store::{gaps, gitlab, jobs, sweeps};
 
 /// Returns how many jobs it has discarded. A link that loses keys gets a known gap.
@@ -13,7 +13,9 @@ pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage
     let survey = &engine.survey_upgraded().await?;
     survey.require_paired()?;
     let rules = &select(survey, selector)?;
-    require_all_databases(survey, rules)?;
+    for request in survey.requests_named(rules) {
+        survey.require_databases_of(request).map_err(|error| error.context("nothing was changed"))?;
+    }
     // Queues first, so that nothing is handed on to a database whose jobs are already gone.
     for site in survey.installed().filter(|_| stage != Some(Stage::Delete)) {
         for link in site.rules.iter().filter(|rule| rules.contains(&rule.name)) {
@@ -43,19 +45,6 @@ pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage
         record(survey, "cancel", selector, rules, stage).await;
     }
     survey.require_reachable().map(|()| cancelled.len() as i64)
-}
-
-/// A request that is cancelled in some of its databases would go on in the others.
-fn require_all_databases(survey: &Survey, rules: &[String]) -> Result<()> {
-    for request in survey.installed().flat_map(|site| &site.requests).filter(|request| rules.contains(&request.name)) {
-        if let Some(name) = survey.unknown_database(request) {
-            let request = &request.name;
-            return Err(Error::invalid(format!(
-                "nothing was changed: {request} reaches the database {name}, which this config lacks"
-            )));
-        }
-    }
-    Ok(())
 }
 
 /// Returns the rule of each job.

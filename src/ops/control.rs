@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use crate::config::suggestion;
+use super::requests::Ending;
+use crate::config::{Task, suggestion};
 use crate::engine::survey::Survey;
 use crate::engine::{Engine, Stage};
 use crate::error::{Error, Result};
 use crate::store::history::Event;
 use crate::store::{controls, jobs, rules};
+
+pub const ONLY_ITS_COMMAND: &str = "it was begun before the upgrade, and only its own command can go on with it";
 
 /// The registered rules that `selector` picks, or all of them.
 pub fn select(survey: &Survey, selector: Option<&str>) -> Result<Vec<String>> {
@@ -59,6 +62,24 @@ pub(super) async fn record(
     }
 }
 
+async fn prepare_to_resume(engine: &Engine, survey: &Survey, rules: &[String]) -> Result<()> {
+    survey.require_paired()?;
+    for request in survey.requests_named(rules).filter(|request| request.paused) {
+        survey.require_databases_of(request).map_err(|error| error.context("nothing was changed"))?;
+    }
+    for request in survey.stored_requests().filter(|request| rules.contains(&request.name)) {
+        match &request.asked {
+            None if rules.len() == 1 => return Err(Error::invalid(format!("{}: {ONLY_ITS_COMMAND}", request.name))),
+            None => tracing::warn!(rule = request.name, "{ONLY_ITS_COMMAND}"),
+            Some(asked) if request.paused && matches!(asked.task, Task::Restore) => {
+                super::undo::unstage(engine, request, Ending::Interrupted).await?;
+            }
+            Some(_) => {}
+        }
+    }
+    Ok(())
+}
+
 /// Returns the rules' names. It acts in every database that answers before it reports one that does not.
 pub async fn set_paused(
     engine: &Engine,
@@ -67,17 +88,9 @@ pub async fn set_paused(
     paused: bool,
 ) -> Result<Vec<String>> {
     let survey = engine.survey_upgraded().await?;
-    if !paused {
-        survey.require_paired()?;
-    }
     let rules = select(&survey, selector)?;
-    let is_old = |name: &&String| survey.request(name).is_some_and(|request| request.asked.is_none());
-    for old in rules.iter().filter(is_old).filter(|_| !paused) {
-        let cause = "it was begun before the upgrade, and only its own command can go on with it";
-        if rules.len() == 1 {
-            return Err(Error::invalid(format!("{old}: {cause}")));
-        }
-        tracing::warn!(rule = old, "{cause}");
+    if !paused {
+        prepare_to_resume(engine, &survey, &rules).await?;
     }
     let stages: Vec<&str> =
         stage.map_or(Stage::BOTH.to_vec(), |stage| vec![stage]).into_iter().map(Stage::name).collect();

@@ -125,6 +125,7 @@ pub async fn history(engine: &Engine, filter: &HistoryFilter) -> Result<History>
     for site in survey.installed() {
         ids.extend(history::newest(&site.database.begin().await?, rules.as_deref(), filter.since, limit + 1).await?);
     }
+    ids.retain(|id| !survey.is_stray(id));
     let mut runs = read(&survey, &Vec::from_iter(ids)).await?;
     runs.sort_by_key(|run| std::cmp::Reverse((run.finished_at.unwrap_or(Timestamp::MAX), run.started_at)));
     let has_more = runs.len() as i64 > limit;
@@ -140,6 +141,19 @@ pub async fn kind_of(survey: &Survey, id: &str) -> Result<Option<String>> {
         return Err(Error::invalid(format!("there is no run {id}; `pgsweep history` lists them")));
     }
     Ok(kind)
+}
+
+/// The ids of the rules' latest runs that have stopped short of their end, and whose rows are kept.
+pub async fn half_done(survey: &Survey, rules: &[String]) -> Result<Vec<String>> {
+    if rules.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut ids = Vec::new();
+    for site in survey.installed() {
+        ids.extend(history::newest(&site.database.begin().await?, Some(rules), None, USUAL_LIMIT).await?);
+    }
+    let is_half_done = |run: &HistoryRun| run.kind != "link" && run.outcome != "done" && run.restorable_until.is_some();
+    Ok(read(survey, &ids).await?.into_iter().filter(is_half_done).map(|run| run.id).collect())
 }
 
 /// A rule that was retired still has a history.

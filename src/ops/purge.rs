@@ -27,7 +27,7 @@ use crate::plan::{Rule, fingerprint};
 use crate::store::history::Event;
 use crate::store::requests::{self as stored, Request};
 use crate::store::runs;
-use crate::store::{allowances, backlog};
+use crate::store::{allowances, backlog, jobs};
 
 /// A request to purge.
 #[derive(Clone, Debug)]
@@ -266,7 +266,9 @@ async fn start_run(engine: &Engine, request: &Request, rule: &Rule) -> Result<()
         if !stored::start(&tx, request).await? {
             return Ok(false);
         }
-        runs::start(&tx, rule, request.first_job(None)).await?;
+        if !runs::start(&tx, rule, request.first_job(None)).await? {
+            jobs::ask_again(&tx, &rule.name).await?;
+        }
         if approves {
             allowances::approve_run(&tx, &rule.name).await?;
         }

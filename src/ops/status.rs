@@ -153,6 +153,7 @@ fn describe_work(site: &Site, reading: &Reading, status: &mut Status) {
                 crawl_due: work.crawl_due,
                 crawl_served: work.crawl_served,
                 delete_idle: work.delete_idle,
+                interrupted_jobs: work.interrupted,
             },
             waiting_keys: work.keys,
             oldest_seconds: work.oldest_seconds,

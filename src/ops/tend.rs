@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 
-use super::requests::{self, Advance, Ending, Look, Standing};
+use super::requests::{self, Advance, Look, Standing};
 use super::{orphans, purge, tree, undo};
 use crate::config::Task;
 use crate::engine::Engine;
@@ -97,20 +97,15 @@ async fn step(engine: &Arc<Engine>, request: &Request) -> Result<bool> {
         Task::Purge { .. } => purge::advance,
         Task::Tree(_) => tree::advance,
         Task::Fix { .. } => orphans::advance,
-        Task::Restore => undo::advance,
+        Task::Restore => undo::advance_unwatched,
     };
     let step = async {
-        let mut standing = advance(engine, &look).await?;
-        // Nobody has seen why it is not whole, so its rows must not expire before someone has.
-        if matches!((&asked.task, &standing), (Task::Restore, Standing::Finished(Ending::Blocked, _))) {
-            standing = Standing::Stuck(Ending::Blocked);
-            requests::set_paused(engine, request, true).await?;
-        }
+        let standing = advance(engine, &look).await?;
         requests::record_standing(engine, &look.request, &standing).await?;
         if let Standing::Finished(ending, notes) = &standing {
             tree::forget_if_asked(engine, engine.served().survey()?, request).await?;
             requests::end(engine, request, *ending, notes).await?;
-            tracing::info!(rule = request.name, outcome = ending.name(), "ended a request whose command had gone");
+            tracing::info!(rule = request.name, run = request.id, "ended a request whose command had gone");
         }
         Ok(standing == Standing::Moved)
     };

@@ -34,7 +34,7 @@ use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
 use crate::pg::Database;
 use crate::plan::{Rule, Tree};
-use crate::store::requests::{Request, Tag};
+use crate::store::requests::Request;
 use crate::text::plural;
 
 /// A request to delete some rows and all that is below them.
@@ -221,12 +221,6 @@ impl PendingDelete {
 
     async fn submit(&self) -> Result<Request> {
         let (name, Delete { undo, skips_delay, reason, .. }) = (&self.preview.name, &self.request);
-        let earlier = self.survey.request(name);
-        if earlier.is_some_and(|earlier| *undo != Setting::Unset && Tag::parse(&earlier.tag).undo != *undo) {
-            return Err(Error::invalid(format!(
-                "it was begun with another --undo; repeat that, or run `pgsweep cancel {name}` first"
-            )));
-        }
         let shards: Vec<Arc<Rule>> = self.shards.iter().map(|shard| Arc::clone(&shard.rule)).collect();
         let mut databases: Vec<String> = shards.iter().map(|rule| rule.database.clone()).collect();
         let below = self.databases()?.into_iter().map(|database| database.name().to_owned());
@@ -263,11 +257,11 @@ impl PendingDelete {
         Unkept::begin(&self.engine, &self.survey, &reach, table, condition).await.map(Some)
     }
 
-    /// The last check for roots that could not be frozen.
+    /// The last check for roots that could not be frozen, or that an earlier command froze.
     async fn count_roots_left(&self, seen: &mut Seen) -> Result<()> {
-        for rule in self.shards.iter().map(|shard| &shard.rule).filter(|rule| !rule.is_frozen()) {
-            let left =
-                super::count::exactly(&self.engine.pacer(self.engine.databases.get(&rule.database)?), rule).await?;
+        for Shard { tree, .. } in self.shards.iter().filter(|shard| self.preview.resumes || !shard.rule.is_frozen()) {
+            let pacer = self.engine.pacer(self.engine.databases.get(&tree.roots.database)?);
+            let left = super::count::exactly(&pacer, &tree.roots).await?;
             if left > 0 {
                 seen.ending = Ending::Blocked;
                 seen.causes.push(format!("{left} rows have come to meet the condition meanwhile; run it again"));

@@ -46,6 +46,8 @@ record! {
         pub delayed: i64,
         pub crawling: i64,
         pub deleting: i64,
+        /// Of those two, the jobs of paused requests.
+        pub interrupted: i64,
         pub settling: i64,
         pub blocked: i64,
         pub awaiting: i64,

@@ -172,6 +172,13 @@ pub async fn retry(tx: &Tx, rules: &[String]) -> Result<i64> {
     tx.execute(statement, &[&rules]).await
 }
 
+/// A command has taken up the purge's run, and means the rows that have come since that began too.
+pub async fn ask_again(tx: &Tx, rule: &str) -> Result<()> {
+    let statement =
+        "UPDATE pgsweep.jobs SET facts = facts || '{asked_again}' WHERE rule = $1 AND 'asked_again' <> ALL (facts)";
+    tx.execute(statement, &[&rule]).await.map(drop)
+}
+
 /// Ends the waits for other transactions, which may be over by now. A request that is stuck has no such wait.
 pub async fn end_waits(tx: &Tx) -> Result<()> {
     let statement = "UPDATE pgsweep.jobs SET due_at = now() WHERE id IN (SELECT id FROM pgsweep.jobs \

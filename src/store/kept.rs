@@ -229,3 +229,10 @@ pub async fn kept_until(tx: &Tx, runs: &[String]) -> Result<Option<Timestamp>> {
     let statement = "SELECT max(coalesce(ends_at, now() + keep_for)) FROM pgsweep.kept WHERE run = ANY ($1)";
     if is_readable(tx).await? { tx.value(statement, &[&runs]).await } else { Ok(None) }
 }
+
+/// Lets the chunks outlast the moment in which they pass from one restore to another.
+pub async fn prolong(tx: &Tx, chunks: &[i64]) -> Result<()> {
+    let statement = "UPDATE pgsweep.kept SET ends_at = now() + interval '1 min' \
+                     WHERE id = ANY ($1) AND ends_at < now() + interval '1 min'";
+    tx.execute(statement, &[&chunks]).await.map(drop)
+}

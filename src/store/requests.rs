@@ -169,6 +169,10 @@ pub async fn start(tx: &Tx, request: &Request) -> Result<bool> {
     Ok(tx.execute(statement, &[&request.id, &request.revision]).await? > 0)
 }
 
+pub async fn start_again(tx: &Tx, request: &Request) -> Result<()> {
+    tx.execute("UPDATE pgsweep.requests SET started = false WHERE id = $1", &[&request.id]).await.map(drop)
+}
+
 /// Who shows that they are seeing to a request. That only spares others the same work.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Attendant {

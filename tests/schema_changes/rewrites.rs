@@ -37,6 +37,12 @@ fn reload_under(db: &Db, cli: &Cli, arguments: &[&str], reload: &str) {
     db.run(reload);
     gate.open();
     process.finish().exits(0);
+    finish(cli);
+}
+
+/// A batch leaves the rows that a try before it had locked to the next pass, which takes the crawl stage.
+fn finish(cli: &Cli) {
+    cli.run("run --until-idle");
 }
 
 fn reload_under_batch(db: &Db, config: &str, reload: &str) {
@@ -156,6 +162,7 @@ fn a_read_in_an_exception_block_that_aborts_counts_too() {
         db.run(reload);
         gate.open();
         process.finish();
+        finish(&cli);
         assert_eq!(db.ids("messages"), "1", "{hold} {reload}");
     }
 }

@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::config::{Asked, Rows, Session, Task};
+use crate::config::{Asked, Rows, Session, Setting, Task};
 use crate::engine::Engine;
 use crate::engine::survey::{Site, Survey};
 use crate::error::{Error, Result};
 use crate::pg::catalog::Table;
 use crate::pg::{Identity, Sql, SqlContext, Tx};
 use crate::plan::{Rule, fingerprint};
-use crate::store::requests::{self, Request};
+use crate::store::requests::{self, Request, Tag};
 use crate::store::{jobs, rules, schema};
+use crate::text::shell_word;
 
 #[derive(Default)]
 pub struct Submission<'a> {
@@ -61,7 +62,15 @@ pub async fn submit(survey: &Survey, mut submission: Submission<'_>) -> Result<R
     let sites: Vec<&Site> = request.databases.iter().map(site).collect::<Result<_>>()?;
     survey.require_unpublished(sites.clone()).await?;
     let earlier = sites.iter().find_map(|site| site.requests.iter().find(|earlier| earlier.name == request.name));
-    let replaced = earlier.filter(|_| submission.replaces).map(|earlier| earlier.id.as_str());
+    let has_another_table = |rule: &Arc<Rule>| {
+        let registered = survey.sites.get(&rule.database).and_then(|site| site.registered(&rule.name));
+        registered.is_some_and(|old| rule.is_adhoc() && !old.is_on_table_of(rule))
+    };
+    let replaces = submission.replaces || submission.shards.iter().any(has_another_table);
+    let replaced = earlier.filter(|_| replaces).map(|earlier| earlier.id.as_str());
+    if let Some(earlier) = earlier {
+        survey.require_config_of(earlier).map_err(|error| error.context("nothing was changed"))?;
+    }
     if let (Some(earlier), None) = (earlier, replaced) {
         require_same_meaning(earlier, request)?;
         (request.id, request.tag) = (earlier.id.clone(), earlier.tag.clone());
@@ -87,18 +96,28 @@ pub async fn submit(survey: &Survey, mut submission: Submission<'_>) -> Result<R
     Ok(submission.request)
 }
 
-/// The same words may stand for other rows in another session.
+/// The same words may stand for other rows in another session, and under another config for a delete with no way back.
 fn require_same_meaning(earlier: &Request, request: &Request) -> Result<()> {
+    let refuse = |how: &str| {
+        Err(Error::invalid(format!(
+            "nothing was changed: {} was begun {how}; repeat it as it was, let `pgsweep run` finish it, \
+             or run `pgsweep cancel {}` first",
+            earlier.name,
+            shell_word(&earlier.name)
+        )))
+    };
+    let (undo_before, undo) = (Tag::parse(&earlier.tag).undo, Tag::parse(&request.tag).undo);
+    if undo != undo_before && (undo != Setting::Unset || undo_before == Setting::Off) {
+        return refuse("with another --undo");
+    }
     let (Some(before), Some(now)) = (&earlier.asked, &request.asked) else { return Ok(()) };
     let differs = |old: &Session| now.sessions.iter().any(|new| new.database == old.database && new != old);
-    if before.sessions.iter().any(differs) {
-        let name = &earlier.name;
-        return Err(Error::invalid(format!(
-            "nothing was changed: {name} was begun under another time zone, search path, role or setting, or before a namesake \
-             of one of its tables came; repeat it as it was, let `pgsweep run` finish it, or run `pgsweep cancel {name}` first"
-        )));
+    match (before.rows().map(Rows::keeps_copies), now.rows().map(Rows::keeps_copies)) {
+        (Some(true), Some(false)) => refuse("with undo, which this command lacks"),
+        (Some(false), Some(true)) => refuse("without undo, which this command has"),
+        _ if before.sessions.iter().any(differs) => refuse("under another time zone, search path, role or setting"),
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 /// Sets up the schema if it is missing, and registers the request's rule.

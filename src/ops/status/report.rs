@@ -204,6 +204,7 @@ impl RuleStatus {
             _ if !self.paused.is_empty() => "paused",
             Self { awaiting_jobs: 1.., .. } => "awaiting_approval",
             Self { blocked_jobs: 1.., .. } => "blocked",
+            _ if (1..=self.waits.interrupted_jobs).contains(&(self.crawling_jobs + self.deleting_jobs)) => "paused",
             _ if braked && self.crawling_jobs + self.deleting_jobs > 0 => "braked",
             _ if self.crawling_jobs + self.deleting_jobs > 0 => "working",
             Self { held_by: Some(_), .. } => "held",
@@ -216,7 +217,7 @@ impl RuleStatus {
     }
 }
 
-/// In seconds, for one rule.
+/// For one rule. Times are in seconds.
 #[derive(Clone, Debug, Default)]
 pub struct Waits {
     /// How long the crawl stage has had something to do.
@@ -225,6 +226,8 @@ pub struct Waits {
     pub crawl_served: Option<f64>,
     /// How long batches have gone without any being worked on.
     pub delete_idle: Option<f64>,
+    /// They wait for their request to be resumed.
+    pub interrupted_jobs: i64,
 }
 
 impl Waits {

@@ -32,7 +32,10 @@ pub struct Findings {
 pub fn advance<'a>(engine: &'a Arc<Engine>, look: &'a Look) -> BoxFuture<'a, Result<Standing>> {
     Box::pin(async move {
         if look.unstarted.is_empty() {
-            return Ok(match (look.standing(), retired_link(engine.served().survey()?, &look.request)) {
+            let served = engine.served();
+            let survey = served.survey()?;
+            return Ok(match (look.standing(), look.request.links.iter().find(|link| survey.is_retired(link))) {
+                // Its work has gone with it, done or not.
                 (Standing::Finished(..), Some(link)) => {
                     Standing::Finished(Ending::Cancelled, vec![format!("the link {link} was removed meanwhile")])
                 }
@@ -45,12 +48,6 @@ pub fn advance<'a>(engine: &'a Arc<Engine>, look: &'a Look) -> BoxFuture<'a, Res
         }
         Ok(Standing::Moved)
     })
-}
-
-/// Its work has gone with it, done or not.
-fn retired_link<'a>(survey: &Survey, request: &'a Request) -> Option<&'a String> {
-    let is_retired = |link: &&String| survey.installed().all(|site| site.registered(link).is_none());
-    request.links.iter().find(is_retired).filter(|_| survey.unreachable.is_empty())
 }
 
 /// They may have been blocked for want of its choices, or by rows that have gone since.

@@ -40,9 +40,17 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub async fn new(engine: &Engine, store: &Store, subject: Subject, is_fix: bool) -> Result<Self> {
+    /// `earlier` is that of the same command, if it is unfinished. Its roots may be too old for the subject by now.
+    pub async fn new(
+        engine: &Engine,
+        store: &Store,
+        subject: Subject,
+        is_fix: bool,
+        earlier: Option<&Self>,
+    ) -> Result<Self> {
         let mut draft = Self { subject, is_fix, ..Self::default() };
         draft.roots = draft.subject.find(store, Scope::Restorable).await?;
+        earlier.into_iter().for_each(|earlier| draft.roots.add(&earlier.roots));
         if draft.subject.condition.is_some() {
             draft.leave_out_later_lives(store).await?;
         }
@@ -60,7 +68,7 @@ impl Draft {
     /// Roots that were picked by table stay those that were agreed to. A run may have kept more until it was stopped.
     pub async fn refresh(&mut self, store: &Store) -> Result<()> {
         if self.subject.run.is_some() {
-            self.roots = self.subject.find(store, Scope::Restorable).await?;
+            self.roots.add(&self.subject.find(store, Scope::Restorable).await?);
         }
         self.select(store).await
     }

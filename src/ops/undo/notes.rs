@@ -8,6 +8,7 @@ use super::store::{Layout, Store};
 use crate::config::safeguards::exactly;
 use crate::engine::survey::Survey;
 use crate::error::Result;
+use crate::ops::history;
 use crate::pg::catalog::Event;
 use crate::plan::{Mapping, unkept_cascades};
 use crate::store::kept;
@@ -48,7 +49,22 @@ pub async fn gather(survey: &Survey, store: &Store, draft: &Draft) -> Result<Vec
         notes
             .insert(format!("{} stay gone, because a newer one has the same key", plural(draft.outranked, "kept row")));
     }
+    if draft.subject.run.is_none() {
+        notes.extend(about_half_done_runs(survey, store).await?);
+    }
     Ok(notes.into_iter().collect())
+}
+
+/// No kept row leads to the rows that went ahead of one which is still there.
+async fn about_half_done_runs(survey: &Survey, store: &Store) -> Result<Vec<String>> {
+    let ahead = store.layouts.values().filter(|layout| layout.shape.ahead);
+    let rules: Vec<String> = ahead.filter_map(|layout| layout.shape.rule.clone()).collect();
+    let note = |id| {
+        format!(
+            "run {id} has stopped halfway below rows that are still there; `pgsweep restore --run {id}` undoes all of it"
+        )
+    };
+    Ok(history::half_done(survey, &rules).await?.into_iter().map(note).collect())
 }
 
 fn about_table(mapping: &Mapping) -> Vec<String> {

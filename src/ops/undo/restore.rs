@@ -35,21 +35,24 @@ use crate::text::plural;
 #[derive(Clone, Debug)]
 pub struct Restore {
     subject: Subject,
+    /// Stands for the subject's `since`, which is another time whenever the same command is given.
+    within: Option<Duration>,
     skip_conflicts: bool,
 }
 
 impl Restore {
     /// The kept rows of `table`.
     pub fn table(table: impl Into<String>) -> Self {
-        Self { subject: Subject { table: Some(table.into()), ..Subject::default() }, skip_conflicts: false }
+        Self::of(Subject { table: Some(table.into()), ..Subject::default() })
     }
 
     /// All that one run of the history changed.
     pub fn run(id: impl Into<String>) -> Self {
-        Self {
-            subject: Subject { run: Some(id.into().trim().to_lowercase()), ..Subject::default() },
-            skip_conflicts: false,
-        }
+        Self::of(Subject { run: Some(id.into().trim().to_lowercase()), ..Subject::default() })
+    }
+
+    fn of(subject: Subject) -> Self {
+        Self { subject, within: None, skip_conflicts: false }
     }
 
     /// Only the rows whose kept values meet `condition`, which is SQL.
@@ -62,8 +65,21 @@ impl Restore {
     /// Only the rows that went at or after this time.
     #[must_use]
     pub fn since(mut self, time: Timestamp) -> Self {
-        self.subject.since = Some(time);
+        (self.subject.since, self.within) = (Some(time), None);
         self
+    }
+
+    /// Only the rows that went at most this long ago, and those of the same restore if that is unfinished.
+    #[must_use]
+    pub fn within(mut self, time: Duration) -> Self {
+        (self.subject.since, self.within) = (None, Some(time));
+        self
+    }
+
+    fn name(&self) -> String {
+        let within = self.within.map(|time| format!(" within {time:?}")).unwrap_or_default();
+        let words = format!("{}{within}", self.subject.words());
+        format!("restore:{}:{}", self.subject.table.as_deref().unwrap_or("run"), &fingerprint(&words)[..8])
     }
 
     /// Restore the rest, if some rows are in conflict.
@@ -77,16 +93,20 @@ impl Restore {
 pub struct PendingRestore {
     engine: Arc<Engine>,
     survey: Survey,
+    name: String,
     store: Store,
     draft: Draft,
     skip_conflicts: bool,
     /// None of its rows can have expired before this.
     safe_until: Timestamp,
+    checked_at: Timestamp,
     preview: RestorePreview,
 }
 
 pub async fn prepare(engine: &Arc<Engine>, request: Restore) -> Result<PendingRestore> {
-    let Restore { subject, skip_conflicts } = request;
+    let name = request.name();
+    let Restore { mut subject, within, skip_conflicts } = request;
+    subject.since = subject.since.or_else(|| Timestamp::now().checked_sub(within?).ok());
     let survey = engine.survey_upgraded().await?;
     let store = Store::read(&survey).await?;
     store::require_all_databases(&survey)?;
@@ -95,24 +115,32 @@ pub async fn prepare(engine: &Arc<Engine>, request: Restore) -> Result<PendingRe
         Some(run) => history::kind_of(&survey, run).await?.as_deref() == Some("fix"),
         None => false,
     };
-    let draft = Draft::new(engine, &store, subject, is_fix).await?;
+    let earlier = match survey.request(&name) {
+        Some(earlier) => rounds::read(engine, earlier).await?.map(|(findings, _)| findings.draft),
+        None => None,
+    };
+    let draft = Draft::new(engine, &store, subject, is_fix, earlier.as_ref()).await?;
     let preview = RestorePreview {
         rows: draft.pending.len(),
         tables: KeptRows::list(&store, &draft.pending),
-        resumes: draft.pending != draft.selected || survey.request(&request_name(&draft.subject)).is_some(),
+        resumes: draft.pending != draft.selected || survey.request(&name).is_some(),
         conflicts: Conflict::list(&store, &draft.conflicts).await?,
         pauses: purges::threatening(&survey, &store, &draft.pending, draft.subject.run.as_deref()).await?,
         notes: notes::gather(&survey, &store, &draft).await?,
     };
     let safe_until = safe_until(&survey, &draft.selected).await?;
     let engine = Arc::new(engine.with_config(engine.config.without_purges()));
-    Ok(PendingRestore { engine, survey, store, draft, skip_conflicts, safe_until, preview })
-}
-
-/// With no `since`, which is another time whenever the same command is given.
-fn request_name(subject: &Subject) -> String {
-    let words = Subject { since: None, ..subject.clone() }.words();
-    format!("restore:{}:{}", subject.table.as_deref().unwrap_or("run"), &fingerprint(&words)[..8])
+    Ok(PendingRestore {
+        engine,
+        survey,
+        name,
+        store,
+        draft,
+        skip_conflicts,
+        safe_until,
+        checked_at: Timestamp::now(),
+        preview,
+    })
 }
 
 async fn safe_until(survey: &Survey, rows: &Selection) -> Result<Timestamp> {
@@ -209,9 +237,8 @@ impl PendingRestore {
     }
 
     async fn submit(&self) -> Result<(Request, Findings)> {
-        let Self { survey, draft, .. } = self;
-        let name = request_name(&draft.subject);
-        let findings = self.findings(&name).await?;
+        let Self { survey, name, draft, .. } = self;
+        let findings = self.findings().await?;
         let layouts = self.store.resolve(&draft.selected);
         let tables: BTreeMap<&str, &Table> =
             layouts.iter().filter_map(|(layout, _)| Some((layout.database.name(), layout.table()?))).collect();
@@ -222,13 +249,13 @@ impl PendingRestore {
             plans_own_rule: true,
             databases: survey.installed().map(|site| site.database.name().to_owned()).collect(),
             estimated_rows: draft.pending.len(),
-            ..Request::new(&name, asked, Setting::Unset)
+            ..Request::new(name, asked, Setting::Unset)
         };
         let submission = Submission {
             request,
             words: ("restore", &format!("restore {}", draft.subject.words())),
             tables,
-            replaces: survey.request(&name).is_some_and(|earlier| earlier.paused),
+            replaces: survey.request(name).is_some_and(has_stopped),
             findings: Some(serde_json::json!(findings)),
             ..Submission::default()
         };
@@ -236,17 +263,22 @@ impl PendingRestore {
     }
 
     /// A restore of this name that is under way goes on beside this one. One that a person has stopped gives way to it.
-    async fn findings(&self, name: &str) -> Result<Findings> {
+    async fn findings(&self) -> Result<Findings> {
         let mut findings = Findings {
             draft: self.draft.clone(),
             skip_conflicts: self.skip_conflicts,
             safe_until: self.safe_until,
+            checked_at: self.checked_at,
             updates_back_before: self.updates(&self.draft.selected.without(&self.draft.pending)),
             rounds: 0,
             notes: Vec::new(),
         };
-        match self.survey.request(name) {
-            Some(earlier) if earlier.paused => {
+        match self.survey.request(&self.name) {
+            Some(earlier) if has_stopped(earlier) => {
+                for site in self.survey.installed() {
+                    let chunks = &self.draft.selected.chunks_in(site.database.name());
+                    site.database.retrying(|tx| async move { kept::prolong(&tx, chunks).await }).await?;
+                }
                 requests::end(&self.engine, earlier, Ending::Interrupted, &[]).await?;
             }
             Some(earlier) if let Some((theirs, _)) = rounds::read(&self.engine, earlier).await? => {
@@ -257,6 +289,10 @@ impl PendingRestore {
         }
         Ok(findings)
     }
+}
+
+fn has_stopped(request: &Request) -> bool {
+    request.paused || request.asked.is_none()
 }
 
 impl std::fmt::Debug for PendingRestore {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::conflicts::Obstructed;
@@ -15,12 +15,14 @@ use super::{jobs as staging, order};
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
-use crate::ops::requests::{Ending, Look, Standing};
+use crate::ops::requests::{Ending, Look, Standing, set_paused};
 use crate::pg::Tx;
 use crate::store::requests::{self, Request};
 use crate::store::{controls, jobs, kept};
 
 const MOST_ROUNDS: usize = 100;
+/// A restore that starts or resumes later than this after its conflicts were looked for, looks again.
+const CHECK_LASTS: SignedDuration = SignedDuration::from_secs(1);
 const EXPIRED: &str = "nothing was changed: the undo window of some of the rows has ended since they were counted";
 
 /// What a restore's request stores.
@@ -30,6 +32,7 @@ pub struct Findings {
     pub skip_conflicts: bool,
     /// None of the draft's rows can have expired before this.
     pub safe_until: Timestamp,
+    pub checked_at: Timestamp,
     /// The updated rows that an earlier restore had put back.
     pub updates_back_before: i64,
     pub rounds: usize,
@@ -54,8 +57,10 @@ pub fn advance<'a>(engine: &'a Arc<Engine>, look: &'a Look) -> BoxFuture<'a, Res
         let Some((findings, saves)) = read(engine, request).await? else { return Ok(Standing::Moved) };
         let survey = served.survey()?;
         let mut step = Step { engine, survey, request, store: Store::read(survey).await?, findings, saves };
-        if !look.unstarted.is_empty() && !step.start().await? {
-            return Ok(Standing::Finished(Ending::Blocked, vec![EXPIRED.into()]));
+        if !look.unstarted.is_empty()
+            && let Some(standing) = step.start(look).await?
+        {
+            return Ok(standing);
         }
         step.findings.draft.pending = step.store.unrestored(&step.findings.draft.selected).await?;
         if look.jobs.is_empty() && !step.findings.draft.pending.is_empty() {
@@ -65,20 +70,53 @@ pub fn advance<'a>(engine: &'a Arc<Engine>, look: &'a Look) -> BoxFuture<'a, Res
     })
 }
 
+/// With no command to show why it is not whole, it stays open, so that its rows do not expire before someone has seen.
+pub fn advance_unwatched<'a>(engine: &'a Arc<Engine>, look: &'a Look) -> BoxFuture<'a, Result<Standing>> {
+    Box::pin(async move {
+        let standing = advance(engine, look).await?;
+        if !matches!(standing, Standing::Finished(Ending::Blocked, _)) {
+            return Ok(standing);
+        }
+        set_paused(engine, &look.request, true).await?;
+        unstage(engine, &look.request, Ending::Blocked).await.map(|()| Standing::Stuck(Ending::Blocked))
+    })
+}
+
+/// For a paused restore, whose rows may lose their parents meanwhile. Its next step looks for conflicts again.
+pub async fn unstage(engine: &Engine, request: &Request, ending: Ending) -> Result<()> {
+    let home = engine.databases.get(request.home())?;
+    home.retrying(|tx| async move { requests::start_again(&tx, request).await }).await?;
+    end_jobs(engine, request, &request.databases, ending).await
+}
+
+async fn end_jobs(engine: &Engine, request: &Request, databases: &[String], ending: Ending) -> Result<()> {
+    let own = std::slice::from_ref(&request.name);
+    for database in databases {
+        let end = |tx: Arc<Tx>| async move {
+            jobs::end(&tx, &jobs::lock_all(&tx, own, None).await?, ending.name(), None).await
+        };
+        engine.databases.get(database)?.retrying(end).await?;
+    }
+    Ok(())
+}
+
 /// `None` if the request has ended.
 pub async fn read(engine: &Engine, request: &Request) -> Result<Option<(Findings, i64)>> {
     requests::findings(&engine.databases.get(request.home())?.begin_with(PATIENT).await?, &request.name).await
 }
 
 impl Step<'_> {
-    /// Returns `false` if it is too late for some of the rows.
-    async fn start(&self) -> Result<bool> {
+    /// `None` if its rows can be staged at once.
+    async fn start(&mut self, look: &Look) -> Result<Option<Standing>> {
         // Before then, a chunk can only have gone because another restore has put it back.
         if self.pin().await? > 0 && Timestamp::now() >= self.findings.safe_until {
-            return Ok(false);
+            return Ok(Some(Standing::Finished(Ending::Blocked, vec![EXPIRED.into()])));
         }
-        let home = self.engine.databases.get(self.request.home())?;
-        home.retrying(|tx| async move { requests::start(&tx, self.request).await }).await.map(|_| true)
+        let is_stale = Timestamp::now().duration_since(self.findings.checked_at) > CHECK_LASTS;
+        let standing = if is_stale { Some(self.end_round(look).await?) } else { None };
+        let request = self.request;
+        let home = self.engine.databases.get(request.home())?;
+        home.retrying(|tx| async move { requests::start(&tx, request).await }).await.map(|_| standing)
     }
 
     async fn pin(&self) -> Result<i64> {
@@ -107,7 +145,6 @@ impl Step<'_> {
     }
 
     async fn end_round(&mut self, look: &Look) -> Result<Standing> {
-        let known_conflicts = self.findings.draft.conflicts.len();
         let has_news = self.look_again().await?;
         if !look.jobs.is_empty() && !has_news && !self.leave_out_refused(look).await? {
             return self.finish(Ending::Blocked).await;
@@ -121,19 +158,13 @@ impl Step<'_> {
             return Ok(Standing::Moved);
         }
         let Findings { draft, skip_conflicts, rounds, .. } = &self.findings;
-        if *rounds > MOST_ROUNDS || (draft.conflicts.len() > known_conflicts && !skip_conflicts) {
+        if *rounds > MOST_ROUNDS || (!draft.conflicts.is_empty() && !skip_conflicts) {
             return self.finish(Ending::Blocked).await;
         } else if draft.pending.is_empty() {
             return self.finish(if draft.conflicts.is_empty() { Ending::Done } else { Ending::Blocked }).await;
         }
-        for (database, _) in &look.jobs {
-            let own = std::slice::from_ref(&self.request.name);
-            let end = |tx: Arc<Tx>| async move {
-                jobs::end(&tx, &jobs::lock_all(&tx, own, None).await?, "blocked", None).await
-            };
-            self.engine.databases.get(database)?.retrying(end).await?;
-        }
-        Ok(Standing::Moved)
+        let blocked: Vec<String> = look.jobs.iter().map(|(database, _)| database.clone()).collect();
+        end_jobs(self.engine, self.request, &blocked, Ending::Blocked).await.map(|()| Standing::Moved)
     }
 
     /// Brings the draft up to date. Returns whether it has more rows or more conflicts.

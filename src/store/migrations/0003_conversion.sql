@@ -103,13 +103,22 @@ BEGIN
   END LOOP;
 END;
 
--- A restore that was cut off has noted its rows in the undo store, where the same command finds them.
+-- A restore that was cut off has noted its rows in the undo store, where the same command finds them. Which rows it
+-- has yet to put back is not stored, so none expires until it is repeated or cancelled.
 INSERT INTO pgsweep.history AS h (id, rule, kind, definition, asked_by, started_at, outcome, tables)
 SELECT pgsweep.run_id(j), rule, kind, definition, asked_by, newest, 'interrupted',
   pgsweep.add_counts(ARRAY(SELECT tally -> 'tables' FROM pgsweep.batches WHERE job = j.id) || j.tables)
 FROM pgsweep.jobs j JOIN pgsweep.rules r ON r.name = j.rule
 WHERE kind = 'restore' AND NOT EXISTS (SELECT FROM pgsweep.requests WHERE name = r.name)
 ON CONFLICT (id, rule) DO UPDATE SET outcome = excluded.outcome, tables = pgsweep.add_counts(ARRAY[h.tables, excluded.tables]);
+INSERT INTO pgsweep.requests (id, name, tag, databases, asked_by, created_at, paused, stuck, chunks)
+SELECT id, rule, id, ARRAY['main'], asked_by, newest, true, 'interrupted', ARRAY(SELECT kept.id FROM pgsweep.kept)
+FROM (SELECT pgsweep.run_id(j) AS id, rule, asked_by, newest FROM pgsweep.jobs j) job JOIN pgsweep.rules r ON r.name = rule
+WHERE kind = 'restore' AND NOT EXISTS (SELECT FROM pgsweep.requests WHERE name = r.name)
+ON CONFLICT (id) DO UPDATE SET (name, tag, databases, asked_by, created_at, paused, stuck, chunks) = (
+  SELECT name, tag, databases, asked_by, created_at, paused, stuck, chunks FROM (SELECT excluded.*) new);
+DELETE FROM pgsweep.jobs j USING pgsweep.rules r, pgsweep.requests q
+WHERE r.name = j.rule AND q.name = j.rule AND kind = 'restore' AND asked IS NULL;
 
 -- Any other unfinished command becomes a request that waits to be told what it asked for. So does its hold on the
 -- links' jobs, which was a row `TAG/LINK` in the databases of those.

@@ -248,6 +248,17 @@ fn a_killed_command_is_resumed_by_the_same_command() {
 }
 
 #[test]
+fn a_killed_restore_keeps_its_rows_past_their_window() {
+    let scene = Scene::upgraded();
+    scene.db.run("UPDATE pgsweep.kept SET ends_at = now() - interval '1 s'");
+    scene.run_workers();
+    scene.cli.assert_unhealthy(&["restore:restoring_parents", "cut off"]);
+    scene.cli.ok(KILLED_RESTORE);
+    assert_eq!(scene.left("restoring"), 25);
+    assert!(!scene.cli.status()["problems"].to_string().contains("restore:"));
+}
+
+#[test]
 fn a_killed_command_is_ended_by_cancel() {
     let scene = Scene::load();
     let before = scene.left("killed_purge");

@@ -1,0 +1,135 @@
+//! The world has moved on between an interrupted command and its repeat.
+
+use super::{DELETE, PURGE, SLOW, TENANTS, begun, lift_the_brake, request_name};
+use crate::support::*;
+
+const UNDO: &str = "undo: 1h";
+const SMALL: &str = "delete: {every: 50ms, batch_size: 5}";
+const LINK: &str = "loose_foreign_keys: {docs: [{table: tenants, column: tenant_id, on_delete: async_delete}]}";
+
+/// Returns once `restore` has put the tenant back, and not all of its docs.
+fn half_restored(db: &Db, cli: &Cli, config: &str, restore: &str) -> Process {
+    cli.configure(&format!("{config}\n{SLOW}\n{SMALL}"));
+    let process = cli.spawn(restore);
+    db.wait_for("(SELECT count(*) > 20 FROM docs)");
+    process
+}
+
+/// Its first tenant has gone, with that one's docs.
+fn swept_by_a_link() -> (Db, Cli, String) {
+    let db = Db::new(&TENANTS.replace(" REFERENCES tenants", ""));
+    let config = format!("{UNDO}\n{LINK}");
+    let cli = Cli::new(&db, &format!("{config}\n{SMALL}"));
+    cli.ok("install");
+    db.run("DELETE FROM tenants WHERE id = 1");
+    cli.drain();
+    (db, cli, config)
+}
+
+#[test]
+fn a_restore_since_some_time_ago_goes_on_with_rows_that_are_older_by_now() {
+    let db = Db::new(TENANTS);
+    let (cli, before) = (Cli::new(&db, UNDO), db.contents());
+    cli.ok(DELETE);
+    let restore = "restore tenants --since 10m --yes";
+    half_restored(&db, &cli, UNDO, restore).terminate().exits(1);
+    db.run("UPDATE pgsweep.kept SET at = at - interval '1 h', ends_at = now() - interval '1 s'");
+    lift_the_brake(&db, &cli, UNDO);
+    cli.run("restore tenants --since 1m --yes").exits(3).says(&["nothing to restore"]);
+    cli.ok(restore);
+    assert_eq!(db.contents(), before);
+}
+
+#[test]
+fn a_command_neither_drops_nor_claims_the_undo_of_its_first_attempt() {
+    let unkept = format!("{DELETE} --undo off");
+    for (command, first, repeat, then) in
+        [(PURGE, UNDO, PURGE, ""), (DELETE, UNDO, DELETE, ""), (PURGE, "", PURGE, UNDO), (&unkept, "", DELETE, "")]
+    {
+        let db = Db::new(TENANTS);
+        let cli = Cli::new(&db, &format!("{SLOW}\n{first}"));
+        begun(&db, &cli, command).terminate().exits(1);
+        let left = db.count("docs");
+        lift_the_brake(&db, &cli, then);
+        cli.run(repeat).exits(2).says(&["nothing was changed", "undo"]);
+        assert_eq!(db.count("docs"), left);
+        cli.configure(first);
+        cli.ok(command);
+    }
+}
+
+#[test]
+fn a_purge_takes_the_rows_that_have_come_since_it_began() {
+    let db = Db::new(TENANTS);
+    let cli = Cli::new(&db, SLOW);
+    begun(&db, &cli, PURGE).terminate().exits(1);
+    db.run("INSERT INTO docs VALUES (42, 1)");
+    lift_the_brake(&db, &cli, "");
+    cli.ok(PURGE).says(&["deleted 21 rows"]);
+    assert_eq!(db.count("docs WHERE tenant_id = 1"), 0);
+}
+
+#[test]
+fn a_tree_delete_names_the_roots_that_have_come_since_it_began() {
+    let db = Db::new(TENANTS);
+    let (cli, command) = (Cli::new(&db, SLOW), DELETE.replace("id=1", "id<>2"));
+    begun(&db, &cli, &command).terminate().exits(1);
+    db.run("INSERT INTO tenants VALUES (3)");
+    lift_the_brake(&db, &cli, "");
+    cli.run(&command).exits(3).says(&["run it again"]);
+    assert_eq!(db.ids("tenants"), "2 3");
+    cli.ok(&command);
+    assert_eq!(db.ids("tenants"), "2");
+}
+
+#[test]
+fn a_restore_beside_a_half_done_delete_offers_what_undoes_that() {
+    let db = Db::new(TENANTS);
+    let (cli, before) = (Cli::new(&db, &format!("{SLOW}\n{UNDO}")), db.contents());
+    begun(&db, &cli, DELETE).terminate().exits(1);
+    lift_the_brake(&db, &cli, UNDO);
+    let said = cli.run("restore tenants --where id=1 --yes").exits(3).text();
+    let offered = said.split('`').find_map(|words| words.strip_prefix("pgsweep restore")).expect(&said);
+    cli.ok(&format!("restore {offered} --yes"));
+    assert_eq!(db.contents(), before);
+}
+
+#[test]
+fn a_resumed_restore_puts_back_no_child_of_a_parent_that_went_again() {
+    let (db, cli, config) = swept_by_a_link();
+    half_restored(&db, &cli, &config, "restore tenants --where id=1 --yes").terminate().exits(1);
+    lift_the_brake(&db, &cli, &config);
+    db.run("DELETE FROM tenants WHERE id = 1");
+    cli.drain();
+    // Its conflicts were looked for long ago.
+    db.run(
+        "UPDATE pgsweep.requests SET findings = jsonb_set(findings, '{found,checked_at}', '\"2020-01-01T00:00:00Z\"')",
+    );
+    cli.ok("resume");
+    cli.run("run --until-idle").exits(3).says(&["cannot return"]);
+    assert_eq!(db.count("docs WHERE tenant_id = 1"), 0);
+}
+
+#[test]
+fn a_link_waits_for_a_restore_that_is_putting_back_children_of_its_parents() {
+    let (db, cli, config) = swept_by_a_link();
+    drop(half_restored(&db, &cli, &config, "restore tenants --where id=1 --yes"));
+    lift_the_brake(&db, &cli, &config);
+    db.run("DELETE FROM tenants WHERE id = 1; UPDATE pgsweep.requests SET attended_at = now() + interval '1 h'");
+    let workers = cli.spawn("run");
+    db.wait_for("EXISTS (SELECT FROM pgsweep.jobs WHERE state = 'settling' AND writers = '{restore}')");
+    db.run("UPDATE pgsweep.requests SET attended_at = NULL");
+    db.wait_until_empty("pgsweep.jobs");
+    workers.terminate();
+    assert_eq!(db.count("docs WHERE tenant_id = 1"), 0);
+}
+
+#[test]
+fn the_links_of_an_interrupted_delete_are_shown_as_paused() {
+    let db = Db::new(&TENANTS.replace(" REFERENCES tenants", ""));
+    let cli = Cli::new(&db, &format!("{SLOW}\n{LINK}\n{SMALL}"));
+    cli.ok("install");
+    begun(&db, &cli, "delete tenants --where id=1 --yes").terminate().exits(1);
+    assert_eq!(cli.rule("docs.tenant_id:tenants")["state"], "paused");
+    assert_eq!(cli.rule(&request_name(&cli))["state"], "paused");
+}
