@@ -8,6 +8,7 @@ mod rewrites;
 mod sources;
 mod stamp;
 mod storage;
+mod trigger_code;
 mod triggers;
 
 use std::collections::BTreeMap;
@@ -20,9 +21,10 @@ pub use portion::{Portion, portions};
 pub use rewrites::Rewrites;
 use serde::Deserialize;
 pub use sources::{Code, Sources, with_ancestors};
-pub use stamp::{Stamp, lock_definitions, lock_with_partitions, outdated, verify};
+pub use stamp::{Stamp, definitions, lock_definitions, lock_with_partitions, outdated, verify};
 pub use storage::require_addressable;
 use tokio_postgres::types::Json;
+pub use trigger_code::{TriggerCode, trigger_code};
 pub use triggers::{Event, RewriteRule, Trigger};
 
 use super::{Sql, TableName, Tx, pipeline, sql};
@@ -116,6 +118,8 @@ pub struct Member {
     pub rules: Vec<RewriteRule>,
     /// The columns that real keys with an `ON UPDATE` action refer to.
     pub cascading_columns: Vec<String>,
+    /// The real keys to it that neither act nor object at a delete, since their triggers are off.
+    pub disabled_keys: Vec<String>,
     /// The publications that it is in, if it has no replica identity that they can use.
     pub needs_identity: Vec<Publication>,
 }

@@ -1,6 +1,7 @@
 //! What deleting a table's rows sets off: the graph of keys below it. Its size follows the number
 //! of keys, however many paths they make.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::action::{Archive, Assignment};
@@ -15,6 +16,8 @@ pub struct Cascade {
     pub edges: Vec<Edge>,
     /// Changes with the definition of any of its tables.
     pub digest: String,
+    /// By level: the trigger or rule that uses two tables at or below it, so that its rows go whole.
+    pub ties: BTreeMap<usize, String>,
 }
 
 #[derive(Debug)]

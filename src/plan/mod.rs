@@ -26,6 +26,7 @@ mod rule;
 mod safeguards;
 mod schemas;
 mod shape;
+mod ties;
 mod tree;
 mod trial;
 mod triggers;

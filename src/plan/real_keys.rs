@@ -8,7 +8,7 @@ use super::finding::{Finding, Notes};
 use super::key_graph::{self, Reach, Request};
 use super::rule::{Rule, SelfReference};
 use super::schemas::Schema;
-use super::unreferenced;
+use super::{ties, unreferenced};
 use crate::config::{Options, suggestion};
 use crate::pg::catalog::{ForeignKey, KeyAction};
 
@@ -41,12 +41,28 @@ pub fn follow(
         key_graph::warn_of_publications(cascade, notes);
     }
     rule.self_references = self_references(rule, schema);
+    require_acting_keys(rule, rule.cascade.as_deref(), notes)
+}
+
+/// A key whose triggers are off would leave its rows behind, and they would be counted as deleted.
+pub fn require_acting_keys(rule: &Rule, cascade: Option<&Cascade>, notes: &mut Notes<'_>) -> Option<()> {
+    let below = cascade.into_iter().flat_map(|cascade| &cascade.levels).filter(|level| level.doomed);
+    for leaf in below.map(|level| &level.table).chain([&rule.table]).flat_map(|table| table.leaves()) {
+        if let Some(key) = leaf.disabled_keys.first() {
+            return notes.error(format!(
+                "the real key {key} does not act, since its triggers on {} are off, so a delete would leave orphans; \
+                 run ALTER TABLE {} ENABLE TRIGGER ALL",
+                leaf.label(),
+                leaf.sql()
+            ));
+        }
+    }
     Some(())
 }
 
 fn build(request: &Request<'_>, rule: &Rule, notes: &mut Notes<'_>) -> Option<Cascade> {
     let cascade = key_graph::build(request, rule, notes)?;
-    key_graph::check_access(&cascade, notes).map(|()| cascade)
+    key_graph::check_access(&cascade, notes).map(|()| ties::add(cascade, request.schemas))
 }
 
 /// Without a cascade of its own, a rule still deletes correctly, but PostgreSQL's is unbounded.

@@ -9,9 +9,10 @@ use super::holds;
 use super::key::KeyColumn;
 use super::key_graph::{self, Reach, Request};
 use super::protection::Protections;
+use super::real_keys::require_acting_keys;
 use super::rule::{Kind, Rule, Tree};
 use super::schemas::Schema;
-use super::unreferenced;
+use super::{ties, unreferenced};
 use crate::config::{Choices, suggestion};
 use crate::pg::catalog::{self, ForeignKey, Table};
 
@@ -23,9 +24,10 @@ pub fn plan(
     notes: &mut Notes<'_>,
 ) -> Option<Rule> {
     let request = Request { schemas: read, choices, links, reach: Reach::RealKeys };
-    let cascade = key_graph::build(&request, &roots, notes)?;
+    let cascade = ties::add(key_graph::build(&request, &roots, notes)?, read);
     let reach = Arc::new(key_graph::build(&Request { reach: Reach::Links, ..request }, &roots, notes)?);
     key_graph::check_access(&cascade, notes)?;
+    require_acting_keys(&roots, Some(&cascade), notes)?;
     key_graph::warn_of_publications(&cascade, notes);
     check_names(choices, read, &reach, notes)?;
     let link_cascades = link_cascades(&request, &reach, notes)?;
@@ -89,7 +91,8 @@ fn link_cascades(
         };
         if cascade.edges.iter().any(is_chosen) {
             key_graph::check_access(&cascade, notes)?;
-            cascades.insert((link.database.clone(), link.name.clone()), Arc::new(cascade));
+            require_acting_keys(link, Some(&cascade), notes)?;
+            cascades.insert((link.database.clone(), link.name.clone()), Arc::new(ties::add(cascade, request.schemas)));
         }
     }
     Some(cascades)

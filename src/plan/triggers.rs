@@ -57,10 +57,12 @@ impl Cascade {
 
     /// Whether the level's rows have to go in one statement with their cascades: their triggers or rules see the
     /// children, or the children have a rule, beside which only PostgreSQL's own cascade can change them.
+    /// Or a trigger ties two tables at or below it.
     pub fn goes_whole(&self, level: usize) -> bool {
         let table = &self.levels[level].table;
         let mut native = self.edges_of(level).filter(|edge| edge.is_native());
-        native.any(|edge| table.sees_children() || self.levels[edge.child].table.has_rule_on(edge.event()))
+        self.ties.contains_key(&level)
+            || native.any(|edge| table.sees_children() || self.levels[edge.child].table.has_rule_on(edge.event()))
     }
 
     pub fn has_whole_rows(&self) -> bool {

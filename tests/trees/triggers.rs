@@ -1,7 +1,15 @@
 //! The triggers in a cascade see what they would under a plain `DELETE`, and so do the keys' own.
 
-use super::{delete, tenants};
-use crate::support::{Cli, Db};
+use super::{census, delete, largest_transaction, tenants};
+use crate::support::{Cli, Db, GATE, Gate};
+
+const CLOSED: &str = "purges: {closed: {table: tenants, where: closed, batch_size: 8, every: 1d}}";
+/// Files belong to a tenant, and have no key to their projects.
+const MORE: &str = "CREATE TABLE log (id int); ALTER TABLE tenants ADD size int DEFAULT 60;
+    CREATE TABLE files (id int, tenant_id int REFERENCES tenants ON DELETE CASCADE); CREATE INDEX ON files (tenant_id);
+    INSERT INTO files SELECT n, n / 30 + 1 FROM generate_series(0, 59) n;";
+const LIVE_TENANT: &str = "INSERT INTO log SELECT id FROM tenants WHERE id = 1";
+const COUNT_DOWN: &str = "UPDATE tenants SET size = size - 1 WHERE id = 1";
 
 /// `on` is such as `AFTER DELETE ON notes`.
 fn trigger(on: &str, arguments: &str, body: &str) -> String {
@@ -11,6 +19,112 @@ fn trigger(on: &str, arguments: &str, body: &str) -> String {
            AS $$ BEGIN {body}; RETURN coalesce(NEW, OLD); END $$;
          CREATE TRIGGER {name} {on} FOR EACH ROW EXECUTE FUNCTION {name}({arguments});"
     )
+}
+
+fn after_note(body: &str) -> String {
+    trigger("AFTER DELETE ON notes", "", body)
+}
+
+#[test]
+fn a_trigger_that_uses_another_table_of_the_cascade_does_what_it_would_under_a_plain_delete() {
+    let readers = [
+        after_note("INSERT INTO log SELECT id FROM projects WHERE id = OLD.id / 20"),
+        trigger("BEFORE DELETE ON projects", "", "INSERT INTO log SELECT id FROM files WHERE id / 10 = OLD.id"),
+        "CREATE RULE queue AS ON DELETE TO projects DO ALSO INSERT INTO log SELECT id FROM files WHERE id = OLD.id"
+            .into(),
+        after_note(&format!("{COUNT_DOWN}; IF FOUND THEN INSERT INTO log VALUES (1); END IF")),
+        after_note(COUNT_DOWN) + &trigger("AFTER UPDATE ON tenants", "", "INSERT INTO log VALUES (1)"),
+        after_note("EXECUTE format('INSERT INTO log SELECT id FROM %I WHERE id = 1', 'ten' || 'ants')"),
+        format!(
+            "CREATE TABLE outbox (id int); {} {}",
+            after_note("INSERT INTO outbox VALUES (1)"),
+            trigger("AFTER INSERT ON outbox", "", LIVE_TENANT)
+        ),
+        "ALTER TABLE files DROP CONSTRAINT files_tenant_id_fkey,
+           ADD FOREIGN KEY (tenant_id) REFERENCES tenants ON DELETE SET NULL;"
+            .to_owned()
+            + &trigger("AFTER UPDATE ON files", "", LIVE_TENANT),
+    ];
+    for (index, reader) in readers.iter().enumerate() {
+        let (twin, _) = tenants(&format!("{MORE} {reader}; DELETE FROM tenants WHERE closed"), "");
+        let (db, cli) = tenants(&format!("{MORE} {reader}"), CLOSED);
+        match index % 2 {
+            0 => cli.ok("purge closed"),
+            _ => delete(&cli, "tenants", "closed", "--yes --batch-size 8").exits(0),
+        };
+        assert_eq!((census(&db), db.ids("log")), (census(&twin), twin.ids("log")), "{reader}");
+    }
+}
+
+#[test]
+fn audit_triggers_and_counters_let_a_cascade_go_in_batches() {
+    for code in [
+        after_note("EXECUTE format('INSERT INTO %I SELECT $1', 'log') USING OLD.id"),
+        after_note(COUNT_DOWN) + &trigger("BEFORE UPDATE ON tenants", "", "NEW.size = abs(NEW.size)"),
+        trigger(
+            "AFTER DELETE ON notes",
+            "'tenants'",
+            "EXECUTE format('UPDATE %I SET size = 0 WHERE id = 1', TG_ARGV[0])",
+        ),
+        // Only each issue has to go whole.
+        after_note("INSERT INTO log SELECT id FROM issues WHERE id = OLD.issue_id"),
+    ] {
+        let (db, cli) = tenants(&format!("{MORE} {code}"), CLOSED);
+        ["tenants", "projects", "issues", "notes", "files"].into_iter().for_each(|table| db.audit(table));
+        cli.ok("purge closed");
+        assert_eq!(census(&db), [1, 3, 12, 60], "{code}");
+        assert!(largest_transaction(&db) <= 8, "{code}");
+    }
+}
+
+#[test]
+fn a_row_that_is_too_large_to_go_whole_is_blocked_with_the_trigger_s_name() {
+    let many = "INSERT INTO notes SELECT -n, 0 FROM generate_series(1, 100000) n;";
+    let (db, cli) = tenants(&format!("{MORE} {many} {}", after_note(LIVE_TENANT)), &format!("undo: 1d\n{CLOSED}"));
+    cli.run("purge closed").exits(3).says(&["trigger after_delete_on_notes on notes may use tenants"]);
+    assert_eq!(census(&db), [2, 6, 24, 100_120]);
+}
+
+#[test]
+fn a_key_whose_triggers_are_off_is_refused() {
+    let parted = "CREATE TABLE boards (id int PRIMARY KEY, tenant_id int REFERENCES tenants ON DELETE CASCADE)
+          PARTITION BY LIST (id);
+        CREATE TABLE part PARTITION OF boards DEFAULT; CREATE TABLE cards (id int REFERENCES boards ON DELETE SET NULL);";
+    let replica = "DO $$ BEGIN EXECUTE (SELECT format('ALTER TABLE issues ENABLE REPLICA TRIGGER %I', tgname)
+        FROM pg_trigger WHERE tgrelid = 'issues'::regclass AND tgtype & 8 > 0); END $$";
+    let (db, cli) = tenants(parted, CLOSED);
+    for (table, change) in [
+        ("tenants", "ALTER TABLE tenants DISABLE TRIGGER ALL"),
+        ("part", "ALTER TABLE part DISABLE TRIGGER ALL"),
+        ("issues", replica),
+    ] {
+        db.admin().run(change);
+        let fix = format!("ALTER TABLE \"public\".\"{table}\" ENABLE TRIGGER ALL");
+        delete(&cli, "tenants", "closed", "--yes").exits(2).says(&["does not act", &fix]);
+        cli.run("purge closed").exits(2).says(&[&fix]);
+        assert_eq!(census(&db), [2, 6, 24, 120]);
+        db.admin().run(&fix);
+    }
+    // These only check new rows.
+    db.admin().run("ALTER TABLE notes DISABLE TRIGGER ALL");
+    cli.ok("purge closed");
+    assert_eq!(census(&db), [1, 3, 12, 60]);
+}
+
+#[test]
+fn a_key_that_is_switched_off_during_a_batch_voids_it() {
+    let gated = "CREATE FUNCTION gated() RETURNS bool STABLE LANGUAGE plpgsql AS $$ BEGIN PERFORM pass_gate(); RETURN true; END $$";
+    let config = "purges: {it: {table: projects, where: id = 0 AND gated(), every: 1d}}";
+    let (db, cli) = tenants(&format!("{GATE} {gated}"), config);
+    cli.ok("install");
+    cli.stage();
+    let gate = Gate::close(&db);
+    let process = cli.spawn("run --only delete --until-idle");
+    gate.wait_for_statement();
+    db.admin().run("ALTER TABLE issues DISABLE TRIGGER ALL");
+    gate.open();
+    process.finish().says(&["does not act"]);
+    assert_eq!(census(&db), [2, 6, 24, 120]);
 }
 
 #[test]
@@ -38,4 +152,27 @@ fn a_refusal_names_the_trigger_that_may_move_the_rows_in_the_way() {
         .says(&["--follow bills.id", "trigger before_delete_on_tenants on tenants"]);
     cli.ok("purge --table tenants --where closed");
     assert_eq!((db.ids("tenants"), db.ids("bills")), ("2".into(), "2".into()));
+}
+
+#[test]
+fn a_trigger_cannot_alter_a_table_with_protected_rows() {
+    for (shape, change) in [
+        (
+            "PARTITION BY LIST (id); CREATE TABLE part PARTITION OF mail DEFAULT",
+            "ALTER TABLE mail DETACH PARTITION part",
+        ),
+        ("; CREATE TABLE part () INHERITS (mail)", "ALTER TABLE part NO INHERIT mail"),
+        ("; CREATE VIEW part AS SELECT id FROM mail", "ALTER TABLE mail DROP body"),
+        ("; CREATE VIEW part AS SELECT id FROM mail", "ALTER TABLE mail ALTER body TYPE text USING 'gone'"),
+    ] {
+        let db = Db::new(&format!(
+            "CREATE TABLE mail (id int, body text) {shape}; INSERT INTO part VALUES (1); UPDATE mail SET body = 'kept';
+             CREATE TABLE items AS SELECT generate_series(1, 3) id"
+        ));
+        db.before_delete("items", &format!("IF OLD.id = 2 THEN {change}; END IF"));
+        let cli = Cli::new(&db, "protect: {case_118: {table: mail}}");
+        cli.ok("install");
+        cli.ok("purge --table items --where true").says(&["case_118"]);
+        assert_eq!((db.ids("items"), db.text("SELECT body FROM mail")), ("2".into(), "kept".into()), "{change}");
+    }
 }

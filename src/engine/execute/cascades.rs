@@ -253,7 +253,10 @@ impl Executor<'_> {
         // PostgreSQL checks all keys of a row that it updates twice, even those it has yet to get to.
         let may_update_twice = nodes().filter_map(|node| node.updated_by).collect::<BTreeSet<_>>().len() > 1;
         // One statement for all rows would let through what triggers and keys refuse in PostgreSQL's order.
-        let order_matters = self.rule.tree().is_none() && (cascade.has_triggers() || cascade.holds_itself());
+        let order_matters = match self.rule.tree() {
+            None => cascade.has_triggers() || cascade.holds_itself(),
+            Some(_) => !cascade.ties.is_empty() && !cascade.holds_itself(),
+        };
         if may_update_twice || (may_miscount(cascade, below) && !order_matters) {
             Method::RowByRowIfPossible
         } else {

@@ -79,12 +79,13 @@ impl Footprint {
         if self.unchecked(rule).next().is_none() {
             return Ok(());
         }
-        let (written, truncated) = Sources::written(tx).await?;
-        let changed: Vec<i64> = self.changed_by_triggers.lock().iter().copied().chain(truncated).collect();
+        let (written, altered) = Sources::written(tx).await?;
+        let changed: Vec<i64> = self.changed_by_triggers.lock().iter().copied().chain(altered).collect();
         // A partition may be newer than the plan.
         let changed = if changed.is_empty() { changed } else { catalog::with_ancestors(tx, &changed).await? };
         let reached = self.unchecked(rule).filter(|hold| {
-            written.iter().any(|&relation| hold.sources.include(relation)) || changed.contains(&hold.table.oid)
+            written.iter().any(|&relation| hold.sources.include(relation))
+                || changed.iter().any(|&relation| hold.table.has_member(relation))
         });
         rule.holds.at_stake.lock().extend(reached.map(|hold| hold.name.clone()));
         Ok(())

@@ -1,4 +1,5 @@
-//! A `BEFORE DELETE` trigger or a rule may read a row's children, so those must not go ahead of it.
+//! A `BEFORE DELETE` trigger or a rule may read a row's children, so those must not go ahead of it. Nor may the
+//! rows of two tables go apart if a trigger on one uses the other.
 //!
 //! Below a large row, such rows go first, each in one statement with its cascade. Only then does the rest go from
 //! the bottom up. The children of a key that is followed may go ahead: a plain `DELETE` would need them gone too.
@@ -92,7 +93,8 @@ impl Executor<'_> {
 
 pub fn must_go_whole(cascade: &Cascade, level: usize) -> Error {
     let table = cascade.levels[level].table.label();
+    let code = cascade.ties.get(&level).map_or("a trigger or rule".to_owned(), |tie| format!("{tie}, and so"));
     Error::rejected(format!(
-        "a trigger or rule needs a row of {table} to go together with its children; delete some of those first"
+        "{code} needs a row of {table} to go together with its children; delete some of those first"
     ))
 }

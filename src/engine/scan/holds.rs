@@ -2,7 +2,7 @@
 
 use crate::engine::cascade::Row;
 use crate::error::{Error, Result};
-use crate::pg::catalog::Table;
+use crate::pg::catalog::{self, Table};
 use crate::pg::{Address, Tx};
 use crate::plan::{Assignment, Protection, Protections};
 use crate::sql::holds;
@@ -58,6 +58,9 @@ pub async fn depending_on(
 pub struct ProtectedRows<'a> {
     hold: &'a Protection,
     by_leaf: Vec<(i64, Vec<Address>)>,
+    /// Those leaves, and all that they belong to.
+    relations: Vec<i64>,
+    definitions: Vec<String>,
 }
 
 impl<'a> ProtectedRows<'a> {
@@ -70,11 +73,16 @@ impl<'a> ProtectedRows<'a> {
         if by_leaf.iter().map(|(_, addresses)| addresses.len() as i64).sum::<i64>() > MOST_COMPARED {
             return Err(cannot_tell(hold, format!("it protects more than {MOST_COMPARED} rows")));
         }
-        Ok(Self { hold, by_leaf })
+        let leaves: Vec<i64> = by_leaf.iter().map(|(leaf, _)| *leaf).collect();
+        let relations = catalog::with_ancestors(tx, &leaves).await?;
+        Ok(Self { hold, by_leaf, definitions: catalog::definitions(tx, &relations).await?, relations })
     }
 
     /// A row that was deleted or updated is no longer at its address.
     pub async fn require_still_protected(&self, tx: &Tx) -> Result<()> {
+        if catalog::definitions(tx, &self.relations).await? != self.definitions {
+            return Err(Error::protected(format!("{}, and a trigger would alter their table", self.hold.cause())));
+        }
         for (leaf, addresses) in &self.by_leaf {
             let (present, protected): (i64, i64) =
                 ask(tx, self.hold, tx.one(holds::count_at(self.hold, *leaf), &[addresses])).await?;

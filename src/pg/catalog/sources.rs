@@ -29,12 +29,12 @@ impl Sources {
         table.members.iter().any(|member| self.include(member.oid))
     }
 
-    /// The relations that this transaction may have changed, by any trigger or key, and those that it may have truncated.
+    /// The relations that this transaction may have changed, by any trigger or key, and those that it may have altered.
     pub async fn written(tx: &Tx) -> Result<(Vec<i64>, Vec<i64>)> {
         let statement = "SELECT coalesce(array_agg(relation::int8), '{}'), \
-                           coalesce(array_agg(relation::int8) FILTER (WHERE mode = 'AccessExclusiveLock'), '{}') \
+                           coalesce(array_agg(relation::int8) FILTER (WHERE mode <> 'RowExclusiveLock'), '{}') \
                          FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation' \
-                           AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock')";
+                           AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'SIReadLock')";
         tx.one(statement, &[]).await
     }
 }

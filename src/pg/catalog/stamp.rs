@@ -60,6 +60,15 @@ pub async fn verify(tx: &Tx, stamps: &[Stamp]) -> Result<()> {
     }
 }
 
+/// Changes whenever one of the relations is altered.
+pub async fn definitions(tx: &Tx, relations: &[i64]) -> Result<Vec<String>> {
+    let statement = sql!(
+        "SELECT m.xmin::text || {digest} FROM pg_class m WHERE m.oid = ANY ($1::oid[]) ORDER BY m.oid",
+        digest = Sql::from(DIGEST)
+    );
+    tx.column(statement, &[&relations]).await
+}
+
 pub fn outdated(table: impl std::fmt::Display) -> Error {
     Error::database(Fault::Outdated, format!("the definition of {table} changed meanwhile; try again"), None)
 }

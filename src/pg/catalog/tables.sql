@@ -113,6 +113,9 @@ SELECT w.position, jsonb_build_object(
         SELECT DISTINCT attname FROM pg_trigger t JOIN pg_constraint k ON k.oid = t.tgconstraint
         JOIN pg_attribute ON attrelid = m.oid AND attnum = ANY (k.confkey)
         WHERE t.tgrelid = m.oid AND k.confrelid = m.oid AND k.confupdtype IN ('c', 'n', 'd')),
+      'disabled_keys', ARRAY(
+        SELECT conname FROM pg_trigger JOIN pg_constraint k ON k.oid = tgconstraint
+        WHERE tgrelid = m.oid AND contype = 'f' AND tgtype & 8 <> 0 AND tgenabled IN ('D', 'R') ORDER BY conname),
       'needs_identity', ARRAY(
         SELECT jsonb_build_object('name', pubname, 'deletes', pubdelete, 'updates', pubupdate) FROM published
         WHERE m.relkind = 'r' AND m.relpersistence = 'p'

@@ -1,0 +1,58 @@
+//! Which tables the application's triggers and rules may use. It goes by the names in their code.
+
+use std::collections::BTreeMap;
+
+use super::sources::{Code, Sources};
+use super::triggers::Event;
+use crate::error::Result;
+use crate::pg::{Tx, record};
+
+/// One trigger or rule, with all the code that it calls or fires.
+pub struct TriggerCode {
+    /// Those that it is on.
+    pub relations: Vec<i64>,
+    pub event: Event,
+    /// Such as `trigger refund`.
+    pub name: String,
+    /// The tables that it may read or write.
+    pub uses: Sources,
+    /// The same, but for those that it only updates as a counter does, with no other effect.
+    pub reads: Sources,
+}
+
+record! {
+    struct Text {
+        relations: Vec<i64>,
+        deletes: bool,
+        name: String,
+        text: String,
+        text_without_counters: String,
+        /// It selects from a table whose name it builds as it runs.
+        computes_names: bool,
+    }
+}
+
+/// The code that a delete or an update of `relations` runs.
+pub async fn trigger_code(tx: &Tx, relations: &[i64]) -> Result<Vec<TriggerCode>> {
+    if relations.is_empty() {
+        return Ok(Vec::new());
+    }
+    let texts: Vec<Text> = tx.all(include_str!("trigger_code.sql"), &[&relations]).await?;
+    let mut named = BTreeMap::new();
+    for text in texts.iter().flat_map(|code| [&code.text, &code.text_without_counters]) {
+        if !named.contains_key(text) {
+            named.insert(text, Code::read(tx, text, &[]).await?.sources());
+        }
+    }
+    let describe = |code: &Text| {
+        let tables = |text| named.get(text).filter(|_| !code.computes_names).cloned().unwrap_or(Sources::Unknown);
+        TriggerCode {
+            relations: code.relations.clone(),
+            event: Event::of_change(code.deletes),
+            name: code.name.clone(),
+            uses: tables(&code.text),
+            reads: tables(&code.text_without_counters),
+        }
+    };
+    Ok(texts.iter().map(describe).collect())
+}
