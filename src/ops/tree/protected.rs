@@ -41,20 +41,20 @@ impl Protected {
         let Some(holds) = self.holds.get(&level.database).filter(|holds| holds.covers(&level.table)) else {
             return Ok(());
         };
-        let database = engine.databases.get(&level.database)?;
+        let pacer = engine.pacer(engine.databases.get(&level.database)?);
         for (&leaf, addresses) in &by_leaf(rows.iter()) {
-            let reading = database
-                .reading(|tx| async move { holds::protected_at(&tx, holds, &level.table, leaf, addresses).await });
-            for (cause, held) in engine.pacer(database).own_turn().await.run(reading).await? {
+            let reading =
+                pacer.reading(|tx| async move { holds::protected_at(&tx, holds, &level.table, leaf, addresses).await });
+            for (cause, held) in reading.await? {
                 let found = self.found.entry((level.database.clone(), cause)).or_default();
                 for address in held {
                     found.insert_at(leaf, address);
                 }
             }
         }
-        let reading = database
-            .reading(|tx| async move { holds::depending_on(&tx, holds, &level.table, rows, assignments).await });
-        if let Some(cause) = engine.pacer(database).own_turn().await.run(reading).await? {
+        let reading =
+            pacer.reading(|tx| async move { holds::depending_on(&tx, holds, &level.table, rows, assignments).await });
+        if let Some(cause) = reading.await? {
             self.lifted.insert(format!("{cause} after this change to {}", level.table.label()));
         }
         Ok(())
