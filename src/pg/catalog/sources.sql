@@ -8,7 +8,7 @@ WITH RECURSIVE functions AS (
       SELECT FROM pg_depend JOIN pg_extension e ON e.oid = refobjid
       WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e'
         AND (provolatile = 'i' OR extname IN ('hstore', 'ltree', 'pg_trgm', 'pgcrypto', 'postgis', 'unaccent', 'uuid-ossp'))))
-), names (name, namespace, pattern, function, relation) AS (
+), names (name, namespace, pattern, function, relation) AS MATERIALIZED (
   -- A function can be spelled like a column of its argument.
   SELECT lower(proname COLLATE "default"), pronamespace, $_$\W%1$s"?\s*(\(|/\*|--)$_$ || CASE WHEN pronargs > 0 THEN $_$|\.\s*"?%1$s\W$_$ ELSE '' END,
     oid, NULL::oid FROM functions
@@ -25,8 +25,9 @@ WITH RECURSIVE functions AS (
     is_in_sight AND (nspname = ANY (coalesce(nullif($2, '{}'), current_schemas(false)::text[])) OR strpos(lowered, lower(nspname COLLATE "default")) > 0),
     is_materialized OR relkind IS NOT DISTINCT FROM 'm'
   FROM reached CROSS JOIN lower(' ' || text || ' ') lowered
-    JOIN names ON CASE WHEN strpos(lowered, name) > 0 AND (is_query OR names.relation IS NULL)
-      THEN lowered ~ format(pattern, regexp_replace(name, $$\W$$, $$\\\&$$, 'g')) END
+    -- OFFSET keeps the planner from joining every name to the catalog first.
+    CROSS JOIN LATERAL (SELECT * FROM names WHERE CASE WHEN (is_query OR relation IS NULL) AND strpos(lowered, name) > 0
+      THEN lowered ~ format(pattern, regexp_replace(name, $$\W$$, $$\\\&$$, 'g')) END OFFSET 0) names
     JOIN pg_namespace n ON n.oid = namespace
     LEFT JOIN pg_proc p ON p.oid = names.function
     LEFT JOIN pg_class c ON c.oid = names.relation
