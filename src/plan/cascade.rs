@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::action::{Archive, Assignment};
 use super::key::KeyColumn;
-use crate::pg::Sql;
 use crate::pg::catalog::{Event, KeyAction, Table};
+use crate::pg::{Sql, SqlContext};
 
 #[derive(Debug, Default)]
 pub struct Cascade {
@@ -54,6 +54,8 @@ pub struct Edge {
     /// How the parent's keys are read, and what each is compared with in `pgsweep_child`.
     pub key: Vec<(KeyColumn, Sql)>,
     pub filters: Vec<Sql>,
+    /// What a link's filters are read under, if they have a user's SQL.
+    pub context: Option<SqlContext>,
     pub indexed: bool,
     pub effect: Effect,
     /// `None` for a link, and for a column with no key.

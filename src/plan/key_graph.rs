@@ -218,6 +218,7 @@ impl Builder {
             parent_leaves: parent.members.iter().map(|member| member.oid).collect(),
             key: vec![(key, sql!("pgsweep_child.{own}", own = own.sql()))],
             filters: Vec::new(),
+            context: None,
             indexed: child.leaves().all(|leaf| leaf.is_indexed(&columns, &[])),
             columns,
             effect: if keyless.is_followed { Effect::Delete } else { Effect::Block },
@@ -326,6 +327,7 @@ impl Builder {
             parent_leaves: key.parent_leaves.clone(),
             key: compared,
             filters: Vec::new(),
+            context: None,
             indexed: child.leaves().all(|leaf| leaf.is_indexed(&key.columns, &[])),
             effect,
             declared: Some(key.on_delete),
@@ -354,6 +356,7 @@ impl Builder {
                 .map(|column| (column.clone(), sql!("pgsweep_child.{own}", own = column.sql())))
                 .collect(),
             filters: link.filters.iter().cloned().chain(assignments.first().map(|set| set.pending.clone())).collect(),
+            context: link.context.clone(),
             indexed: link.indexed,
             effect: if link.change.deletes() { Effect::Delete } else { Effect::Set(assignments.clone()) },
             declared: None,

@@ -61,3 +61,20 @@ fn a_tree_whose_update_would_lift_a_hold_is_refused_whole() {
         assert_eq!(db.ids("cases WHERE court IS NULL"), "2");
     }
 }
+
+#[test]
+fn a_preview_reads_a_link_s_value_under_the_link_s_search_path() {
+    let db = Db::new(
+        "CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users VALUES (1);
+         CREATE TABLE notes (id int PRIMARY KEY, owner int); INSERT INTO notes VALUES (1, 1), (2, 1);
+         CREATE TABLE pins (note int REFERENCES notes); INSERT INTO pins VALUES (2);
+         CREATE TABLE kinds AS SELECT 1 AS id; CREATE SCHEMA other; CREATE TABLE other.kinds AS SELECT 2 AS id",
+    );
+    let link = "{table: users, column: owner, on_delete: async_delete, conditions: [{column: id, value: {sql: SELECT id FROM kinds}}]}";
+    let cli = Cli::new(&db, &format!("loose_foreign_keys: {{notes: [{link}]}}"));
+    cli.ok("install");
+    // Under this one, the link would reach the note that a pin holds.
+    db.run(&format!("ALTER DATABASE {} SET search_path = other, public", db.name()));
+    cli.ok("delete users --where true --yes");
+    assert_eq!(db.ids("notes"), "2");
+}

@@ -49,6 +49,14 @@ impl ChildQuery {
 
     /// Lists the children's `outputs`, or with none only counts them, which an index alone can do.
     pub async fn ask(&self, tx: &Tx, cascade: &Cascade, scope: &Scope<'_>, outputs: Option<&[Sql]>) -> Result<Answer> {
+        let answer = Box::pin(self.read(tx, cascade, scope, outputs));
+        match &cascade.edges[self.edge].context {
+            Some(context) => context.apply(tx, answer).await,
+            None => answer.await,
+        }
+    }
+
+    async fn read(&self, tx: &Tx, cascade: &Cascade, scope: &Scope<'_>, outputs: Option<&[Sql]>) -> Result<Answer> {
         let (edge, keys) = (&cascade.edges[self.edge], &self.keys(cascade));
         let fitting = match edge.declared {
             Some(_) => None,

@@ -181,6 +181,10 @@ impl TreeCount {
 /// Whether a row has a parent along the edge, doomed or not.
 fn points_along(reach: &Cascade, edge: usize) -> Sql {
     let edge = &reach.edges[edge];
+    if edge.context.is_some() {
+        // The statement that lists the row would read the link's SQL otherwise than the link does.
+        return sql!("false");
+    }
     let is_set = sql!("({columns}) IS NOT NULL", columns = Sql::idents(&edge.columns));
     sql!("({all})", all = Sql::all([is_set].into_iter().chain(edge.filters.iter().cloned())))
 }
