@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::requests::Ending;
+use super::requests::{self, Ending};
 use crate::config::{Task, suggestion};
 use crate::engine::survey::Survey;
 use crate::engine::{Engine, Stage};
@@ -72,7 +72,7 @@ async fn prepare_to_resume(engine: &Engine, survey: &Survey, rules: &[String]) -
             None if rules.len() == 1 => return Err(Error::invalid(format!("{}: {ONLY_ITS_COMMAND}", request.name))),
             None => tracing::warn!(rule = request.name, "{ONLY_ITS_COMMAND}"),
             Some(asked) if request.paused && matches!(asked.task, Task::Restore) => {
-                super::undo::unstage(engine, request, Ending::Interrupted).await?;
+                requests::unstage(engine, request, Ending::Interrupted).await?;
             }
             Some(_) => {}
         }

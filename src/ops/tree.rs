@@ -264,7 +264,7 @@ impl PendingDelete {
             let left = super::count::exactly(&pacer, &tree.roots).await?;
             if left > 0 {
                 seen.ending = Ending::Blocked;
-                seen.causes.push(format!("{left} rows have come to meet the condition meanwhile; run it again"));
+                seen.causes.push(format!("{} came to meet the condition meanwhile; run it again", plural(left, "row")));
             }
         }
         Ok(())

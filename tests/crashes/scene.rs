@@ -108,7 +108,8 @@ impl Scene {
         let mut doomed = self.cli.command(command.split(' '));
         let output = doomed.env("PGSWEEP_FAIL_AT", format!("{side} {commit}")).output().unwrap();
         if output.status.signal() != Some(Signal::SIGABRT as i32) {
-            assert_eq!(output.status.code(), Some(self.exit_code), "{output:?}");
+            let code = self.expected_code(&String::from_utf8_lossy(&output.stderr));
+            assert_eq!(output.status.code(), Some(code), "{output:?}");
             return false;
         }
         self.main.wait_until_empty(SESSIONS);
@@ -116,11 +117,15 @@ impl Scene {
         true
     }
 
-    /// The crashed command may have done all its work.
     pub fn run_again(&self, command: &str) {
         let output = self.cli.run(command);
-        let code = if output.text().contains("nothing to restore") { 3 } else { self.exit_code };
+        let code = self.expected_code(&output.stderr);
         output.exits(code);
+    }
+
+    /// A command that crashed earlier may have done all the work.
+    fn expected_code(&self, log: &str) -> i32 {
+        if log.contains("nothing to restore") { 3 } else { self.exit_code }
     }
 
     /// A command does not wait for its links' jobs to settle.

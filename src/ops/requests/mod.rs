@@ -109,6 +109,24 @@ pub async fn end(engine: &Engine, request: &Request, ending: Ending, notes: &[St
     Ok(())
 }
 
+/// For a paused restore, whose rows may lose their parents meanwhile. Its next step looks for conflicts again.
+pub async fn unstage(engine: &Engine, request: &Request, ending: Ending) -> Result<()> {
+    let home = engine.databases.get(request.home())?;
+    home.retrying(|tx| async move { requests::start_again(&tx, request).await }).await?;
+    end_jobs(engine, request, &request.databases, ending).await
+}
+
+pub async fn end_jobs(engine: &Engine, request: &Request, databases: &[String], ending: Ending) -> Result<()> {
+    let own = std::slice::from_ref(&request.name);
+    for database in databases {
+        let end = |tx: Arc<Tx>| async move {
+            jobs::end(&tx, &jobs::lock_all(&tx, own, None).await?, ending.name(), None).await
+        };
+        engine.databases.get(database)?.retrying(end).await?;
+    }
+    Ok(())
+}
+
 /// Keeps the history true of a request whose stuck jobs are its links', which may be in another database.
 pub async fn record_standing(engine: &Engine, request: &Request, standing: &Standing) -> Result<()> {
     let outcome = if let Standing::Stuck(ending) = standing { Some(ending.name()) } else { None };

@@ -29,4 +29,4 @@ mod selection;
 mod store;
 pub mod unkept;
 
-pub use rounds::{advance_unwatched, unstage};
+pub use rounds::advance_unwatched;

@@ -15,7 +15,7 @@ use super::{jobs as staging, order};
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
-use crate::ops::requests::{Ending, Look, Standing, set_paused};
+use crate::ops::requests::{Ending, Look, Standing, end_jobs, set_paused, unstage};
 use crate::pg::Tx;
 use crate::store::requests::{self, Request};
 use crate::store::{controls, jobs, kept};
@@ -80,24 +80,6 @@ pub fn advance_unwatched<'a>(engine: &'a Arc<Engine>, look: &'a Look) -> BoxFutu
         set_paused(engine, &look.request, true).await?;
         unstage(engine, &look.request, Ending::Blocked).await.map(|()| Standing::Stuck(Ending::Blocked))
     })
-}
-
-/// For a paused restore, whose rows may lose their parents meanwhile. Its next step looks for conflicts again.
-pub async fn unstage(engine: &Engine, request: &Request, ending: Ending) -> Result<()> {
-    let home = engine.databases.get(request.home())?;
-    home.retrying(|tx| async move { requests::start_again(&tx, request).await }).await?;
-    end_jobs(engine, request, &request.databases, ending).await
-}
-
-async fn end_jobs(engine: &Engine, request: &Request, databases: &[String], ending: Ending) -> Result<()> {
-    let own = std::slice::from_ref(&request.name);
-    for database in databases {
-        let end = |tx: Arc<Tx>| async move {
-            jobs::end(&tx, &jobs::lock_all(&tx, own, None).await?, ending.name(), None).await
-        };
-        engine.databases.get(database)?.retrying(end).await?;
-    }
-    Ok(())
 }
 
 /// `None` if the request has ended.
