@@ -112,12 +112,8 @@ pub fn warn_of_publications(cascade: &Cascade, notes: &mut Notes<'_>) {
 
 fn effect(key: &ForeignKey, choices: &Choices) -> Effect {
     let set = |columns: &[String], value: Sql| {
-        Effect::Set(
-            columns
-                .iter()
-                .map(|name| Assignment { column: name.clone(), value: value.clone(), pending: sql!("true") })
-                .collect(),
-        )
+        let assign = |name: &String| Assignment { column: name.clone(), value: value.clone(), pending: sql!("true") };
+        Effect::Set(columns.iter().map(assign).collect())
     };
     match key.on_delete {
         KeyAction::Cascade => Effect::Delete,
@@ -129,6 +125,11 @@ fn effect(key: &ForeignKey, choices: &Choices) -> Effect {
         _ if choices.follows(key) => Effect::Delete,
         _ => Effect::Block,
     }
+}
+
+fn with_own_column(column: KeyColumn) -> (KeyColumn, Sql) {
+    let own = sql!("pgsweep_child.{name}", name = column.sql());
+    (column, own)
 }
 
 /// The zone of the levels that no link leads to.
@@ -215,21 +216,21 @@ impl Builder {
             name: keyless.label(),
             child: self.level(&keyless.database, child, self.zone_of[level], keyless.is_followed),
             references: vec![keyless.reference.clone()],
-            parent_leaves: parent.members.iter().map(|member| member.oid).collect(),
-            key: vec![(key, sql!("pgsweep_child.{own}", own = own.sql()))],
-            filters: Vec::new(),
+            parent_leaves: parent.relations(),
+            key: vec![with_own_column(key)],
             context: None,
-            indexed: child.leaves().all(|leaf| leaf.is_indexed(&columns, &[])),
+            indexed: child.is_indexed(&columns),
             columns,
             effect: if keyless.is_followed { Effect::Delete } else { Effect::Block },
-            declared: None,
             keyless: true,
-            match_full: false,
-            overlaps: false,
-            archive: None,
+            ..Edge::default()
         };
+        Some(self.add(edge))
+    }
+
+    fn add(&mut self, edge: Edge) -> usize {
         self.cascade.edges.push(edge);
-        Some(self.cascade.edges.len() - 1)
+        self.cascade.edges.len() - 1
     }
 
     /// Links under which the same choices hold share a zone.
@@ -326,19 +327,17 @@ impl Builder {
             references: key.references.clone(),
             parent_leaves: key.parent_leaves.clone(),
             key: compared,
-            filters: Vec::new(),
             context: None,
-            indexed: child.leaves().all(|leaf| leaf.is_indexed(&key.columns, &[])),
+            indexed: child.is_indexed(&key.columns),
             effect,
             declared: Some(key.on_delete),
-            keyless: false,
             match_full: key.match_full,
             overlaps: key.period,
-            archive: None,
+            ..Edge::default()
         };
-        self.cascade.edges.push(edge);
-        self.known.insert(identity, self.cascade.edges.len() - 1);
-        Some(self.cascade.edges.len() - 1)
+        let index = self.add(edge);
+        self.known.insert(identity, index);
+        Some(index)
     }
 
     fn link_edge(&mut self, request: &Request<'_>, link: &Rule, parent: &Parent) -> usize {
@@ -349,23 +348,14 @@ impl Builder {
             child: self.level(&link.database, &link.table, zone, link.change.deletes()),
             columns: link.key.iter().map(|column| column.name.clone()).collect(),
             references: parent.columns(),
-            parent_leaves: parent.table.members.iter().map(|member| member.oid).collect(),
-            key: link
-                .key
-                .iter()
-                .map(|column| (column.clone(), sql!("pgsweep_child.{own}", own = column.sql())))
-                .collect(),
+            parent_leaves: parent.table.relations(),
+            key: link.key.iter().cloned().map(with_own_column).collect(),
             filters: link.filters.iter().cloned().chain(assignments.first().map(|set| set.pending.clone())).collect(),
             context: link.context.clone(),
             indexed: link.indexed,
             effect: if link.change.deletes() { Effect::Delete } else { Effect::Set(assignments.clone()) },
-            declared: None,
-            keyless: false,
-            match_full: false,
-            overlaps: false,
-            archive: None,
+            ..Edge::default()
         };
-        self.cascade.edges.push(edge);
-        self.cascade.edges.len() - 1
+        self.add(edge)
     }
 }
