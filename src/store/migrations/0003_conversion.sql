@@ -14,7 +14,8 @@ WITH RECURSIVE step (above, below) AS (
   WHERE all_keys IS NULL AND target IS NOT NULL AND definition ~ '; following ([^;]*, )?all(,|;|$)'
   UNION SELECT rule, below FROM reached JOIN step ON above = relation
 ), followed AS (
-  SELECT DISTINCT rule, conrelid, conname, columns, concat_ws('.', nspname, relname, array_to_string(columns, ',')) COLLATE "C" AS label
+  SELECT DISTINCT rule, conrelid, conname, conkey, confdeltype, columns,
+    concat_ws('.', nspname, relname, array_to_string(columns, ',')) COLLATE "C" AS label
   FROM reached JOIN pg_constraint ON confrelid IN (SELECT relation UNION SELECT relid::oid FROM pg_partition_ancestors(relation))
   JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace, LATERAL (
     SELECT array_agg(attname::text ORDER BY array_position(conkey, attnum)) AS columns FROM pg_attribute
@@ -23,7 +24,8 @@ WITH RECURSIVE step (above, below) AS (
 )
 UPDATE pgsweep.rules SET (all_tables, all_keys, definition) = (
   SELECT coalesce(array_agg(conrelid::regclass ORDER BY label, conname), '{}'),
-    coalesce(jsonb_agg(jsonb_build_object('name', conname, 'columns', followed.columns) ORDER BY label, conname), '[]'),
+    coalesce(jsonb_agg(jsonb_build_object('name', conname, 'columns', followed.columns, 'numbers', conkey,
+      'table', conrelid::int8, 'on_delete', CASE confdeltype WHEN 'r' THEN 'r' ELSE 'NoAction' END) ORDER BY label, conname), '[]'),
     concat(definition, string_agg(DISTINCT '; all includes ' || label, '' ORDER BY '; all includes ' || label))
   FROM followed WHERE rule = name)
 WHERE name IN (SELECT rule FROM reached);
