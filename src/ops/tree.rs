@@ -259,12 +259,16 @@ impl PendingDelete {
 
     /// The last check for roots that could not be frozen, or that an earlier command froze.
     async fn count_roots_left(&self, seen: &mut Seen) -> Result<()> {
-        for Shard { tree, .. } in self.shards.iter().filter(|shard| self.preview.resumes || !shard.rule.is_frozen()) {
-            let pacer = self.engine.pacer(self.engine.databases.get(&tree.roots.database)?);
+        for Shard { rule, tree, .. } in self.shards.iter().filter(|it| self.preview.resumes || !it.rule.is_frozen()) {
+            let pacer = self.engine.pacer(self.engine.databases.get(&rule.database)?);
             let left = super::count::exactly(&pacer, &tree.roots).await?;
-            if left > 0 {
+            let found = format!("{} came to meet the condition meanwhile", plural(left, "row"));
+            if left > 0 && rule.is_frozen() {
+                seen.notes
+                    .push(format!("{found}, after the roots were chosen; the same command would delete those too"));
+            } else if left > 0 {
                 seen.ending = Ending::Blocked;
-                seen.causes.push(format!("{} came to meet the condition meanwhile; run it again", plural(left, "row")));
+                seen.causes.push(format!("{found}; run it again"));
             }
         }
         Ok(())

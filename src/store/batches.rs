@@ -36,6 +36,8 @@ pub enum BatchState {
 /// A job that has batches in one state.
 #[derive(Deserialize)]
 pub struct Ready {
+    /// How many the job has in this state.
+    pub batches: usize,
     pub job: i64,
     pub rule: String,
     pub revision: Option<String>,
@@ -125,7 +127,7 @@ pub async fn ready(tx: &Tx, rules: &[Arc<Rule>], revisions: &[&str]) -> Result<V
            SELECT b.*, j.rule, {revision} AS revision, row_number() OVER (PARTITION BY j.rule ORDER BY random()) AS turn, \
              'delete' = ANY (r.paused) AS paused, \
              coalesce(extract(epoch FROM next_batch_at - clock_timestamp()), 0)::float8 AS wait \
-           FROM (SELECT DISTINCT job, state FROM pgsweep.batches WHERE state <> 'done') b \
+           FROM (SELECT job, state, count(*) AS batches FROM pgsweep.batches WHERE state <> 'done' GROUP BY 1, 2) b \
            JOIN pgsweep.jobs j ON j.id = b.job {request} \
            JOIN pgsweep.rules r ON r.name = j.rule AND r.fingerprint = j.fingerprint \
            WHERE (r.name, r.fingerprint) IN (SELECT * FROM unnest($1, $2)) \

@@ -76,7 +76,7 @@ fn a_tree_delete_names_the_roots_that_have_come_since_it_began() {
     begun(&db, &cli, &command).terminate().exits(1);
     db.run("INSERT INTO tenants VALUES (3)");
     lift_the_brake(&db, &cli, "");
-    cli.run(&command).exits(3).says(&["run it again"]);
+    cli.ok(&command).says(&["1 row came to meet the condition"]);
     assert_eq!(db.ids("tenants"), "2 3");
     cli.ok(&command);
     assert_eq!(db.ids("tenants"), "2");

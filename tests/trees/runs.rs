@@ -30,7 +30,7 @@ fn killed_and_run_again_it_resumes_on_its_frozen_roots() {
     assert_eq!(process.finish().code, None);
     db.run("UPDATE tenants SET closed = NOT closed");
     cli.ok("resume");
-    delete(&cli, "tenants", "closed", "--yes").exits(3).says(&["resuming", "to meet the condition meanwhile"]);
+    delete(&cli, "tenants", "closed", "--yes").exits(0).says(&["resuming", "to meet the condition meanwhile"]);
     assert_eq!((db.ids("tenants"), census(&db)), ("2".into(), [1, 3, 12, 60]));
 }
 

@@ -115,24 +115,53 @@ pub async fn run_once(engine: &Engine, database: &Database, round: &mut Round) -
     for ready in &ready {
         let rule = engine.served().rule_for(database, &ready.rule, ready.revision.as_ref());
         let Some(rule) = &rule.filter(|_| !had_turn.contains(&ready.rule)) else { continue };
-        let database = &engine.database_of(rule)?;
         failpoint::panic_once(Stage::Delete.name());
-        let interval_left = Duration::try_from_secs_f64(ready.wait).unwrap_or_default();
-        match engine.admit(database, Work::Batch { rule, paused: ready.paused, interval_left }).await? {
-            Admission::Wait(wait) => round.wait(wait),
-            Admission::Granted { turn, row_limit } => {
-                let row_limit = row_limit.min(engine.sizes.rows_within(rule, engine.pacer(database).short_turn()));
-                let started = Instant::now();
-                let batch = transaction::run(engine, database, rule, ready, row_limit);
-                let result = turn.run_for(Some(&rule.name), batch, rows_changed).await;
-                if !note_result(engine, rule, ready, result, started, round).await? {
-                    continue;
-                }
-            }
+        if take_turn(engine, rule, ready, round).await? != Try::AllTaken {
+            had_turn.insert(&ready.rule);
         }
-        had_turn.insert(&ready.rule);
     }
     Ok(())
+}
+
+/// What came of trying a batch.
+#[derive(PartialEq, Eq)]
+enum Try {
+    Committed,
+    /// Other workers have all of the job's batches, so another job may have the turn.
+    AllTaken,
+    /// It has to wait, or has failed.
+    Stopped,
+}
+
+/// Quick batches follow each other for one `batch_time`, since listing the jobs again costs a tenth of one.
+async fn take_turn(engine: &Engine, rule: &Rule, ready: &Ready, round: &mut Round) -> Result<Try> {
+    let (database, started) = (&engine.database_of(rule)?, Instant::now());
+    let own_share = if rule.interval.is_some() { 1 } else { ready.batches / engine.config.delete.count.max(1) };
+    let mut last = try_batch(engine, database, rule, ready, round).await?;
+    for _ in 1..own_share {
+        if last != Try::Committed || started.elapsed() > engine.config.batch_time {
+            break;
+        }
+        last = try_batch(engine, database, rule, ready, round).await?;
+    }
+    Ok(last)
+}
+
+async fn try_batch(engine: &Engine, database: &Database, rule: &Rule, ready: &Ready, round: &mut Round) -> Result<Try> {
+    let interval_left = Duration::try_from_secs_f64(ready.wait).unwrap_or_default();
+    match engine.admit(database, Work::Batch { rule, paused: ready.paused, interval_left }).await? {
+        Admission::Wait(wait) => {
+            round.wait(wait);
+            Ok(Try::Stopped)
+        }
+        Admission::Granted { turn, row_limit } => {
+            let row_limit = row_limit.min(engine.sizes.rows_within(rule, engine.pacer(database).short_turn()));
+            let started = Instant::now();
+            let batch = transaction::run(engine, database, rule, ready, row_limit);
+            let result = turn.run_for(Some(&rule.name), batch, rows_changed).await;
+            note_result(engine, rule, ready, result, started, round).await
+        }
+    }
 }
 
 async fn any_open(engine: &Engine, database: &Database) -> Result<bool> {
@@ -145,7 +174,6 @@ fn rows_changed(result: &Result<Option<Tally>>) -> i64 {
     if let Ok(Some(done)) = result { done.changed } else { 0 }
 }
 
-/// Returns `false` if other workers have all of the job's batches, so that another job may have the turn.
 async fn note_result(
     engine: &Engine,
     rule: &Rule,
@@ -153,7 +181,7 @@ async fn note_result(
     result: Result<Option<Tally>>,
     started: Instant,
     round: &mut Round,
-) -> Result<bool> {
+) -> Result<Try> {
     let database = engine.databases.get(&rule.database)?;
     match result {
         Ok(Some(done)) => {
@@ -162,10 +190,11 @@ async fn note_result(
             round.rows += done.changed;
             add_tables(&mut round.tables, &done.tables);
             engine.charge(database, all_rows(&done.tables)).await?;
+            return Ok(Try::Committed);
         }
         Ok(None) => {
             round.waiting = true;
-            return Ok(false);
+            return Ok(Try::AllTaken);
         }
         // Another worker finished the batch between this one's snapshot and its claim.
         Err(error) if error.is(Fault::Conflict) => round.worked = true,
@@ -180,5 +209,5 @@ async fn note_result(
         }
         Err(error) => round.errors.push(error.context(&rule.name)),
     }
-    Ok(true)
+    Ok(Try::Stopped)
 }

@@ -71,6 +71,9 @@ pub struct Code(Vec<Piece>);
 impl Code {
     /// An empty `search_path` stands for the session's.
     pub async fn read(tx: &Tx, expression: &str, search_path: &[String]) -> Result<Self> {
+        if !tx.value::<bool>(include_str!("may_reach.sql"), &[&expression]).await? {
+            return Ok(Self(Vec::new()));
+        }
         let search_path: Vec<&str> = search_path.iter().map(String::as_str).collect();
         tx.all(include_str!("sources.sql"), &[&expression, &search_path]).await.map(Self)
     }
