@@ -99,7 +99,7 @@ pub fn fix(problem: &Problem) -> Option<String> {
         ProblemKind::Broken => "correct that, then run `pgsweep check` and `pgsweep install`".into(),
         ProblemKind::Trigger => "run `pgsweep install`".into(),
         ProblemKind::Gap => format!("run `pgsweep orphans{rule}`"),
-        ProblemKind::Blocked => format!("remove the cause; `pgsweep retry{rule}` then saves the wait for its next try"),
+        ProblemKind::Blocked => format!("remove the cause; `pgsweep retry{rule}` then tries it again at once"),
         ProblemKind::Held => "mend the purge that it waits for, and run `pgsweep retry`".into(),
         ProblemKind::Stalled => format!("`pgsweep cancel{rule}` ends it"),
         ProblemKind::Brake => {

@@ -68,7 +68,7 @@ pub async fn run(sweeper: &Sweeper, args: PurgeArgs, output: Output) -> Result<E
             output::by_table(purged.rows, &purged.tables),
             purged.notes.clone(),
             match purged.awaiting_approval.as_slice() {
-                [] => ending(purged.ending, &purged.causes),
+                [] => ending(&purged.plan.name, purged.ending, &purged.causes),
                 held => [approve::lines(held), vec![how_to_approve(&purged.plan.name)]].concat(),
             },
         ]
@@ -107,18 +107,21 @@ pub fn lines(plan: &PurgePlan) -> Vec<String> {
         format!("  pace:    {pace}"),
         format!("  finish:  expected in {left}, at {:.0}", plan.expected_finish),
     ];
-    lines.extend(ending(Ending::Protected, &plan.protected));
+    lines.extend(ending(&plan.name, Ending::Protected, &plan.protected));
     lines.extend(plan.warnings.iter().map(|warning| format!("warning: {warning}")));
     lines
 }
 
-pub fn ending(ending: Ending, causes: &[String]) -> Vec<String> {
+pub fn ending(name: &str, ending: Ending, causes: &[String]) -> Vec<String> {
     match ending {
         Ending::Done => Vec::new(),
         Ending::Protected => causes.iter().map(|cause| format!("protected: {cause}")).collect(),
         Ending::Blocked => causes.iter().map(|cause| format!("blocked: {cause}")).collect(),
         Ending::Interrupted => {
-            vec!["interrupted, and paused in every process: the same command or `pgsweep resume` goes on".into()]
+            let name = crate::text::shell_word(name);
+            vec![format!(
+                "interrupted, and paused in every process: the same command or `pgsweep resume {name}` goes on"
+            )]
         }
         Ending::Cancelled => vec!["cancelled".into()],
     }

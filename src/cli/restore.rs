@@ -143,5 +143,5 @@ fn lines(restored: &Restored) -> Vec<String> {
     if !restored.conflicts.is_empty() {
         lines.push("those rows and all below them are still kept; the same command tries them again".into());
     }
-    [lines, purge::ending(restored.ending, &restored.causes)].concat()
+    [lines, purge::ending(&restored.name, restored.ending, &restored.causes)].concat()
 }

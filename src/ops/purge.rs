@@ -29,6 +29,9 @@ use crate::store::requests::{self as stored, Request};
 use crate::store::runs;
 use crate::store::{allowances, backlog, jobs};
 
+const READS_WHAT_IT_DELETES: &str = "its condition reads rows that it deletes, and each batch tests it anew, so it may take \
+                                     more or fewer rows than one DELETE would; `pgsweep delete` chooses its rows first";
+
 /// A request to purge.
 #[derive(Clone, Debug)]
 pub struct Purge {
@@ -138,7 +141,7 @@ pub struct PurgePlan {
     pub expected_finish: Timestamp,
     /// Whether it takes up a run that was begun earlier.
     pub resumes: bool,
-    /// The installed links that it sets off, and that are not in the config.
+    /// Such as of installed links that it sets off, and that are not in the config.
     pub warnings: Vec<String>,
 }
 
@@ -266,7 +269,7 @@ async fn start_run(engine: &Engine, request: &Request, rule: &Rule) -> Result<()
         if !stored::start(&tx, request).await? {
             return Ok(false);
         }
-        if !runs::start(&tx, rule, request.first_job(None)).await? {
+        if !runs::start(&tx, rule, request.first_job(None)).await? && !rule.reads_what_it_deletes() {
             jobs::ask_again(&tx, &rule.name).await?;
         }
         if approves {
@@ -312,6 +315,8 @@ async fn plan(engine: &Engine, config: &Config, survey: &Survey, exact: bool) ->
     let rule = rules.first().ok_or_else(|| Error::failed("the purge has no table"))?;
     let batches = |rows: i64| (rows + rule.batch_size - 1) / rule.batch_size;
     let largest = rows_by_shard.iter().copied().max().unwrap_or_default();
+    let mut warnings = unknown_links::warnings(config, survey, rules.iter().map(|rule| &**rule));
+    warnings.extend((rule.is_adhoc() && rule.reads_what_it_deletes()).then(|| READS_WHAT_IT_DELETES.to_owned()));
     let plan = PurgePlan {
         name: rule.name.clone(),
         table: rule.table.label(),
@@ -327,7 +332,7 @@ async fn plan(engine: &Engine, config: &Config, survey: &Survey, exact: bool) ->
             .checked_add(expected_time(engine, rule, largest, batches(largest)))
             .unwrap_or(Timestamp::MAX),
         resumes,
-        warnings: unknown_links::warnings(config, survey, rules.iter().map(|rule| &**rule)),
+        warnings,
     };
     Ok((plan, rules.clone()))
 }

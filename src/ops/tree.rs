@@ -237,15 +237,13 @@ impl PendingDelete {
             reason: reason.clone(),
             ..Request::new(name, asked, *undo)
         };
+        let words = ("tree", shards.first().map_or("", |rule| rule.definition.as_str()));
+        let submission = Submission { request, shards: &shards, words, ..Submission::default() };
+        // What is forgotten cannot be had back.
+        submission.check(&self.survey).await?;
         let unkept = self.begin_forgetting().await?;
         let findings = Findings { taken: self.taken.clone(), survivors: self.foreseen_survivors(), unkept };
-        let words = ("tree", shards.first().map_or("", |rule| rule.definition.as_str()));
-        let findings = Some(serde_json::json!(findings));
-        requests::submit(
-            &self.survey,
-            Submission { request, shards: &shards, words, findings, ..Submission::default() },
-        )
-        .await
+        requests::submit(&self.survey, Submission { findings: Some(serde_json::json!(findings)), ..submission }).await
     }
 
     /// `None` unless undo is turned off. An earlier attempt has the listing from before any row went.

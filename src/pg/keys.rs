@@ -41,6 +41,12 @@ impl Keys {
         Self::from_rows(width, sets.iter().flat_map(KeyRows::iter))
     }
 
+    pub fn without(&self, others: &Self) -> Self {
+        let (rows, others) = (self.rows(), others.rows());
+        let others: HashSet<&[&str]> = others.iter().collect();
+        Self::from_rows(self.width(), rows.iter().filter(|row| !others.contains(row)))
+    }
+
     /// Numbers come out in order, so that neighbours in an index are neighbours here.
     pub fn sorted(&self) -> Self {
         let rows = self.rows();

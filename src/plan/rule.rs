@@ -18,7 +18,7 @@ use super::protection::Protections;
 use super::ranking::Ranking;
 use crate::config::{self, ColumnValue, Guard, NamedKeys, Options, Safeguards};
 use crate::error::Result;
-use crate::pg::catalog::{Column, Rewrites, Table};
+use crate::pg::catalog::{Column, Rewrites, Sources, Table};
 use crate::pg::{Sql, SqlContext, Tx};
 
 /// One rule in one database. A sharded table has one per shard, all with the same name.
@@ -53,8 +53,8 @@ pub struct Rule {
     pub joins: bool,
     /// Even when joined, the filters take long to test for a single row, as a window function over a table does.
     pub has_fixed_cost: bool,
-    /// Its condition or a computed value may read other rows than the one that it is about.
-    pub has_queries: bool,
+    /// What its condition and its computed values may read.
+    pub sources: Sources,
     pub rewrites: Rewrites,
     pub batch_size: i64,
     /// From one batch to the next, over all workers.
@@ -167,10 +167,22 @@ impl Rule {
         self.live_condition().is_some() || values.any(|(_, value)| matches!(value, ColumnValue::Computed { .. }))
     }
 
+    /// Whether its SQL may read other rows than the one that it is about.
+    pub fn has_queries(&self) -> bool {
+        self.sources != Sources::OwnRow
+    }
+
+    /// Whether a purge's deletes may change which other rows meet its condition.
+    pub fn reads_what_it_deletes(&self) -> bool {
+        let below = self.cascade.iter().flat_map(|cascade| &cascade.levels).map(|level| &level.table);
+        let is_read = |table: &Arc<Table>| matches!(self.sources, Sources::Tables(_)) && self.sources.overlap(table);
+        self.change.deletes() && self.live_condition().is_some() && below.chain([&self.table]).any(is_read)
+    }
+
     /// Comes after its SQL has run in `tx`. Fails if a migration since the plan has given that another meaning.
     pub async fn verify_names(&self, tx: &Tx) -> Result<()> {
         match &self.context {
-            Some(context) if self.has_queries || self.link().is_some() => context.verify_names(tx).await,
+            Some(context) if self.has_queries() || self.link().is_some() => context.verify_names(tx).await,
             _ => Ok(()),
         }
     }
@@ -208,7 +220,7 @@ impl Rule {
             indexed: false,
             joins: false,
             has_fixed_cost: false,
-            has_queries: false,
+            sources: Sources::OwnRow,
             rewrites: Rewrites::default(),
             batch_size: 1,
             interval: None,

@@ -18,10 +18,14 @@ pub struct Draft {
     pub trials: Vec<Trial>,
 }
 
-pub async fn has_queries(tx: &Tx, rule: &Rule) -> Result<bool> {
+/// What its condition and its computed values may read.
+pub async fn sources(tx: &Tx, rule: &Rule) -> Result<Sources> {
+    if !rule.may_raise() {
+        return Ok(Sources::OwnRow);
+    }
     let values = rule.change.assignments.iter().map(|assignment| assignment.value.clone());
     let expressions = Sql::list(rule.filters.iter().cloned().chain(values));
-    Ok(rule.may_raise() && Code::read(tx, expressions.as_str(), &[]).await?.sources() != Sources::OwnRow)
+    Ok(Code::read(tx, expressions.as_str(), &[]).await?.sources())
 }
 
 /// Asks the planner how the rows of a rule with no key are best found and tested.

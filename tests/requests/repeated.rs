@@ -132,4 +132,58 @@ fn the_links_of_an_interrupted_delete_are_shown_as_paused() {
     begun(&db, &cli, "delete tenants --where id=1 --yes").terminate().exits(1);
     assert_eq!(cli.rule("docs.tenant_id:tenants")["state"], "paused");
     assert_eq!(cli.rule(&request_name(&cli))["state"], "paused");
+
+    // They hold up no other delete.
+    lift_the_brake(&db, &cli, LINK);
+    cli.ok("delete tenants --where id=2 --yes");
+    assert_eq!(db.count("docs WHERE tenant_id = 2"), 0);
+}
+
+#[test]
+fn a_refused_undo_off_forgets_nothing() {
+    let db = Db::new(TENANTS);
+    let cli = Cli::new(&db, &format!("{SLOW}\n{UNDO}"));
+    begun(&db, &cli, DELETE).terminate().exits(1).says(&[&format!("`pgsweep resume {}`", request_name(&cli))]);
+    let kept = db.text("TABLE pgsweep.kept");
+    cli.run(&format!("{DELETE} --undo off")).exits(2).says(&["nothing was changed"]);
+    assert_eq!((db.text("TABLE pgsweep.kept"), db.count("pgsweep.history WHERE kind = 'forget'")), (kept, 0));
+}
+
+#[test]
+fn a_new_row_with_the_key_of_a_deleted_root_stays() {
+    let db = Db::new(
+        "CREATE TABLE users (name text PRIMARY KEY, closed bool);
+         INSERT INTO users VALUES ('a b', true), ('c', true), ('pinned', true);
+         CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''no''; END';
+         CREATE TRIGGER refuse BEFORE DELETE ON users FOR EACH ROW WHEN (OLD.name = 'pinned') EXECUTE FUNCTION refuse()",
+    );
+    let cli = Cli::new(&db, "");
+    cli.run("delete users --where closed --yes").exits(3);
+    db.run("INSERT INTO users VALUES ('a b', false); DROP TRIGGER refuse ON users");
+    cli.ok("retry");
+    cli.drain();
+    assert_eq!(db.text("SELECT name FROM users"), "a b");
+}
+
+#[test]
+fn the_same_words_for_another_schema_do_not_end_the_first_request() {
+    let db = Db::new(&format!("{TENANTS} CREATE SCHEMA other; CREATE TABLE other.docs AS TABLE docs"));
+    let cli = Cli::new(&db, SLOW);
+    drop(begun(&db, &cli, PURGE));
+    lift_the_brake(&db, &cli, "");
+    db.run(&format!("ALTER DATABASE {} SET search_path = other", db.name()));
+    cli.run(PURGE).exits(2).says(&["nothing was changed", "another schema"]);
+    cli.drain();
+    assert_eq!([db.count("public.docs"), db.count("other.docs")], [20, 40]);
+}
+
+#[test]
+fn a_purge_that_reads_its_own_table_says_so_and_is_not_applied_twice() {
+    let db = Db::new(TENANTS);
+    let cli = Cli::new(&db, SLOW);
+    let command = "purge --table docs --where id=ANY(SELECT(id)FROM/**/docs/**/LIMIT(10)) --batch-size 5";
+    begun(&db, &cli, command).terminate().exits(1).says(&["reads rows that it deletes"]);
+    lift_the_brake(&db, &cli, "");
+    cli.ok(command);
+    assert_eq!(db.count("docs"), 30);
 }

@@ -25,7 +25,7 @@ pub fn text(receipt: &Receipt) -> Vec<String> {
     lines.extend(receipt.matched.then(|| undo(receipt)));
     lines.push(verdict(receipt));
     lines.extend(receipt.notes.iter().cloned());
-    lines.extend(purge::ending(receipt.ending, &receipt.causes));
+    lines.extend(purge::ending(&receipt.name, receipt.ending, &receipt.causes));
     lines
 }
 

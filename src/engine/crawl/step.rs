@@ -164,6 +164,9 @@ impl Step<'_> {
     async fn judge(&mut self, pass: &Pass) -> Result<Verdict> {
         let (tx, rule) = (self.tx, self.rule);
         let keysets = if rule.is_frozen() { roots::remaining(tx, rule).await? } else { Vec::new() };
+        if let Some(keyset) = keysets.first() {
+            roots::drop_gone(tx, keyset).await?;
+        }
         let goal = match rule.link() {
             Some(_) => Goal::SettledAndEmpty,
             None if rule.is_frozen() => Goal::Empty { keysets: keysets.len() as i64 },

@@ -9,12 +9,15 @@ use std::time::Instant;
 use super::attempt::{Doomed, Outcome};
 use super::change::{Below, Change};
 use super::{Executor, Locking};
+use crate::engine::cascade::Listing;
 use crate::engine::scan::step_size::Setback;
 use crate::error::{Error, Fault, Result};
 use crate::job::tally::{Hold, Obstacle, Tally};
-use crate::pg::{Address, Keys};
+use crate::pg::{Address, Keys, with_keys};
+use crate::sql::cascade::rows_by_index;
 use crate::sql::keep;
 use crate::store::batches::{self, Batch, BatchState};
+use crate::store::roots;
 
 /// Past 64 subtransactions in one transaction, every snapshot on the server gets slower.
 const MOST_PARTS: usize = 24;
@@ -59,14 +62,32 @@ impl Executor<'_> {
             true => |error| error.is(Fault::Rejected) || error.is(Fault::Data),
             false => |_| false,
         };
+        let first = batch.taken as usize;
         if !self.work_on_next(batch, &keys, share(batch), gives_up_at).await? && !self.try_all(batch, &keys).await? {
             self.work_on_next(batch, &keys, share(batch), |_| false).await?;
         }
+        self.note_gone_roots(batch, &keys, first).await?;
         Ok(match batch.taken < batch.size {
             true => BatchState::Staged,
             false if batch.may_chase && batch.tally.0.missed > 0 => BatchState::Chasing,
             false => BatchState::Done,
         })
+    }
+
+    /// For a tree, whose batch this transaction has taken from the row `first` on.
+    async fn note_gone_roots(&self, batch: &Batch, keys: &Keys, first: usize) -> Result<()> {
+        let deleted = batch.tally.0.changed;
+        let Some(keyset) = self.job.keyset.as_ref().filter(|_| self.rule.is_frozen() && deleted > 0) else {
+            return Ok(());
+        };
+        let mut gone = Keys::from_rows(keys.width(), keys.rows().iter().take(batch.taken as usize).skip(first));
+        if deleted < gone.count() as i64 {
+            let outputs: Vec<_> = self.rule.key.iter().map(|column| column.sql()).collect();
+            let statement = rows_by_index(self.rule, i64::MAX, &outputs);
+            let left = Listing::read(self.tx, statement, &with_keys(&[], &gone.literals())).await?.rows;
+            gone = gone.without(&Keys::from_rows(keys.width(), left.iter().map(|row| &*row.cells)));
+        }
+        roots::note_gone(self.tx, self.rule, keyset, &gone).await
     }
 
     /// Tries as many rows at once as a transaction may ever change.

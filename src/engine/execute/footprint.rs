@@ -137,5 +137,5 @@ fn may_lock(parent: &Parent) -> bool {
 
 /// To ask what it has read takes a look at all the server's locks, which a plain batch is spared.
 fn reads_unlocked_tables(rule: &Rule) -> bool {
-    rule.has_queries || rule.sets_off_code() || !rule.holds.in_force.is_empty() || !local_parents(rule).all(may_lock)
+    rule.has_queries() || rule.sets_off_code() || !rule.holds.in_force.is_empty() || !local_parents(rule).all(may_lock)
 }

@@ -69,7 +69,7 @@ impl Staging<'_> {
     /// A function that took a reloaded table for empty would make the pass miss rows.
     async fn stage_verified(&mut self, pass: &mut Pass) -> Result<Staged> {
         let (tx, rule) = (self.tx, self.rule);
-        if !rule.has_queries {
+        if !rule.has_queries() {
             return self.stage(pass).await;
         }
         let before = pass.clone();

@@ -33,7 +33,7 @@ impl Slice {
     async fn verified<T, F: Future<Output = Result<T>>>(self, read: impl Fn(Self) -> F) -> Result<T> {
         let (tx, rule) = (Arc::clone(&self.tx), Arc::clone(&self.rule));
         let value = read(self).await?;
-        if rule.has_queries {
+        if rule.has_queries() {
             rule.rewrites.verify(&tx).await?;
         }
         Ok(value)

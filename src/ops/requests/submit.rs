@@ -8,7 +8,7 @@ use crate::engine::Engine;
 use crate::engine::survey::{Site, Survey};
 use crate::error::{Error, Result};
 use crate::pg::catalog::Table;
-use crate::pg::{Identity, Sql, SqlContext, Tx};
+use crate::pg::{Identity, Sql, SqlContext, TableName, Tx};
 use crate::plan::{Rule, fingerprint};
 use crate::store::requests::{self, Request, Tag};
 use crate::store::{jobs, rules, schema};
@@ -26,6 +26,53 @@ pub struct Submission<'a> {
     /// Whether an earlier request of its name gives way to it, rather than being taken up.
     pub replaces: bool,
     pub findings: Option<serde_json::Value>,
+}
+
+/// The open request that has a submission's name.
+pub enum Earlier<'a> {
+    None,
+    Replaced(&'a Request),
+    TakenUp(&'a Request),
+}
+
+impl Submission<'_> {
+    /// Fails if it would be refused. It changes nothing.
+    pub async fn check<'a>(&self, survey: &'a Survey) -> Result<Earlier<'a>> {
+        let sites = sites(survey, &self.request)?;
+        survey.require_unpublished(sites.clone()).await?;
+        let mut open = sites.into_iter().flat_map(|site| &site.requests);
+        let Some(earlier) = open.find(|earlier| earlier.name == self.request.name) else { return Ok(Earlier::None) };
+        survey.require_config_of(earlier).map_err(|error| error.context("nothing was changed"))?;
+        if table_of(earlier).is_some_and(|table| Some(table) != table_of(&self.request)) {
+            return Err(refusal(earlier, "on a table in another schema"));
+        }
+        let has_new_table = |rule: &Arc<Rule>| {
+            let registered = survey.sites.get(&rule.database).and_then(|site| site.registered(&rule.name));
+            registered.is_some_and(|old| rule.is_adhoc() && !old.is_on_table_of(rule))
+        };
+        if self.replaces || self.shards.iter().any(has_new_table) {
+            return Ok(Earlier::Replaced(earlier));
+        }
+        require_same_meaning(earlier, &self.request).map(|()| Earlier::TakenUp(earlier))
+    }
+}
+
+fn sites<'a>(survey: &'a Survey, request: &Request) -> Result<Vec<&'a Site>> {
+    let site = |name: &String| survey.sites.get(name).ok_or_else(|| Error::failed(format!("{name} cannot be reached")));
+    request.databases.iter().map(site).collect()
+}
+
+fn table_of(request: &Request) -> Option<&TableName> {
+    Some(&request.asked.as_ref()?.rows()?.table)
+}
+
+fn refusal(earlier: &Request, how: &str) -> Error {
+    Error::invalid(format!(
+        "nothing was changed: {} was begun {how}; repeat it as it was, let `pgsweep run` finish it, \
+         or run `pgsweep cancel {}` first",
+        earlier.name,
+        shell_word(&earlier.name)
+    ))
 }
 
 /// What a command asks for. `shards` are those of the last purge in the engine's config.
@@ -57,24 +104,15 @@ pub async fn asked_for(
 
 /// Returns the request as it is stored. Its first jobs are left to its first step.
 pub async fn submit(survey: &Survey, mut submission: Submission<'_>) -> Result<Request> {
+    let earlier = submission.check(survey).await?;
     let request = &mut submission.request;
-    let site = |name: &String| survey.sites.get(name).ok_or_else(|| Error::failed(format!("{name} cannot be reached")));
-    let sites: Vec<&Site> = request.databases.iter().map(site).collect::<Result<_>>()?;
-    survey.require_unpublished(sites.clone()).await?;
-    let earlier = sites.iter().find_map(|site| site.requests.iter().find(|earlier| earlier.name == request.name));
-    let has_another_table = |rule: &Arc<Rule>| {
-        let registered = survey.sites.get(&rule.database).and_then(|site| site.registered(&rule.name));
-        registered.is_some_and(|old| rule.is_adhoc() && !old.is_on_table_of(rule))
-    };
-    let replaces = submission.replaces || submission.shards.iter().any(has_another_table);
-    let replaced = earlier.filter(|_| replaces).map(|earlier| earlier.id.as_str());
-    if let Some(earlier) = earlier {
-        survey.require_config_of(earlier).map_err(|error| error.context("nothing was changed"))?;
+    let mut replaced = None;
+    match earlier {
+        Earlier::None => {}
+        Earlier::Replaced(earlier) => replaced = Some(earlier.id.as_str()),
+        Earlier::TakenUp(earlier) => (request.id, request.tag) = (earlier.id.clone(), earlier.tag.clone()),
     }
-    if let (Some(earlier), None) = (earlier, replaced) {
-        require_same_meaning(earlier, request)?;
-        (request.id, request.tag) = (earlier.id.clone(), earlier.tag.clone());
-    }
+    let sites = sites(survey, request)?;
     request.revision = fingerprint(&(&request.name, &request.asked, &request.changed_links));
     for site in sites.into_iter().rev() {
         let given = &submission;
@@ -98,14 +136,7 @@ pub async fn submit(survey: &Survey, mut submission: Submission<'_>) -> Result<R
 
 /// The same words may stand for other rows in another session, and under another config for a delete with no way back.
 fn require_same_meaning(earlier: &Request, request: &Request) -> Result<()> {
-    let refuse = |how: &str| {
-        Err(Error::invalid(format!(
-            "nothing was changed: {} was begun {how}; repeat it as it was, let `pgsweep run` finish it, \
-             or run `pgsweep cancel {}` first",
-            earlier.name,
-            shell_word(&earlier.name)
-        )))
-    };
+    let refuse = |how| Err(refusal(earlier, how));
     let (undo_before, undo) = (Tag::parse(&earlier.tag).undo, Tag::parse(&request.tag).undo);
     if undo != undo_before && (undo != Setting::Unset || undo_before == Setting::Off) {
         return refuse("with another --undo");

@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::job::tally::{ByTable, all_rows, sum_tables};
 use crate::store::history::{self, Entry};
 use crate::store::requests::{Attendant, Request};
+use crate::text::shell_word;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
@@ -107,9 +108,10 @@ impl<'a> Awaited<'a> {
         };
         let paused = if done.is_none() { super::pause(self.engine, &self.request).await } else { Ok(()) };
         super::attend(self.engine, &self.request, Attendant::Nobody).await;
-        let name = &self.request.name;
+        let name = shell_word(&self.request.name);
+        paused.map_err(|error| error.advise(format!("it may be paused: `pgsweep resume {name}` goes on with it")))?;
         let advice = format!("`pgsweep run` or the same command goes on with it, and `pgsweep cancel {name}` ends it");
-        paused.and(done.transpose()).map_err(|error| error.advise(advice))
+        done.transpose().map_err(|error| error.advise(advice))
     }
 
     /// Works until the request is stuck or finished.

@@ -21,7 +21,7 @@ pub async fn describe(engine: &Engine, survey: &Survey, status: &mut Status) {
 
 async fn problem(engine: &Engine, survey: &Survey, site: &Site, request: &Request) -> Option<(ProblemKind, String)> {
     let (name, word) = (&request.name, shell_word(&request.name));
-    if request.paused {
+    if request.paused || request.asked.is_none() {
         let is_restore = site.registered(name).is_some_and(|rule| rule.kind == "restore");
         let cause =
             if request.asked.is_some() { "some rows cannot return" } else { "it was cut off before the upgrade" };
@@ -29,10 +29,10 @@ async fn problem(engine: &Engine, survey: &Survey, site: &Site, request: &Reques
         return (is_restore && request.stuck.is_some())
             .then(|| (ProblemKind::Blocked, format!("{name}: {cause}; {advice}")));
     }
-    request.asked.as_ref()?;
     if let Err(error) = survey.require_config_of(request) {
         return Some((ProblemKind::Broken, error.to_string()));
     }
     let planned = survey.requests().find(|known| known.id == request.id)?;
-    Some((ProblemKind::Broken, engine.plan_request(survey, planned).await.rules.err()?.to_string()))
+    let error = engine.plan_request(survey, planned).await.rules.err()?;
+    Some((ProblemKind::Broken, format!("{error}; `pgsweep cancel {word}` ends it")))
 }

@@ -24,7 +24,10 @@ pub fn describe(survey: &Survey, site: &Site, reading: &Reading, status: &mut St
     status.kept_bytes.insert(database.to_owned(), reading.kept_bytes);
     for awaiting in &reading.awaiting {
         let held = Held::new(site, awaiting);
-        let approve = format!("`pgsweep approve {}` lets it go on", shell_word(&held.rule));
+        let approve = match survey.request(&held.rule).is_some_and(|request| request.asked.is_none()) {
+            true => "Its command with --yes lets it go on".to_owned(),
+            false => format!("`pgsweep approve {}` lets it go on", shell_word(&held.rule)),
+        };
         let message = format!("{}. {approve}; {}", held.summary(), way_back(survey, &held));
         status.complain(ProblemKind::Guard, Some(database), Some(&held.rule), message);
         if let Some(rule) = status.rules.iter_mut().find(|rule| rule.name == held.rule && rule.database == database) {

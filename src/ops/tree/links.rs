@@ -143,7 +143,9 @@ impl<F: FnMut(Option<String>)> Watcher for Backlog<'_, F> {
         let waited = self.started.elapsed().as_secs_f64();
         self.last = statuses(self.engine, self.links).await?;
         let mut behind = self.last.clone();
-        behind.retain(|link| link.oldest_seconds.is_some_and(|age| age >= waited));
+        // The keys of a paused request would be waited for in vain.
+        let has_only_interrupted_work = |link: &RuleStatus| link.state == "paused" && link.paused.is_empty();
+        behind.retain(|link| link.oldest_seconds.is_some_and(|age| age >= waited) && !has_only_interrupted_work(link));
         let is_blocked = |link: &RuleStatus| {
             matches!(link.state.as_str(), "blocked" | "awaiting_approval")
                 && link.crawling_jobs + link.deleting_jobs == 0

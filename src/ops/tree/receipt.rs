@@ -25,6 +25,8 @@ use crate::text::plural;
 pub struct Receipt {
     /// Its id in the history.
     pub id: String,
+    /// The name that `status`, `resume` and `cancel` know it by until it ends.
+    pub name: String,
     /// The root table.
     pub table: String,
     /// The condition that picked its rows.
@@ -95,6 +97,7 @@ impl PendingDelete {
         let finished_at = Timestamp::now();
         Ok(Receipt {
             id: request.id.clone(),
+            name: request.name.clone(),
             table: self.preview.table.clone(),
             condition: self.request.condition.clone(),
             matched,

@@ -100,6 +100,8 @@ async fn about_links(store: &Store, layout: &Layout, rows: &Rows) -> Result<Vec<
     }
     let age = kept::oldest_age(&layout.begin().await?, &selection::all_at_once(rows)).await?;
     let note = |link: &&std::sync::Arc<crate::plan::Rule>| match link.safeguards.undo.value() {
+        // A command's own `--undo` may have made it keep them.
+        None if store.layouts.values().any(|kept| kept.shape.rule.as_ref() == Some(&link.name)) => None,
         None => Some(format!("link {} has no `undo`, so what it changed does not return", link.name)),
         Some(window) if window.as_secs_f64() < age => {
             Some(format!("link {} keeps its rows for {}, so some may have expired", link.name, exactly(window)))

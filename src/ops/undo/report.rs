@@ -67,6 +67,8 @@ pub struct RestorePreview {
 pub struct Restored {
     /// Its id in the history.
     pub id: String,
+    /// The name that `status`, `resume` and `cancel` know it by until it ends.
+    pub name: String,
     /// `blocked` if there were conflicts, even skipped ones.
     pub ending: Ending,
     /// How many rows it inserted or gave their old values.

@@ -200,6 +200,7 @@ impl PendingRestore {
         };
         Ok(Restored {
             id,
+            name: self.name.clone(),
             ending: seen.ending,
             rows,
             tables: tables.map(table).collect(),
