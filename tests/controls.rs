@@ -156,3 +156,14 @@ fn the_documented_least_privileges_are_enough() {
     }
     assert_eq!(db.count("children"), 8);
 }
+
+#[test]
+fn a_rule_that_breaks_right_after_the_start_is_logged() {
+    let db = Db::new(NOTES);
+    let cli = Cli::new(&db, "purges: {it: {table: notes, where: parent_id < 0, every: 1s}}");
+    cli.ok("install");
+    let run = cli.spawn("run");
+    wait_until("it runs", || run.log().contains("running"));
+    db.run("ALTER TABLE notes DROP parent_id");
+    wait_until("it complains", || run.log().contains("not all rules can run"));
+}

@@ -8,7 +8,7 @@ use futures_util::future::{BoxFuture, join_all};
 use super::Engine;
 use crate::config::{Config, ShownKey};
 use crate::error::{Error, Result};
-use crate::pg::{Bounds, Database, TableName, Tx, pipeline};
+use crate::pg::{Bounds, Database, Sql, TableName, Tx, pipeline};
 use crate::plan::{self, Finding, InstalledMeaning, KeysWanted, Parent, Plan, Rule, Schema, StoredHold};
 use crate::store::holds;
 use crate::store::pairing::{self, Pairing, Standing};
@@ -215,11 +215,12 @@ impl Survey {
         Ok(())
     }
 
-    /// So that a table which has taken a held table's name stays held when it is renamed. Not every role may do this.
+    /// So that a hold follows a table which has taken one of its names, when that is renamed. Not every role may do this.
     async fn bind_holds(&self) {
         for (name, site) in self.sites.iter().filter(|(_, site)| site.version == Version::Current) {
             if self.plan.holds.get(name).is_some_and(|holds| holds.has_unbound_table) {
-                let bound = site.database.retrying(|tx| async move { tx.run(holds::BIND_SUCCESSORS).await }).await;
+                let bind = &Sql::join([Sql::from(holds::BIND_SUCCESSORS), holds::bind_sources()], " ");
+                let bound = site.database.retrying(|tx| async move { tx.run(bind).await }).await;
                 if let Err(error) = bound {
                     tracing::warn!(database = name, %error, "a legal hold has a new table; run `pgsweep install`");
                 }

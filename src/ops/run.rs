@@ -131,7 +131,9 @@ pub async fn serve(engine: &Engine) -> Result<(Arc<Survey>, Vec<String>, Vec<Str
     let complaints = require_runnable(&survey)?;
     survey.pair().await?;
     engine.serve(&survey).await;
-    let faults = audit::audit(&survey).await.faults.into_iter().map(|fault| fault.1).collect();
+    let faults: Vec<String> = audit::audit(&survey).await.faults.into_iter().map(|fault| fault.1).collect();
+    let unreachable = survey.unreachable.values().map(Error::to_string);
+    engine.set_known_complaints(unreachable.chain(complaints.clone()).chain(faults.clone()).collect());
     Ok((survey, complaints, faults))
 }
 

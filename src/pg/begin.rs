@@ -171,6 +171,7 @@ pub async fn local_zone(tx: &Tx) -> Result<Option<String>> {
 /// database's. A session's own hides the server's, for which that of its log stands in.
 pub async fn local_zones(tx: &Tx) -> Result<Vec<String>> {
     // `set_config` gives each its usual spelling, and NULL is the session's own. The last call puts back the one that was in force.
+    // From PostgreSQL 18 on, 'UTC' is the session's own zone if that is spelled like `UTC+8`.
     let statement = "SELECT name FROM (SELECT set_config('TimeZone', zone, true) AS name FROM unnest(ARRAY[ \
            coalesce((SELECT split_part(setting, '=', 2) FROM pg_db_role_setting, unnest(setconfig) setting \
                      WHERE setrole = 0 AND setting ILIKE 'timezone=%' \
@@ -178,6 +179,6 @@ pub async fn local_zones(tx: &Tx) -> Result<Vec<String>> {
                      ORDER BY setdatabase DESC LIMIT 1), current_setting('log_timezone')), \
            NULL, current_setting('TimeZone')]) zone) zones \
          WHERE EXISTS (SELECT FROM unnest('{2025-01-01Z,2025-07-01Z}'::timestamptz[]) season \
-                       WHERE timezone(name, season) <> timezone('UTC', season))";
+                       WHERE timezone(name, season) <> timezone(interval '0', season))";
     tx.column(statement, &[]).await
 }

@@ -137,6 +137,13 @@ async fn read_only(tx: &Tx, test: &Sql) -> Result<bool> {
     tx.value(test, &[]).await
 }
 
+/// Whether `test` is known to be false of a row that has the column's default.
+pub async fn default_fails(tx: &Tx, column: &Column, test: &Sql) -> Result<bool> {
+    let (value, full, name) = (column.default_value(), column.full_type(), column.sql());
+    let query = sql!("SELECT {test} FROM (SELECT ({value})::{full} AS {name}) fresh", test, value, full, name);
+    Ok(matches!(tx.attempt(tx.rehearse(read_only(tx, &query))).await?, Ok(false)))
+}
+
 /// Whether the database's encoding can hold the text.
 pub async fn can_hold(tx: &Tx, text: &str) -> Result<bool> {
     Ok(text.is_ascii() || tx.attempt(tx.execute("SELECT $1", &[&text])).await?.is_ok())

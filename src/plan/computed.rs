@@ -60,7 +60,24 @@ pub async fn settle(tx: &Tx, rule: &mut Rule, notes: &mut Notes<'_>) -> Result<O
             name = column.sql()
         );
     }
-    Ok(Some(()))
+    if set.is_empty() { Ok(Some(())) } else { require_unmarked_rows(tx, rule, notes).await }
+}
+
+/// `now` is set only where there is no time yet, so on a column that always has one it marks every row as done.
+async fn require_unmarked_rows(tx: &Tx, rule: &Rule, notes: &mut Notes<'_>) -> Result<Option<()>> {
+    let mut names = Vec::new();
+    for mark in rule.change.assignments.iter().filter(|assignment| assignment.pending.as_str() != "false") {
+        let is_timed = |column: &&Column| column.not_null && column.category == 'D' && mark.value.as_str() == "'now'";
+        match rule.table.column(&mark.column).filter(is_timed) {
+            Some(column) if trial::default_fails(tx, column, &mark.pending).await? => names.push(column.name.as_str()),
+            _ => return Ok(Some(())),
+        }
+    }
+    Ok(notes.error(format!(
+        "`now` counts as set once a column has a time, and each row has one in {}, so no row would change; \
+         add a mark that starts out unset, such as `anonymised_at: now` on a column that is NULL until then",
+        names.join(" and ")
+    )))
 }
 
 /// Plans the value over a row that lacks the `changed` columns, and those that may be generated from them.

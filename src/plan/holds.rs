@@ -27,6 +27,10 @@ pub struct StoredHold {
     pub bound: Vec<i64>,
     /// The name that its table had, and the ones that those have now.
     pub tables: Vec<TableName>,
+    /// The present names of the tables and views that its condition read under other names.
+    pub renamed_sources: Vec<String>,
+    /// It knows one that it reads by name alone.
+    pub has_unbound_source: bool,
     /// Schema version 2 stored none.
     pub context: Option<SqlContext>,
 }
@@ -51,10 +55,15 @@ pub async fn plan(
             here.installed.push(hold.id);
             let tables: Vec<_> = hold.tables.iter().filter_map(|name| schema.tables.get(name)).collect();
             here.has_unbound_table |= tables.iter().any(|it| it.kind != Kind::View && !hold.bound.contains(&it.oid));
+            here.has_unbound_table |= hold.has_unbound_source;
             for table in &tables {
                 let mut protection = evaluate(&tx, &hold.name, table, &hold.condition, hold.context.as_ref()).await?;
                 if hold.context.is_none() {
                     protection = protection.with_fault(NO_CONTEXT.into());
+                }
+                if !hold.renamed_sources.is_empty() {
+                    let text = format!("{} SELECT FROM {}", hold.condition, hold.renamed_sources.join(", "));
+                    protection.sources = Code::read(&tx, &text, &[]).await?.sources();
                 }
                 here.in_force.push(Arc::new(Protection { is_installed: true, ..protection }));
             }

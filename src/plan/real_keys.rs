@@ -62,7 +62,7 @@ pub fn require_acting_keys(rule: &Rule, cascade: Option<&Cascade>, notes: &mut N
 
 fn build(request: &Request<'_>, rule: &Rule, notes: &mut Notes<'_>) -> Option<Cascade> {
     let cascade = key_graph::build(request, rule, notes)?;
-    key_graph::check_access(&cascade, notes).map(|()| ties::add(cascade, request.schemas))
+    key_graph::check_access(&cascade, notes).map(|()| ties::add(cascade, rule, request.schemas))
 }
 
 /// Without a cascade of its own, a rule still deletes correctly, but PostgreSQL's is unbounded.

@@ -3,28 +3,59 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::cascade::{Cascade, Edge};
+use super::cascade::{Cascade, Edge, Level};
+use super::rule::Rule;
 use super::schemas::Schema;
 use crate::pg::catalog::{Event, TriggerCode};
 
-/// Fills in the cascade's `ties`.
-pub fn add(cascade: Cascade, schemas: &BTreeMap<String, Schema>) -> Cascade {
+/// Fills in the `ties` of the cascade below `rule`.
+pub fn add(cascade: Cascade, rule: &Rule, schemas: &BTreeMap<String, Schema>) -> Cascade {
     let mut ties = BTreeMap::new();
     for (own, level) in cascade.levels.iter().enumerate() {
-        let all = schemas.get(&level.database).into_iter().flat_map(|schema| &schema.trigger_code);
-        for code in all.filter(|code| fires(&cascade, own, code)) {
+        let all = schemas.get(&level.database).map_or(&[][..], |schema| &schema.trigger_code);
+        for code in all.iter().filter(|code| fires(&cascade, own, code)) {
+            let mut tie = |levels: Vec<usize>, used: &str| {
+                for above in levels {
+                    ties.entry(above)
+                        .or_insert_with(|| format!("{} on {} may use {used}", code.name, level.table.label()));
+                }
+            };
             for (other, used) in cascade.levels.iter().enumerate() {
                 let is_another = used.changed && used.database == level.database && !used.table.overlaps(&level.table);
                 if is_another && code.uses.overlap(&used.table) {
-                    let cause = format!("{} on {} may use {}", code.name, level.table.label(), used.table.label());
-                    for above in above_both(&cascade, own, other, code) {
-                        ties.entry(above).or_insert_with(|| cause.clone());
-                    }
+                    let leaves_trace =
+                        code.reads.overlap(&used.table) || is_count_seen(&cascade, rule, other, code, all);
+                    tie(above_both(&cascade, own, other, leaves_trace), &used.table.label());
                 }
+            }
+            if code.tests_depth {
+                tie(parents(&cascade, own, code.event), "pg_trigger_depth()");
             }
         }
     }
     Cascade { ties, ..cascade }
+}
+
+/// Whether a column that `counter` may set in the level's row is read when that goes, by a trigger or an archive.
+fn is_count_seen(cascade: &Cascade, rule: &Rule, level: usize, counter: &TriggerCode, all: &[TriggerCode]) -> bool {
+    let Level { table, carried, .. } = &cascade.levels[level];
+    let ways_in = cascade.edges.iter().filter(|edge| edge.child == level);
+    let own_archive = rule.change.archive.as_ref().filter(|_| level == 0);
+    let archives: Vec<_> = ways_in.filter_map(|edge| edge.archive.as_ref()).chain(own_archive).collect();
+    let readers: Vec<_> =
+        all.iter().filter(|code| code.event == Event::Delete && fires(cascade, level, code)).collect();
+    let is_seen = |name: &String| {
+        archives.iter().any(|archive| archive.names.contains(name))
+            || readers.iter().any(|code| code.may_read_old(name))
+    };
+    let counted = table.columns.iter().filter(|column| column.generated || counter.may_name(&column.name));
+    counted.map(|column| &column.name).filter(|name| !carried.contains(name)).any(is_seen)
+}
+
+/// The levels whose own keys make `event` happen to `child`. A cascade has the same trigger depth however far it goes.
+fn parents(cascade: &Cascade, child: usize, event: Event) -> Vec<usize> {
+    let leads_there = |edge: &Edge| edge.child == child && edge.is_native() && edge.event() == event;
+    (0..cascade.levels.len()).filter(|&level| cascade.edges_of(level).any(leads_there)).collect()
 }
 
 fn fires(cascade: &Cascade, level: usize, code: &TriggerCode) -> bool {
@@ -33,16 +64,16 @@ fn fires(cascade: &Cascade, level: usize, code: &TriggerCode) -> bool {
         && ((level == 0 && code.event == Event::Delete) || ways_in.any(|edge| edge.event() == code.event))
 }
 
-/// The levels whose rows go whole if `code`, which is on the level `own`, uses the level `other`.
-fn above_both(cascade: &Cascade, own: usize, other: usize, code: &TriggerCode) -> Vec<usize> {
+/// The levels whose rows go whole if code on the level `own` uses the level `other`.
+fn above_both(cascade: &Cascade, own: usize, other: usize, leaves_trace: bool) -> Vec<usize> {
     let (to_own, to_other) = (ways_to(cascade, own), ways_to(cascade, other));
     let mut levels = Vec::new();
     if to_other.contains_key(&own) {
         levels.push(own);
     }
     if to_own.contains_key(&other) {
-        // What a counter does to a row that goes afterwards leaves no trace.
-        levels.extend(code.reads.overlap(&cascade.levels[other].table).then_some(other));
+        // What a counter does to a row that goes afterwards usually leaves no trace.
+        levels.extend(leaves_trace.then_some(other));
     } else if levels.is_empty() {
         let ways_part =
             |level: &usize| to_other.get(level).is_some_and(|edges| edges.union(&to_own[level]).count() > 1);

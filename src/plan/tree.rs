@@ -24,7 +24,7 @@ pub fn plan(
     notes: &mut Notes<'_>,
 ) -> Option<Rule> {
     let request = Request { schemas: read, choices, links, reach: Reach::RealKeys };
-    let cascade = ties::add(key_graph::build(&request, &roots, notes)?, read);
+    let cascade = ties::add(key_graph::build(&request, &roots, notes)?, &roots, read);
     let reach = Arc::new(key_graph::build(&Request { reach: Reach::Links, ..request }, &roots, notes)?);
     key_graph::check_access(&cascade, notes)?;
     require_acting_keys(&roots, Some(&cascade), notes)?;
@@ -92,7 +92,10 @@ fn link_cascades(
         if cascade.edges.iter().any(is_chosen) {
             key_graph::check_access(&cascade, notes)?;
             require_acting_keys(link, Some(&cascade), notes)?;
-            cascades.insert((link.database.clone(), link.name.clone()), Arc::new(ties::add(cascade, request.schemas)));
+            cascades.insert(
+                (link.database.clone(), link.name.clone()),
+                Arc::new(ties::add(cascade, link, request.schemas)),
+            );
         }
     }
     Some(cascades)

@@ -10,14 +10,29 @@ pub const BIND_SUCCESSORS: &str = "UPDATE pgsweep.holds SET successors = success
      WHERE nspname = target_name ->> 'schema' AND relname = target_name ->> 'name'\n    \
      AND relkind IN ('r', 'p') AND c.oid <> ALL (target || successors);";
 
+/// The relations that now have the names which a hold's condition read at `install`.
+const NAMED_SOURCES: &str = "SELECT c.oid::regclass FROM jsonb_each(context -> 'columns') schemas, jsonb_object_keys(value) source, \
+     pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = key::name AND relname = source::name";
+
+/// Makes each hold follow those through renames.
+pub fn bind_sources() -> Sql {
+    let named = Sql::from(NAMED_SOURCES);
+    sql!("UPDATE pgsweep.holds SET sources = ARRAY(SELECT unnest(sources) UNION\n  {named});", named)
+}
+
 pub async fn all(tx: &Tx) -> Result<Vec<StoredHold>> {
     // The outer query supplies the columns that schema version 2 lacks.
-    let statement = "SELECT hold FROM (SELECT NULL::jsonb AS context, '{}'::regclass[] AS successors) missing, LATERAL ( \
+    let statement = sql!(
+        "SELECT hold FROM (SELECT NULL::jsonb, ARRAY[]::regclass[], ARRAY[]::regclass[]) missing (context, successors, sources), LATERAL ( \
            SELECT jsonb_build_object('id', id, 'name', name, 'condition', condition, 'context', context, \
+             'has_unbound_source', NOT ARRAY({named}) <@ sources, \
+             'renamed_sources', ARRAY(SELECT unnest(sources) EXCEPT {named})::text[], \
              'bound', (target || successors)::oid[]::int8[], 'tables', ARRAY( \
                SELECT target_name UNION SELECT jsonb_build_object('schema', nspname, 'name', relname) \
                FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY (target || successors))), id \
-           FROM pgsweep.holds) stored (hold, id) ORDER BY id";
+           FROM pgsweep.holds) stored (hold, id) ORDER BY id",
+        named = Sql::from(NAMED_SOURCES)
+    );
     tx.documents(statement, &[]).await
 }
 

@@ -121,3 +121,13 @@ fn a_running_worker_sees_the_database_move() {
     db.wait_until_empty("logs WHERE id = 2");
     assert_eq!(db.ids("logs"), "1");
 }
+
+#[test]
+fn a_zone_that_is_spelled_with_utc_is_not_taken_for_it() {
+    let db = in_zone(
+        "UTC+8",
+        "CREATE TABLE logs (id int, at timestamp); INSERT INTO logs VALUES (1, now()), (2, now() - interval '3 d')",
+    );
+    Cli::new(&db, &config("older_than: {column: at, age: 2h}")).ok("purge old");
+    assert_eq!(db.ids("logs"), "1");
+}

@@ -155,3 +155,19 @@ fn a_time_that_stands_for_not_yet_is_no_mark() {
     db.run("CREATE INDEX unmarked ON people (id) WHERE done IS NULL");
     assert!(!installed(&db, keys).ok("explain it").text().contains("9999-01-01"), "the index cannot find the rows");
 }
+
+#[test]
+fn a_time_that_every_row_has_is_no_mark() {
+    let db = Db::new(&format!(
+        "{PEOPLE} ALTER TABLE people ADD updated_at timestamptz NOT NULL DEFAULT now(),
+           ADD erased_at timestamp NOT NULL DEFAULT 'epoch'"
+    ));
+    let cases = [
+        ("set: {updated_at: now}", "no row would change"),
+        ("set: {email: {sql: md5(email)}, updated_at: now}", "add a mark that starts out unset"),
+    ];
+    assert_refused(&db, TWO, &cases);
+    for other in ["email: null", "done: true", "email: {sql: id}", "seen: now", "erased_at: now"] {
+        check(&db, &format!("{TWO}, set: {{{other}, updated_at: now}}")).exits(0);
+    }
+}

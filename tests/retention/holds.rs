@@ -570,3 +570,23 @@ fn a_hold_s_tables_are_found_however_strings_are_read() {
     protected(&db, &hold_on_messages(SUED), "").ok("purge --table cases --where id>2");
     assert_eq!(db.ids("cases"), "1 2 3");
 }
+
+#[test]
+fn a_table_that_it_reads_stays_guarded_under_another_name() {
+    let function = "CREATE FUNCTION is_held(int) RETURNS bool STABLE LANGUAGE plpgsql
+        AS 'BEGIN RETURN $1 IN (SELECT message FROM cases); END'";
+    let by_function = "protect:\n  case_118: {table: messages, where: is_held(id)}\n";
+    for (hold, is_swapped) in [(HOLD, false), (by_function, false), (HOLD, true)] {
+        let db = Db::new(&format!("{ACCOUNTS} CREATE TABLE logs AS SELECT 1 AS id; {function}"));
+        let cli = protected(&db, hold, "");
+        cli.configure("");
+        if is_swapped {
+            db.run("CREATE TABLE copy AS TABLE cases; DROP TABLE cases; ALTER TABLE copy RENAME TO cases");
+            cli.ok("purge --table logs --where false");
+        }
+        db.run("ALTER TABLE cases RENAME TO lawsuits");
+        cli.ok("purge --table lawsuits --where true").says(&["case_118"]);
+        cli.ok("purge --table logs --where true");
+        assert_eq!((db.count("lawsuits"), db.count("logs")), (1, 0), "{hold}");
+    }
+}

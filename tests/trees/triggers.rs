@@ -44,6 +44,14 @@ fn a_trigger_that_uses_another_table_of_the_cascade_does_what_it_would_under_a_p
            ADD FOREIGN KEY (tenant_id) REFERENCES tenants ON DELETE SET NULL;"
             .to_owned()
             + &trigger("AFTER UPDATE ON files", "", LIVE_TENANT),
+        after_note(COUNT_DOWN) + &trigger("AFTER DELETE ON tenants", "", "INSERT INTO log VALUES (OLD.size)"),
+        after_note(COUNT_DOWN)
+            + &trigger("AFTER DELETE ON tenants", "", "INSERT INTO log VALUES ((to_jsonb(OLD) ->> 'size')::int)"),
+        trigger("BEFORE DELETE ON notes", "", "INSERT INTO log VALUES (pg_trigger_depth())"),
+        trigger("AFTER DELETE ON files", "", "INSERT INTO log VALUES (1)")
+            .replace("EACH ROW", "EACH ROW WHEN (pg_trigger_depth() = 0)"),
+        "CREATE FUNCTION depth() RETURNS int LANGUAGE sql AS 'SELECT pg_trigger_depth()';".to_owned()
+            + &trigger("BEFORE DELETE ON files", "", "INSERT INTO log VALUES (depth())"),
     ];
     for (index, reader) in readers.iter().enumerate() {
         let (twin, _) = tenants(&format!("{MORE} {reader}; DELETE FROM tenants WHERE closed"), "");
@@ -66,6 +74,7 @@ fn audit_triggers_and_counters_let_a_cascade_go_in_batches() {
             "'tenants'",
             "EXECUTE format('UPDATE %I SET size = 0 WHERE id = 1', TG_ARGV[0])",
         ),
+        after_note(COUNT_DOWN) + &trigger("AFTER DELETE ON tenants", "", "INSERT INTO log VALUES (OLD.closed::int)"),
         // Only each issue has to go whole.
         after_note("INSERT INTO log SELECT id FROM issues WHERE id = OLD.issue_id"),
     ] {
@@ -75,6 +84,14 @@ fn audit_triggers_and_counters_let_a_cascade_go_in_batches() {
         assert_eq!(census(&db), [1, 3, 12, 60], "{code}");
         assert!(largest_transaction(&db) <= 8, "{code}");
     }
+}
+
+#[test]
+fn an_archive_has_the_count_that_a_plain_delete_would_return() {
+    let config = CLOSED.replace("every", "archive_to: former, every");
+    let (db, cli) = tenants(&format!("{MORE} CREATE TABLE former (LIKE tenants); {}", after_note(COUNT_DOWN)), &config);
+    cli.ok("purge closed");
+    assert_eq!((census(&db), db.number("SELECT size FROM former")), ([1, 3, 12, 60], 60));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
@@ -21,6 +22,15 @@ const USUAL_PAUSE: Duration = Duration::from_secs(60);
 pub struct Requests {
     at_once: Notify,
     soon: Notify,
+    /// What was amiss at the last one.
+    known: Mutex<Option<BTreeSet<String>>>,
+}
+
+impl Engine {
+    /// The caller reports these itself. Any other that a later survey finds is logged.
+    pub fn set_known_complaints(&self, complaints: BTreeSet<String>) {
+        *self.resurvey.known.lock() = Some(complaints);
+    }
 }
 
 impl Requests {
@@ -52,7 +62,6 @@ impl Requests {
 
 /// Follows changes to the schemas and to what is installed: soon while anything is amiss.
 pub async fn run(engine: &Engine) {
-    let mut known: Option<BTreeSet<String>> = None;
     let mut pause = SOON;
     loop {
         engine.resurvey.wait(pause).await;
@@ -63,7 +72,7 @@ pub async fn run(engine: &Engine) {
                 (BTreeSet::from([error.to_string()]), false)
             }
         };
-        // The caller has logged what was amiss at the start.
+        let known = engine.resurvey.known.lock().replace(complaints.clone());
         for complaint in known.iter().flat_map(|known| complaints.difference(known)) {
             tracing::warn!(cause = complaint, "not all rules can run");
         }
@@ -72,7 +81,6 @@ pub async fn run(engine: &Engine) {
             false if is_any_down || known.as_ref() != Some(&complaints) => SOON,
             false => (pause * 2).min(USUAL_PAUSE / 2),
         };
-        known = Some(complaints);
     }
 }
 

@@ -87,7 +87,9 @@ pub fn require_named(survey: &Survey, named: &[String]) -> Result<()> {
 pub fn statements(survey: &Survey, site: &Site) -> Vec<Sql> {
     let lifted = leaving(survey, site).map(|old| holds::lift(&old.name));
     let bound = (!site.holds.is_empty()).then(|| Sql::from(holds::BIND_SUCCESSORS));
-    lifted.chain(bound).chain(wanted(survey, site).map(|new| holds::place(new, &context(site, new)))).collect()
+    let placed = wanted(survey, site).map(|new| holds::place(new, &context(site, new)));
+    let sources = wanted(survey, site).next().map(|_| holds::bind_sources());
+    lifted.chain(bound).chain(placed).chain(sources).collect()
 }
 
 /// A hold of schema version 2 keeps its meaning, which was in UTC unless the config named a zone.

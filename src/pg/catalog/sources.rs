@@ -56,6 +56,7 @@ record! {
         /// It is a materialized view, or is read when one is refreshed.
         is_materialized: bool,
         is_opaque: bool,
+        tests_depth: bool,
         tables: Vec<i64>,
         /// Its schema and name, if it is a table or a view.
         relation: Vec<String>,
@@ -85,6 +86,11 @@ impl Code {
     /// Those that it reads through a materialized view, so that a change to them shows only after a refresh.
     pub fn materialized_sources(&self) -> Sources {
         sources(self.0.iter().filter(|piece| piece.is_materialized && piece.is_in_sight))
+    }
+
+    /// Whether it may call `pg_trigger_depth()`.
+    pub fn tests_depth(&self) -> bool {
+        self.0.iter().any(|piece| piece.tests_depth)
     }
 
     /// The names that the search path gives a meaning to.

@@ -51,6 +51,7 @@ SELECT is_query, is_in_sight, is_materialized, ARRAY(SELECT oid::int8 FROM table
     SELECT FROM functions
     WHERE oid = function AND lanname NOT IN ('sql', 'plpgsql') AND (lanname IN ('c', 'internal') OR provolatile <> 'i')
   ) AS is_opaque,
+  text ~* 'pg_trigger_depth' AS tests_depth,
   coalesce(bare_names, '{}') AS bare_names, coalesce(session_words, '{}') AS session_words,
   ARRAY(SELECT lower(setting[1]) FROM regexp_matches(text, $$current_setting\s*\(\s*'+([^']+)'$$, 'gi') setting) AS settings
 FROM reached, LATERAL (

@@ -18,6 +18,31 @@ pub struct TriggerCode {
     pub uses: Sources,
     /// The same, but for those that it only updates as a counter does, with no other effect.
     pub reads: Sources,
+    /// It may call `pg_trigger_depth()`, and so tell a cascade from a direct change.
+    pub tests_depth: bool,
+    /// `None` if it builds statements as it runs.
+    words: Option<Vec<String>>,
+    /// `None` if it may read all of `OLD`.
+    old_fields: Option<Vec<String>>,
+}
+
+impl TriggerCode {
+    pub fn may_name(&self, column: &str) -> bool {
+        may_be_among(column, self.words.as_deref())
+    }
+
+    /// Of the row that fires it.
+    pub fn may_read_old(&self, column: &str) -> bool {
+        may_be_among(column, self.old_fields.as_deref())
+    }
+}
+
+/// A quoted name can have several words.
+fn may_be_among(name: &str, words: Option<&[String]>) -> bool {
+    words.is_none_or(|words| {
+        let is_word = |part: &str| words.iter().any(|word| word == part);
+        name.to_lowercase().split(|character: char| !character.is_alphanumeric() && character != '_').any(is_word)
+    })
 }
 
 record! {
@@ -29,6 +54,8 @@ record! {
         text_without_counters: String,
         /// It selects from a table whose name it builds as it runs.
         computes_names: bool,
+        words: Option<Vec<String>>,
+        old_fields: Option<Vec<String>>,
     }
 }
 
@@ -41,17 +68,20 @@ pub async fn trigger_code(tx: &Tx, relations: &[i64]) -> Result<Vec<TriggerCode>
     let mut named = BTreeMap::new();
     for text in texts.iter().flat_map(|code| [&code.text, &code.text_without_counters]) {
         if !named.contains_key(text) {
-            named.insert(text, Code::read(tx, text, &[]).await?.sources());
+            named.insert(text, Code::read(tx, text, &[]).await?);
         }
     }
     let describe = |code: &Text| {
-        let tables = |text| named.get(text).filter(|_| !code.computes_names).cloned().unwrap_or(Sources::Unknown);
+        let tables = |text| named.get(text).filter(|_| !code.computes_names).map_or(Sources::Unknown, Code::sources);
         TriggerCode {
             relations: code.relations.clone(),
             event: Event::of_change(code.deletes),
             name: code.name.clone(),
             uses: tables(&code.text),
             reads: tables(&code.text_without_counters),
+            tests_depth: named.get(&code.text).is_some_and(Code::tests_depth),
+            words: code.words.clone(),
+            old_fields: code.old_fields.clone(),
         }
     };
     Ok(texts.iter().map(describe).collect())

@@ -1,15 +1,17 @@
 -- The application's code that a delete or an update of the relations $1 runs, as text in which to look for names.
 WITH RECURSIVE events (event, trigger_bit, rule_type) AS (
   VALUES ('insert', 4, '3'), ('delete', 8, '4'), ('update', 16, '2')
-), code (relation, event, name, body, arguments, tree) AS (
-  SELECT tgrelid, event, 'trigger ' || tgname, prosrc, replace(encode(tgargs, 'escape'), '\000', ' '), tgqual::text
+), code (relation, event, name, body, arguments, tree, hides_old) AS (
+  SELECT tgrelid, event, 'trigger ' || tgname, prosrc, replace(encode(tgargs, 'escape'), '\000', ' '), tgqual::text,
+    tgqual IS NOT NULL OR tgoldtable IS NOT NULL OR prolang NOT IN (SELECT oid FROM pg_language WHERE lanname = 'plpgsql')
   FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid JOIN events ON tgtype & trigger_bit <> 0
   WHERE (tgconstrrelid = 0 OR NOT tgisinternal) AND tgenabled IN ('O', 'A') AND pronamespace::regnamespace::text <> 'pgsweep'
-  UNION ALL SELECT ev_class, event, 'rule ' || rulename, '', '', concat(ev_qual, ev_action)
+  UNION ALL SELECT ev_class, event, 'rule ' || rulename, '', '', concat(ev_qual, ev_action), true
   FROM pg_rewrite JOIN events ON ev_type::text = rule_type WHERE ev_enabled IN ('O', 'A')
 ), tops AS (
   -- A table's partitions have the same code.
-  SELECT row_number() OVER () AS top, array_agg(relation::int8) AS relations, event, name, body, arguments, tree
+  SELECT row_number() OVER () AS top, array_agg(relation::int8) AS relations, event, name, body, arguments, tree,
+    bool_or(hides_old) AS hides_old
   FROM code WHERE relation::int8 = ANY ($1) AND event <> 'insert' GROUP BY event, name, body, arguments, tree
 ), fired (top, body, arguments, tree, follows_update) AS (
   SELECT top, body, arguments, tree, false FROM tops
@@ -36,6 +38,9 @@ SELECT relations, event = 'delete' AS deletes, name, text,
     concat_ws(' ', 'SELECT', regexp_replace(whole.body, '\mupdate\s+(only\s+)?[\w."]+', '', 'gi'), parsed,
       CASE WHEN whole.body !~* $$\mupdate\s+[\w."]*[%']$$ THEN whole.arguments END)
   ELSE text END AS text_without_counters,
-  is_dynamic AND whole.body ~* $$(?<!distinct )\m(from|join)\s+(only\s+)?[\w."]*[%']$$ AS computes_names
+  is_dynamic AND whole.body ~* $$(?<!distinct )\m(from|join)\s+(only\s+)?[\w."]*[%']$$ AS computes_names,
+  CASE WHEN NOT is_dynamic THEN regexp_split_to_array(lower(text), '\W+') END AS words,
+  CASE WHEN NOT hides_old AND regexp_replace(tops.body, '\mreturn\s+(old|coalesce\s*\([\w\s,]*\))\s*;', '', 'gi') !~* '\mold\M(?!"?\s*\.\s*"?\w)'
+    THEN ARRAY(SELECT field[1] FROM regexp_matches(lower(tops.body), '\mold"?\s*\.\s*"?(\w+)', 'g') field) END AS old_fields
 FROM tops JOIN whole USING (top) CROSS JOIN concat_ws(' ', 'SELECT', whole.body, parsed, whole.arguments) text
 ORDER BY name

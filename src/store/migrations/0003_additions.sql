@@ -7,6 +7,9 @@ ALTER TABLE pgsweep.holds ADD IF NOT EXISTS context jsonb;
 -- The tables that were seen to have its table's name later. It follows them through renames too.
 ALTER TABLE pgsweep.holds ADD IF NOT EXISTS successors regclass[] NOT NULL DEFAULT '{}';
 
+-- The tables and views that its condition was seen to read. It guards them under any name.
+ALTER TABLE pgsweep.holds ADD IF NOT EXISTS sources regclass[] NOT NULL DEFAULT '{}';
+
 -- Sums arrays of counts by table and position. Past the rows deleted and updated, an array may have more.
 CREATE OR REPLACE FUNCTION pgsweep.add_counts(counts jsonb[]) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $add$
   SELECT coalesce(jsonb_object_agg(key, sums), '{}') FROM (
