@@ -238,3 +238,18 @@ fn each_kind_of_fault_is_found() {
     assert_eq!(imports_from_above(&modules), ["plan imports engine::a"]);
     assert_eq!(stray_statements(&modules), BTreeSet::from(["engine::a: SELECT 1\"".to_owned()]));
 }
+
+/// Under `standard_conforming_strings = off`, a backslash between plain quotes would be an escape.
+#[test]
+fn no_sql_file_has_a_backslash_in_a_plain_string() {
+    let mut unread = vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("src")];
+    while let Some(path) = unread.pop() {
+        if path.is_dir() {
+            unread.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+        } else if path.extension().is_some_and(|it| it == "sql") {
+            let text = std::fs::read_to_string(&path).unwrap().replace("$_$", "$$");
+            let outside_dollars: String = text.split("$$").step_by(2).collect();
+            assert!(!outside_dollars.contains('\\'), "{path:?} needs dollar quotes");
+        }
+    }
+}

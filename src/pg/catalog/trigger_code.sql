@@ -2,7 +2,7 @@
 WITH RECURSIVE events (event, trigger_bit, rule_type) AS (
   VALUES ('insert', 4, '3'), ('delete', 8, '4'), ('update', 16, '2')
 ), code (relation, event, name, body, arguments, tree, hides_old) AS (
-  SELECT tgrelid, event, 'trigger ' || tgname, prosrc, replace(encode(tgargs, 'escape'), '\000', ' '), tgqual::text,
+  SELECT tgrelid, event, 'trigger ' || tgname, prosrc, replace(encode(tgargs, 'escape'), $$\000$$, ' '), tgqual::text,
     tgqual IS NOT NULL OR tgoldtable IS NOT NULL OR prolang NOT IN (SELECT oid FROM pg_language WHERE lanname = 'plpgsql')
   FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid JOIN events ON tgtype & trigger_bit <> 0
   WHERE (tgconstrrelid = 0 OR NOT tgisinternal) AND tgenabled IN ('O', 'A') AND pronamespace::regnamespace::text <> 'pgsweep'
@@ -18,29 +18,29 @@ WITH RECURSIVE events (event, trigger_bit, rule_type) AS (
   -- What it writes fires more code.
   UNION SELECT top, code.body, code.arguments, code.tree, follows_update OR event = 'update'
   FROM fired
-    CROSS JOIN regexp_matches(fired.body, '\m(insert|update|delete)\s+(?:into\s+|from\s+)?(?:only\s+)?(?:[\w"]+\.)?"?(\w+)', 'gi') write
+    CROSS JOIN regexp_matches(fired.body, $$\m(insert|update|delete)\s+(?:into\s+|from\s+)?(?:only\s+)?(?:[\w"]+\.)?"?(\w+)$$, 'gi') write
     JOIN pg_class c ON relname = ANY (ARRAY[write[2], lower(write[2])]::name[])
     JOIN code ON relation = c.oid AND event = lower(write[1])
 ), whole AS (
   -- Its own dynamic SQL is judged by the names that it spells.
-  SELECT top, regexp_replace(string_agg(body, ' '), '\mexecute\M', '', 'gi') AS body, bool_or(body ~* '\mexecute\M') AS is_dynamic,
+  SELECT top, regexp_replace(string_agg(body, ' '), $$\mexecute\M$$, '', 'gi') AS body, bool_or(body ~* $$\mexecute\M$$) AS is_dynamic,
     string_agg(arguments, ' ') AS arguments,
     -- From the parse tree, since to print a rule would wait for its tables' locks.
     string_agg(array_to_string(ARRAY(
       SELECT (pg_identify_object(CASE field[1] WHEN 'relid' THEN 'pg_class' ELSE 'pg_proc' END::regclass, field[2]::oid, 0)).identity
-      FROM regexp_matches(tree, ':(relid|funcid) (\d+)', 'g') field), ' '), ' ') AS parsed,
+      FROM regexp_matches(tree, $$:(relid|funcid) (\d+)$$, 'g') field), ' '), ' ') AS parsed,
     -- It never learns whether an update found a row, and nothing else is written if one does.
-    NOT bool_or(body ~* '\m(found|row_count|returning)\M' OR follows_update AND (body = '' OR body ~* '\m(insert|update|delete)\s')) AS is_blind
+    NOT bool_or(body ~* $$\m(found|row_count|returning)\M$$ OR follows_update AND (body = '' OR body ~* $$\m(insert|update|delete)\s$$)) AS is_blind
   FROM fired GROUP BY top
 )
 SELECT relations, event = 'delete' AS deletes, name, text,
   CASE WHEN is_blind THEN
-    concat_ws(' ', 'SELECT', regexp_replace(whole.body, '\mupdate\s+(only\s+)?[\w."]+', '', 'gi'), parsed,
+    concat_ws(' ', 'SELECT', regexp_replace(whole.body, $$\mupdate\s+(only\s+)?[\w."]+$$, '', 'gi'), parsed,
       CASE WHEN whole.body !~* $$\mupdate\s+[\w."]*[%']$$ THEN whole.arguments END)
   ELSE text END AS text_without_counters,
   is_dynamic AND whole.body ~* $$(?<!distinct )\m(from|join)\s+(only\s+)?[\w."]*[%']$$ AS computes_names,
-  CASE WHEN NOT is_dynamic THEN regexp_split_to_array(lower(text), '\W+') END AS words,
-  CASE WHEN NOT hides_old AND regexp_replace(tops.body, '\mreturn\s+(old|coalesce\s*\([\w\s,]*\))\s*;', '', 'gi') !~* '\mold\M(?!"?\s*\.\s*"?\w)'
-    THEN ARRAY(SELECT field[1] FROM regexp_matches(lower(tops.body), '\mold"?\s*\.\s*"?(\w+)', 'g') field) END AS old_fields
+  CASE WHEN NOT is_dynamic THEN regexp_split_to_array(lower(text), $$\W+$$) END AS words,
+  CASE WHEN NOT hides_old AND regexp_replace(tops.body, $$\mreturn\s+(old|coalesce\s*\([\w\s,]*\))\s*;$$, '', 'gi') !~* $$\mold\M(?!"?\s*\.\s*"?\w)$$
+    THEN ARRAY(SELECT field[1] FROM regexp_matches(lower(tops.body), $$\mold"?\s*\.\s*"?(\w+)$$, 'g') field) END AS old_fields
 FROM tops JOIN whole USING (top) CROSS JOIN concat_ws(' ', 'SELECT', whole.body, parsed, whole.arguments) text
 ORDER BY name
