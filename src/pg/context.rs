@@ -87,9 +87,9 @@ impl SqlContext {
         }
         let [names, words] = [Vec::from_iter(self.names.keys().cloned()), Vec::from_iter(self.words.iter().cloned())];
         let tables = serde_json::json!(self.columns);
-        let (names, columns): (Vec<(String, String)>, Vec<(String, String, Vec<String>)>) = pipeline(
-            tx.all(include_str!("schemas_of_names.sql"), &[&names, &self.search_path]),
-            tx.all(include_str!("named_columns.sql"), &[&tables, &words]),
+        let (names, columns) = pipeline(
+            tx.all::<(String, String)>(include_str!("schemas_of_names.sql"), &[&names, &self.search_path]),
+            tx.all::<(String, String, Vec<String>)>(include_str!("named_columns.sql"), &[&tables, &words]),
         )
         .await?;
         let mut now = Self { names: names.into_iter().collect(), ..self.clone() };
