@@ -21,7 +21,7 @@ pub use portion::{Portion, portions};
 pub use rewrites::Rewrites;
 use serde::Deserialize;
 pub use sources::{Code, Sources, with_ancestors};
-pub use stamp::{Stamp, definitions, lock_definitions, lock_with_partitions, outdated, verify};
+pub use stamp::{Stamp, definitions, lock_definitions, lock_with_partitions, outdated, stamps_of_plain_tables, verify};
 pub use storage::require_addressable;
 use tokio_postgres::types::Json;
 pub use trigger_code::{TriggerCode, trigger_code};

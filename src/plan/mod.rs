@@ -264,7 +264,7 @@ async fn ask_server(tx: &Tx, rule: &mut Rule, trials: &[Trial], notes: &mut Note
     if rule.key.is_empty() {
         trial::consult_planner(tx, rule).await?;
     }
-    rule.sources = trial::sources(tx, rule).await?;
+    trial::find_sources(tx, rule).await?;
     computed::settle(tx, rule, notes).await
 }
 

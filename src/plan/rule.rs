@@ -18,7 +18,7 @@ use super::protection::Protections;
 use super::ranking::Ranking;
 use crate::config::{self, ColumnValue, Guard, NamedKeys, Options, Safeguards};
 use crate::error::Result;
-use crate::pg::catalog::{Column, Rewrites, Sources, Table};
+use crate::pg::catalog::{Column, Rewrites, Sources, Stamp, Table};
 use crate::pg::{Sql, SqlContext, Tx};
 
 /// One rule in one database. A sharded table has one per shard, all with the same name.
@@ -55,6 +55,8 @@ pub struct Rule {
     pub has_fixed_cost: bool,
     /// What its condition and its computed values may read.
     pub sources: Sources,
+    /// Set if those are all plain tables. A batch then treats them like its own, which costs less than to look afterwards.
+    pub source_stamps: Option<Vec<Stamp>>,
     pub rewrites: Rewrites,
     pub batch_size: i64,
     /// From one batch to the next, over all workers.
@@ -221,6 +223,7 @@ impl Rule {
             joins: false,
             has_fixed_cost: false,
             sources: Sources::OwnRow,
+            source_stamps: None,
             rewrites: Rewrites::default(),
             batch_size: 1,
             interval: None,

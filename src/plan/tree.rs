@@ -14,7 +14,7 @@ use super::rule::{Kind, Rule, Tree};
 use super::schemas::Schema;
 use super::{ties, unreferenced};
 use crate::config::{Choices, suggestion};
-use crate::pg::catalog::{self, ForeignKey, Table};
+use crate::pg::catalog::{self, ForeignKey, Sources, Table};
 
 pub fn plan(
     roots: Rule,
@@ -33,7 +33,7 @@ pub fn plan(
     let link_cascades = link_cascades(&request, &reach, notes)?;
     let mut rule = Rule { cascade: (!cascade.edges.is_empty()).then(|| Arc::new(cascade)), ..roots.clone() };
     if let Some(key) = identity(&roots.table) {
-        rule = Rule { key, indexed: true, ..rule.without_condition() };
+        rule = Rule { key, indexed: true, sources: Sources::OwnRow, source_stamps: None, ..rule.without_condition() };
     }
     if let Kind::Purge(purge) = &mut rule.kind {
         purge.tree = Some(Arc::new(Tree { roots, reach, link_cascades }));

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::rule::Rule;
-use crate::error::Result;
-use crate::pg::catalog::{Code, Sources, Table};
+use crate::error::{Fault, Result};
+use crate::pg::catalog::{Code, Table, stamps_of_plain_tables};
 use crate::pg::trial::Trial;
 use crate::pg::{Sql, Tx, sql, trial};
 
@@ -18,14 +18,24 @@ pub struct Draft {
     pub trials: Vec<Trial>,
 }
 
-/// What its condition and its computed values may read.
-pub async fn sources(tx: &Tx, rule: &Rule) -> Result<Sources> {
+/// Finds what the rule's condition and its computed values may read.
+pub async fn find_sources(tx: &Tx, rule: &mut Rule) -> Result<()> {
     if !rule.may_raise() {
-        return Ok(Sources::OwnRow);
+        return Ok(());
     }
     let values = rule.change.assignments.iter().map(|assignment| assignment.value.clone());
     let expressions = Sql::list(rule.filters.iter().cloned().chain(values));
-    Ok(Code::read(tx, expressions.as_str(), &[]).await?.sources())
+    let code = Code::read(tx, expressions.as_str(), &[]).await?;
+    rule.sources = code.sources();
+    if let Some(relations) = code.only_relations().filter(|_| rule.has_queries()) {
+        let stamps = stamps_of_plain_tables(tx, &relations).await?;
+        // They stand in for this test from now on, so they must not be newer than it.
+        rule.source_stamps = match rule.verify_names(tx).await {
+            Err(error) if error.is(Fault::Outdated) => None,
+            verified => verified.map(|()| stamps)?,
+        };
+    }
+    Ok(())
 }
 
 /// Asks the planner how the rows of a rule with no key are best found and tested.

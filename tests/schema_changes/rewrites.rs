@@ -197,3 +197,19 @@ fn a_parent_is_locked_before_the_snapshot() {
     });
     assert_eq!(family.census(), "1:4 2:4 3:4");
 }
+
+#[test]
+fn the_table_of_a_subquery_is_locked_before_the_snapshot() {
+    let db = messages();
+    let cli = Cli::new(&db, &purge("where: 'account NOT IN (SELECT account FROM active)'"));
+    cli.ok("install");
+    cli.stage();
+    db.run("INSERT INTO active VALUES (2)");
+    let mut process = cli.spawn("run --until-idle");
+    wait_until("the purge ends", || {
+        db.run("BEGIN; TRUNCATE active; INSERT INTO active VALUES (1), (2); SELECT pg_sleep(0.02); COMMIT");
+        !process.is_running()
+    });
+    finish(&cli);
+    assert_eq!(db.ids("messages"), "1 2");
+}

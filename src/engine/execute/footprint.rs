@@ -42,7 +42,8 @@ impl Footprint {
 
     pub async fn lock(tx: &Tx, rule: &Rule) -> Result<()> {
         let below = rule.cascade.iter().flat_map(|cascade| &cascade.levels).skip(1).map(|level| level.table.sql());
-        let lock = catalog::lock_definitions([rule.table.sql()].into_iter().chain(below));
+        let read = rule.source_stamps.iter().flatten().map(|stamp| stamp.name.clone());
+        let lock = catalog::lock_definitions([rule.table.sql()].into_iter().chain(below).chain(read));
         let usual = Bounds::USUAL;
         let timeouts = locking::set_timeouts(usual.statement, usual.lock.min(tx.deadlock_timeout() / 4));
         let parents = local_parents(rule).filter(|parent| may_lock(parent));
@@ -57,7 +58,8 @@ impl Footprint {
 
     pub async fn verify_reads(tx: &Tx, rule: &Rule) -> Result<()> {
         let rewrites = async { if reads_unlocked_tables(rule) { rule.rewrites.verify(tx).await } else { Ok(()) } };
-        pipeline(rule.verify_names(tx), rewrites).await.map(drop)
+        let names = async { if rule.source_stamps.is_some() { Ok(()) } else { rule.verify_names(tx).await } };
+        pipeline(names, rewrites).await.map(drop)
     }
 
     /// That check is costly, so it is made only once a batch has turned out to write to what a hold reads, or its
@@ -121,6 +123,7 @@ impl Footprint {
             stamps.push(member.stamp());
         }
         stamps.extend(rule.archives().filter_map(|archive| archive.stamp.clone()));
+        stamps.extend(rule.source_stamps.iter().flatten().cloned());
         catalog::verify(tx, &stamps).await
     }
 }
@@ -137,5 +140,6 @@ fn may_lock(parent: &Parent) -> bool {
 
 /// To ask what it has read takes a look at all the server's locks, which a plain batch is spared.
 fn reads_unlocked_tables(rule: &Rule) -> bool {
-    rule.has_queries() || rule.sets_off_code() || !rule.holds.in_force.is_empty() || !local_parents(rule).all(may_lock)
+    let has_unknown_reads = rule.has_queries() && rule.source_stamps.is_none();
+    has_unknown_reads || rule.sets_off_code() || !rule.holds.in_force.is_empty() || !local_parents(rule).all(may_lock)
 }

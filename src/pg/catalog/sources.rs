@@ -93,6 +93,13 @@ impl Code {
         self.0.iter().any(|piece| piece.tests_depth)
     }
 
+    /// The relations that it names, unless it may also call a function of the user's.
+    pub fn only_relations(&self) -> Option<Vec<i64>> {
+        let has_code = self.0.iter().filter(|piece| piece.relation.is_empty()).count() > 1;
+        let named = self.0.iter().filter(|piece| piece.is_in_sight).flat_map(|piece| piece.tables.clone());
+        (!has_code && self.sources() != Sources::Unknown).then(|| BTreeSet::from_iter(named).into_iter().collect())
+    }
+
     /// The names that the search path gives a meaning to.
     pub fn bare_names(&self) -> impl Iterator<Item = &String> {
         self.running().flat_map(|piece| &piece.bare_names)

@@ -60,6 +60,20 @@ pub async fn verify(tx: &Tx, stamps: &[Stamp]) -> Result<()> {
     }
 }
 
+/// Under their shortest names, so that a namesake which comes to hide one is noticed. `None` unless each is a plain
+/// table that this role may lock.
+pub async fn stamps_of_plain_tables(tx: &Tx, relations: &[i64]) -> Result<Option<Vec<Stamp>>> {
+    let statement = sql!(
+        "SELECT oid::int8, oid::regclass::text AS name, {digest} FROM pg_class m WHERE oid = ANY ($1::oid[]) \
+           AND relkind = 'r' AND NOT relhassubclass AND has_table_privilege(oid, 'SELECT') \
+           AND has_schema_privilege(relnamespace, 'USAGE')",
+        digest = Sql::from(DIGEST)
+    );
+    let found: Vec<(i64, String, String)> = tx.all(statement, &[&relations]).await?;
+    let stamp = |(oid, name, digest)| Stamp { oid, name: Sql::trusted(name), digest };
+    Ok((found.len() == relations.len()).then(|| found.into_iter().map(stamp).collect()))
+}
+
 /// Changes whenever one of the relations is altered.
 pub async fn definitions(tx: &Tx, relations: &[i64]) -> Result<Vec<String>> {
     let statement = sql!(
