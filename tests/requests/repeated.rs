@@ -187,3 +187,13 @@ fn a_purge_that_reads_its_own_table_says_so_and_is_not_applied_twice() {
     cli.ok(command);
     assert_eq!(db.count("docs"), 30);
 }
+
+#[test]
+fn a_resumed_delete_does_not_vouch_for_a_column_that_it_searched_in_part() {
+    let db = Db::new(&TENANTS.replace(" REFERENCES tenants", ""));
+    let (cli, command) = (Cli::new(&db, SLOW), DELETE.replace("--follow", "--strict --also"));
+    begun(&db, &cli, &command).terminate().exits(1);
+    lift_the_brake(&db, &cli, "");
+    cli.run(&command).exits(3).says(&["docs.tenant_id was not searched again", "incomplete"]);
+    assert_eq!(db.count("docs WHERE tenant_id = 1"), 0);
+}

@@ -130,16 +130,29 @@ impl PendingDelete {
         let mut gaps = self.coverage.gaps(survivors, &reached);
         if ending == Ending::Done {
             gaps.extend(self.skipped_rows().await?);
+            gaps.extend(self.searched_in_part());
         }
         gaps.extend(self.kept_by_triggers(&reached));
         Ok(gaps)
+    }
+
+    /// The keys of the rows that an earlier attempt deleted are known no longer.
+    fn searched_in_part(&self) -> Vec<Gap> {
+        let mut columns = Vec::from_iter(self.coverage.searched());
+        columns.retain(|column| self.preview.resumes && self.coverage.follows(column));
+        let gap = |column| {
+            let message =
+                format!("{column} was not searched again for the keys that went before the command was resumed");
+            Gap::new(GapKind::Unsearched, column, message)
+        };
+        columns.into_iter().map(gap).collect()
     }
 
     fn verified(&self, gaps: &[Gap]) -> Vec<String> {
         let is_clean = |name: &str| !gaps.iter().any(|gap| gap.kind.leaves_rows() && gap.name == name);
         let table = &self.preview.table;
         let mut checks = vec![match self.shards.iter().all(|shard| shard.rule.is_frozen()) {
-            true => format!("no row of {table} has one of the keys that met the condition, by a search for each"),
+            true => format!("each row of {table} that met the condition was deleted, or is not found by its key"),
             false => format!("no row of {table} meets the condition, by a count"),
         }];
         let edges = self.shards.iter().flat_map(|shard| &shard.tree.reach.edges);
