@@ -283,7 +283,7 @@ fn a_config_that_lacks_a_shard_neither_cancels_nor_overlooks_the_request() {
         }
         partial.run("run --until-idle").exits(3).says(&["this config lacks"]);
     }
-    slow.ok("pause");
+    slow.ok(&format!("pause {}", request_name(&slow)));
     with(&a, "").run("resume").exits(2).says(&["nothing was changed", "this config lacks"]);
     slow.ok("resume");
     first.run("DELETE FROM pgsweep.controls");

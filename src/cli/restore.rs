@@ -113,7 +113,7 @@ pub fn preview_lines(preview: &RestorePreview) -> Vec<String> {
     let mut lines = kept_table(&preview.tables, ["TO INSERT", "TO UPDATE"]);
     lines.extend(preview.resumes.then(|| "an earlier restore has put back the others".to_owned()));
     lines.extend(
-        preview.pauses.iter().map(|purge| format!("purge {purge} would take these rows again, so it is paused first")),
+        preview.pauses.iter().map(|purge| format!("{purge} would take these rows again, so it is paused first")),
     );
     lines.extend(preview.notes.iter().map(|note| format!("note: {note}")));
     lines.extend(preview.conflicts.iter().map(conflict_line));

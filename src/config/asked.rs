@@ -66,6 +66,11 @@ impl Rows {
         self.condition.as_deref().unwrap_or_default()
     }
 
+    /// The keys that it names in `follow`, and in `nullify`.
+    pub fn named_keys(&self) -> Option<[&[String]; 2]> {
+        self.choices.as_ref().map(|choices| [&*choices.follow, &*choices.nullify])
+    }
+
     pub fn keeps_copies(&self) -> bool {
         self.safeguards.undo.value().is_some()
     }

@@ -8,7 +8,8 @@ use crate::engine::survey::Survey;
 use crate::engine::{Engine, Stage};
 use crate::error::{Error, Result};
 use crate::store::history::Event;
-use crate::store::{controls, jobs, rules};
+use crate::store::{controls, jobs, requests as stored, rules};
+use crate::text::shell_word;
 
 pub const ONLY_ITS_COMMAND: &str = "it was begun before the upgrade, and only its own command can go on with it";
 
@@ -80,6 +81,17 @@ async fn prepare_to_resume(engine: &Engine, survey: &Survey, rules: &[String]) -
     Ok(())
 }
 
+async fn warn_of_paused_requests(survey: &Survey) -> Result<()> {
+    for request in survey.stored_requests().filter(|request| request.paused) {
+        let Some(home) = survey.sites.get(request.home()) else { continue };
+        if stored::read(&home.database.begin().await?, Some(&request.name)).await?.iter().any(|now| now.paused) {
+            let name = shell_word(&request.name);
+            tracing::warn!("a stopped command stays paused; use `pgsweep resume {name}` or `pgsweep cancel {name}`");
+        }
+    }
+    Ok(())
+}
+
 /// Returns the rules' names. It acts in every database that answers before it reports one that does not.
 pub async fn set_paused(
     engine: &Engine,
@@ -108,6 +120,9 @@ pub async fn set_paused(
                 "a batch that began before the pause is still running"
             );
         }
+    }
+    if !paused && selector.is_none() {
+        warn_of_paused_requests(&survey).await?;
     }
     record(&survey, if paused { "pause" } else { "resume" }, selector, names, stage).await;
     let reached: Vec<&str> = survey.installed().map(|site| site.database.name()).collect();

@@ -46,7 +46,9 @@ pub async fn set_paused(tx: &Tx, rules: &[String], stages: &[&str], paused: bool
                           WHERE CASE WHEN stage = ANY ($2) THEN $3 ELSE stage = ANY (paused) END) \
          WHERE name = ANY ($1)";
     tx.execute(statement, &[&rules, &stages, &paused]).await?;
-    if !paused || stages.len() > 1 {
+    // A general pause comes and goes without a trace, so its end revives no request that a person had stopped.
+    let is_general = and_later && (paused || is_all_paused(tx).await?);
+    if !is_general && (!paused || stages.len() > 1) {
         super::requests::set_paused(tx, rules, paused).await?;
     }
     if and_later {
@@ -56,6 +58,10 @@ pub async fn set_paused(tx: &Tx, rules: &[String], stages: &[&str], paused: bool
         tx.execute(statement, &[&stages, &paused]).await?;
     }
     Ok(())
+}
+
+async fn is_all_paused(tx: &Tx) -> Result<bool> {
+    tx.value("SELECT EXISTS (SELECT FROM pgsweep.controls WHERE paused <> '{}')", &[]).await
 }
 
 /// Returns when the rules' batches that are under way have committed.

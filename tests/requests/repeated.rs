@@ -197,3 +197,27 @@ fn a_resumed_delete_does_not_vouch_for_a_column_that_it_searched_in_part() {
     cli.run(&command).exits(3).says(&["docs.tenant_id was not searched again", "incomplete"]);
     assert_eq!(db.count("docs WHERE tenant_id = 1"), 0);
 }
+
+#[test]
+fn the_end_of_a_general_pause_revives_no_interrupted_command() {
+    let db = Db::new(TENANTS);
+    let cli = Cli::new(&db, SLOW);
+    begun(&db, &cli, DELETE).terminate().exits(1);
+    lift_the_brake(&db, &cli, "");
+    let left = db.count("docs");
+    cli.ok("pause");
+    cli.ok("resume");
+    cli.drain();
+    assert_eq!((db.count("docs"), &cli.rule(&request_name(&cli))["state"]), (left, &"paused".into()));
+}
+
+#[test]
+fn a_second_command_does_not_change_the_choices_of_one_that_is_running() {
+    let db = Db::new(TENANTS);
+    let cli = Cli::new(&db, SLOW);
+    cli.set_limit("ATTENDED", 600);
+    let _first = cli.spawn(&DELETE.replace("--follow", "--nullify"));
+    db.wait_for("EXISTS (SELECT FROM docs WHERE tenant_id IS NULL)");
+    cli.run(DELETE).exits(2).says(&["nothing was changed", "still running"]);
+    assert_eq!(db.count("docs"), 40);
+}

@@ -68,8 +68,7 @@ fn table_of(request: &Request) -> Option<&TableName> {
 
 fn refusal(earlier: &Request, how: &str) -> Error {
     Error::invalid(format!(
-        "nothing was changed: {} was begun {how}; repeat it as it was, let `pgsweep run` finish it, \
-         or run `pgsweep cancel {}` first",
+        "nothing was changed: {} was begun {how}; repeat it as it was, or run `pgsweep cancel {}` first",
         earlier.name,
         shell_word(&earlier.name)
     ))
@@ -142,6 +141,10 @@ fn require_same_meaning(earlier: &Request, request: &Request) -> Result<()> {
         return refuse("with another --undo");
     }
     let (Some(before), Some(now)) = (&earlier.asked, &request.asked) else { return Ok(()) };
+    // Its command would do what its preview has not shown.
+    if earlier.is_attended && before.rows().map(Rows::named_keys) != now.rows().map(Rows::named_keys) {
+        return refuse("with another --follow or --nullify, and is still running");
+    }
     let differs = |old: &Session| now.sessions.iter().any(|new| new.database == old.database && new != old);
     match (before.rows().map(Rows::keeps_copies), now.rows().map(Rows::keeps_copies)) {
         (Some(true), Some(false)) => refuse("with undo, which this command lacks"),

@@ -176,9 +176,10 @@ impl<'a> Awaited<'a> {
             brakes.extend(self.engine.read_brakes(self.engine.databases.get(database)?).await?);
         }
         brakes.retain(|brake| brake.holding);
-        let is_paused = look.request.paused || look.jobs.iter().any(|(_, jobs)| jobs.paused);
+        let paused_rule = look.jobs.iter().find(|(_, jobs)| jobs.paused).map(|(_, jobs)| &jobs.rule);
+        let paused = paused_rule.or(look.request.paused.then_some(&look.request.name));
         let notes = [
-            is_paused.then(|| "paused; `pgsweep resume` goes on".to_owned()),
+            paused.map(|name| format!("paused; `pgsweep resume {}` goes on", shell_word(name))),
             brakes.iter().find(|brake| !brake.is_rate()).map(|brake| format!("{}: {}", brake.name, brake.message)),
             look.causes().pop(),
             brakes.iter().find(|brake| brake.is_time_share()).map(|share| share.message.clone()),

@@ -15,6 +15,9 @@ use crate::ops::purge;
 use crate::plan::{Cascade, Rule, Tree};
 use crate::store;
 
+const UNCOUNTED_BELOW_LINKS: &str = "it also finishes the links' work below the rows that have gone already, under these \
+                                     flags; that is not counted here, and `pgsweep status` shows it";
+
 /// The tree under one set of choices.
 struct Planned {
     engine: Arc<Engine>,
@@ -148,6 +151,9 @@ impl Planned {
             }
             let TreeCount { links, keyless, .. } = count;
             shards.push(Shard { rule, tree, survivors: own, links, keyless });
+        }
+        if preview.resumes && shards.iter().any(|shard| shard.tree.reach.edges.iter().any(|edge| edge.is_link())) {
+            preview.warnings.push(UNCOUNTED_BELOW_LINKS.into());
         }
         let searched = coverage.searched();
         out_of_reach.retain(|column, rows| *rows > 0 && searched.contains(column));
