@@ -148,7 +148,7 @@ async fn visit(database: &Database, wanted: &[TableName], reach: KeysWanted) -> 
     let tx = database.begin_with(Bounds { one_snapshot: true, ..Bounds::USUAL }).await?;
     let read = async {
         let site = Site::read(&tx).await?;
-        let held = site.holds.iter().flat_map(|hold| &hold.tables);
+        let held = site.holds.iter().flat_map(|hold| hold.tables.iter().chain(&hold.detached));
         let wanted: BTreeSet<TableName> = wanted.iter().chain(held).cloned().collect();
         Ok((site, Schema::read(&tx, &Vec::from_iter(wanted), reach).await?))
     };
@@ -219,7 +219,7 @@ impl Survey {
     async fn bind_holds(&self) {
         for (name, site) in self.sites.iter().filter(|(_, site)| site.version == Version::Current) {
             if self.plan.holds.get(name).is_some_and(|holds| holds.has_unbound_table) {
-                let bind = &Sql::join([Sql::from(holds::BIND_SUCCESSORS), holds::bind_sources()], " ");
+                let bind = &Sql::join([Sql::from(holds::BIND_SUCCESSORS), holds::bind_parts()], " ");
                 let bound = site.database.retrying(|tx| async move { tx.run(bind).await }).await;
                 if let Err(error) = bound {
                     tracing::warn!(database = name, %error, "a legal hold has a new table; run `pgsweep install`");

@@ -167,18 +167,24 @@ pub async fn local_zone(tx: &Tx) -> Result<Option<String>> {
     tx.value(statement, &[]).await
 }
 
+/// The database's own time zone. A session's or a role's hides the server's, for which that of its log stands in.
+pub(super) const DATABASE_ZONE: &str = "coalesce((SELECT split_part(setting, '=', 2) FROM pg_db_role_setting, unnest(setconfig) setting \
+     WHERE setrole = 0 AND setting ILIKE 'timezone=%' \
+       AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database())) \
+     ORDER BY setdatabase DESC LIMIT 1), current_setting('log_timezone'))";
+
 /// Each zone other than UTC in which the application may write its times: that of `tx`, the session's own, and the
-/// database's. A session's own hides the server's, for which that of its log stands in.
+/// database's.
 pub async fn local_zones(tx: &Tx) -> Result<Vec<String>> {
     // `set_config` gives each its usual spelling, and NULL is the session's own. The last call puts back the one that was in force.
     // From PostgreSQL 18 on, 'UTC' is the session's own zone if that is spelled like `UTC+8`.
-    let statement = "SELECT name FROM (SELECT set_config('TimeZone', zone, true) AS name FROM unnest(ARRAY[ \
-           coalesce((SELECT split_part(setting, '=', 2) FROM pg_db_role_setting, unnest(setconfig) setting \
-                     WHERE setrole = 0 AND setting ILIKE 'timezone=%' \
-                       AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database())) \
-                     ORDER BY setdatabase DESC LIMIT 1), current_setting('log_timezone')), \
+    let statement = sql!(
+        "SELECT name FROM (SELECT set_config('TimeZone', zone, true) AS name FROM unnest(ARRAY[ \
+           {own}, \
            NULL, current_setting('TimeZone')]) zone) zones \
-         WHERE EXISTS (SELECT FROM unnest('{2025-01-01Z,2025-07-01Z}'::timestamptz[]) season \
-                       WHERE timezone(name, season) <> timezone(interval '0', season))";
+         WHERE EXISTS (SELECT FROM unnest(ARRAY['2025-01-01Z', '2025-07-01Z']::timestamptz[]) season \
+                       WHERE timezone(name, season) <> timezone(interval '0', season))",
+        own = Sql::from(DATABASE_ZONE)
+    );
     tx.column(statement, &[]).await
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::begin::DATABASE_ZONE;
 use super::catalog::{self, Code};
 use super::{Database, Sql, Tx, pipeline, sql};
 use crate::error::Result;
@@ -51,6 +52,31 @@ pub struct SqlContext {
     /// The names that it writes with no table before them, if it reads any table.
     #[serde(default)]
     words: BTreeSet<String>,
+    /// For a legal hold: the columns that it was seen to name.
+    #[serde(default, skip_serializing)]
+    numbered: Vec<NumberedColumn>,
+    /// The database's own time zone, if the SQL reads local times and the config does not say whose.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    database_zone: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct NumberedColumn {
+    relation: i64,
+    number: i16,
+    name: String,
+}
+
+async fn database_zone(tx: &Tx) -> Result<String> {
+    tx.value(sql!("SELECT {zone}", zone = Sql::from(DATABASE_ZONE)), &[]).await
+}
+
+fn is_same_zone(one: &str, other: &str) -> bool {
+    let plain = |zone: &str| match zone.trim_start_matches("Etc/").to_uppercase() {
+        name if name == "GMT" => "UTC".to_owned(),
+        name => name,
+    };
+    plain(one) == plain(other)
 }
 
 fn year_first() -> String {
@@ -126,6 +152,15 @@ impl SqlContext {
         if let Some((then, now)) = self.shifts(&self.look_up_names(tx).await?).first() {
             return Ok(Some(format!("a name meant {then}, and now means {now}")));
         }
+        if let Some(column) = self.replaced_column(tx).await? {
+            return Ok(Some(format!("a name now means {column}")));
+        }
+        if let Some(zone) = self.new_database_zone(tx).await? {
+            return Ok(Some(format!(
+                "it reads local times in {}, and the database's time zone is now {zone}",
+                self.timezone
+            )));
+        }
         match tx.rehearse(tx.run(self.set())).await {
             Err(error) if error.is_rejection() => Ok(Some(error.to_string())),
             set => set.map(|()| None),
@@ -134,8 +169,35 @@ impl SqlContext {
 
     /// Fails if a table, function or column that is newer than the plan has taken one of its names.
     pub async fn verify_names(&self, tx: &Tx) -> Result<()> {
-        let shifts = self.shifts(&self.look_up_names(tx).await?);
-        if shifts.is_empty() { Ok(()) } else { Err(catalog::outdated("a name in some stored SQL")) }
+        let (now, replaced) = pipeline(self.look_up_names(tx), self.replaced_column(tx)).await?;
+        let is_same = self.shifts(&now).is_empty() && replaced.is_none();
+        if is_same { Ok(()) } else { Err(catalog::outdated("a name in some stored SQL")) }
+    }
+
+    /// A column that has taken the name of another in the same table, in words.
+    pub async fn replaced_column(&self, tx: &Tx) -> Result<Option<String>> {
+        if self.numbered.is_empty() {
+            return Ok(None);
+        }
+        let mut found: Vec<String> =
+            tx.column(include_str!("replaced_column.sql"), &[&serde_json::json!(self.numbered)]).await?;
+        Ok(found.pop().map(|column| format!("the new column {column}")))
+    }
+
+    /// Makes it a fault if the database moves to another time zone.
+    pub async fn tie_to_database_zone(&mut self, tx: &Tx) -> Result<()> {
+        self.database_zone = Some(database_zone(tx).await?);
+        Ok(())
+    }
+
+    async fn new_database_zone(&self, tx: &Tx) -> Result<Option<String>> {
+        let Some(then) = &self.database_zone else { return Ok(None) };
+        Ok(Some(database_zone(tx).await?).filter(|now| !is_same_zone(then, now) && !self.is_in(now)))
+    }
+
+    /// Fails if it is tied to a zone that the database has left since the plan.
+    pub async fn verify_zone(&self, tx: &Tx) -> Result<()> {
+        self.new_database_zone(tx).await?.map_or(Ok(()), |_| Err(catalog::outdated("the database's time zone")))
     }
 
     /// One of its schemas that this role may not use, and that has something which `text` names. PostgreSQL would
@@ -185,18 +247,17 @@ impl SqlContext {
             ("the date order", &self.date_order, &now.date_order),
             ("the search path", &paths[0], &paths[1]),
         ];
-        let changed = all.into_iter().chain(settings).filter(|(_, old, new)| old != new);
+        let databases = self.database_zone.as_ref().zip(now.database_zone.as_ref());
+        let moved = databases.filter(|(old, new)| self.is_in(zone) && !is_same_zone(old, new));
+        let moved = moved.map(|(old, new)| ("the database's time zone", old, new));
+        let changed = all.into_iter().chain(moved).chain(settings).filter(|(_, old, new)| old != new);
         let changed = changed.map(|(what, old, new)| (format!("{what} {old}"), format!("{what} {new}")));
         self.shifts(now).into_iter().chain(changed).collect()
     }
 
     /// Whether `zone` is its time zone.
     pub fn is_in(&self, zone: &str) -> bool {
-        let plain = |zone: &str| match zone.trim_start_matches("Etc/").to_uppercase() {
-            name if name == "GMT" => "UTC".to_owned(),
-            name => name,
-        };
-        plain(&self.timezone) == plain(zone)
+        is_same_zone(&self.timezone, zone)
     }
 
     /// Puts it in force until the end of the transaction. It takes no snapshot.

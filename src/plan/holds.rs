@@ -15,7 +15,7 @@ use crate::config::Config;
 use crate::error::Result;
 use crate::pg::catalog::{Code, ForeignKey, Kind, Sources, Table};
 use crate::pg::trial::Trial;
-use crate::pg::{Databases, SqlContext, TableName, Tx, sql};
+use crate::pg::{Databases, Sql, SqlContext, TableName, Tx, sql};
 
 /// A hold as `install` stored it.
 #[derive(Clone, Debug, Deserialize)]
@@ -27,10 +27,16 @@ pub struct StoredHold {
     pub bound: Vec<i64>,
     /// The name that its table had, and the ones that those have now.
     pub tables: Vec<TableName>,
+    /// The partitions and inheritance children that have left those.
+    pub detached: Vec<TableName>,
+    /// The name by which its condition knows its table.
+    pub written_for: String,
+    /// A column that has taken the name of one that it reads, in words.
+    pub replaced_column: Option<String>,
     /// The present names of the tables and views that its condition read under other names.
     pub renamed_sources: Vec<String>,
-    /// It knows one that it reads by name alone.
-    pub has_unbound_source: bool,
+    /// It knows a table or a column that it reads by name alone.
+    pub has_unbound_part: bool,
     /// Schema version 2 stored none.
     pub context: Option<SqlContext>,
 }
@@ -54,10 +60,13 @@ pub async fn plan(
         for hold in holds {
             here.installed.push(hold.id);
             let tables: Vec<_> = hold.tables.iter().filter_map(|name| schema.tables.get(name)).collect();
-            here.has_unbound_table |= tables.iter().any(|it| it.kind != Kind::View && !hold.bound.contains(&it.oid));
-            here.has_unbound_table |= hold.has_unbound_source;
-            for table in &tables {
-                let mut protection = evaluate(&tx, &hold.name, table, &hold.condition, hold.context.as_ref()).await?;
+            let mut members = tables.iter().filter(|it| it.kind != Kind::View).flat_map(|it| &it.members);
+            here.has_unbound_table |= hold.has_unbound_part || members.any(|it| !hold.bound.contains(&it.oid));
+            let detached = hold.detached.iter().filter_map(|name| schema.tables.get(name));
+            let aliased = detached.map(|table| (table, Some(hold.written_for.as_str())));
+            for (table, alias) in tables.iter().map(|&table| (table, None)).chain(aliased) {
+                let mut protection =
+                    evaluate(&tx, &hold.name, table, alias, &hold.condition, hold.context.as_ref()).await?;
                 if hold.context.is_none() {
                     protection = protection.with_fault(NO_CONTEXT.into());
                 }
@@ -87,7 +96,7 @@ pub async fn plan(
                 Some(installed) => Arc::clone(installed),
                 None => {
                     let tx = connections.get(home.database)?.begin().await?;
-                    let protection = evaluate(&tx, &hold.name, table, &hold.condition, None).await?;
+                    let protection = evaluate(&tx, &hold.name, table, None, &hold.condition, None).await?;
                     Arc::new(Protection { named_zone: config.sql_timezone().map(str::to_owned), ..protection })
                 }
             };
@@ -122,11 +131,19 @@ fn astray(hold: &StoredHold, table: &Arc<Table>, context: &SqlContext) -> Protec
     }
 }
 
+/// With an `alias`, the text knows the table by that name, as it does a partition by its parent's.
+fn condition(table: &Table, alias: Option<&str>, text: &str, trials: &mut Vec<Trial>) -> Sql {
+    let Some(alias) = alias.map(Sql::ident) else { return Trial::condition(table, text, trials) };
+    let held = Trial::condition_on(&sql!("{table} AS {alias}", table = table.sql(), alias), text, trials);
+    sql!("EXISTS (SELECT FROM (SELECT {own}.*) AS {alias} WHERE {held})", own = Sql::ident(&table.name), alias, held)
+}
+
 /// With no `stored` context, the hold gets the transaction's.
 async fn evaluate(
     tx: &Tx,
     name: &str,
     table: &Arc<Table>,
+    alias: Option<&str>,
     text: &str,
     stored: Option<&SqlContext>,
 ) -> Result<Protection> {
@@ -136,7 +153,7 @@ async fn evaluate(
         name: name.to_owned(),
         table: Arc::clone(table),
         text: text.to_owned(),
-        condition: Trial::condition(table, text, &mut trials),
+        condition: condition(table, alias, text, &mut trials),
         context: SqlContext::read(tx).await?,
         named_zone: None,
         sources: code.sources(),

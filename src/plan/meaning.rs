@@ -10,9 +10,9 @@ use super::schemas::Schema;
 use super::trial::Draft;
 use crate::config::{Config, NamedKeys};
 use crate::error::Result;
-use crate::pg::catalog::ForeignKey;
+use crate::pg::catalog::{Column, ForeignKey};
 use crate::pg::trial::Trial;
-use crate::pg::{Databases, SqlContext};
+use crate::pg::{Databases, Sql, SqlContext, Tx};
 
 pub struct Meanings<'a> {
     pub config: &'a Config,
@@ -41,6 +41,7 @@ impl Meanings<'_> {
         if let Some(fault) = self.choose_context(rule, old, &texts.join("\n")).await? {
             return Ok(notes.error(format!("{fault}; {FIX}")));
         }
+        self.warn_of_local_times(rule, notes);
         let Kind::Purge(purge) = &mut rule.kind else { return Ok(Some(())) };
         let Some(age) = &mut purge.age else { return Ok(Some(())) };
         age.read_zones(&self.connections.get(&rule.database)?.within(rule.context.as_ref()).begin().await?, notes).await
@@ -55,7 +56,7 @@ impl Meanings<'_> {
     ) -> Result<Option<String>> {
         let tx = self.connections.get(&rule.database)?.begin().await?;
         let Some(old) = old else {
-            rule.context = Some(SqlContext::read_for(&tx, text).await?);
+            rule.context = Some(self.own_context(&tx, rule, text).await?);
             return Ok(None);
         };
         let mut then = match &old.context {
@@ -65,7 +66,7 @@ impl Meanings<'_> {
         if !self.installed.is_replaced && self.config.sql_timezone().is_none_or(|zone| then.is_in(zone)) {
             return rule.context.insert(then).fault(&tx, text).await;
         }
-        let own = SqlContext::read_for(&tx, text).await?;
+        let own = self.own_context(&tx, rule, text).await?;
         // Hardly any database has the order of version 2, so an upgrade would show each rule as changed.
         if old.context.is_none()
             && !has_date_in_doubt(&rule.purge().map_or(text.into(), |it| it.config.words(rule.safeguards)))
@@ -75,6 +76,35 @@ impl Meanings<'_> {
         rule.shifts.extend(then.differences(&own));
         rule.context = Some(own);
         Ok(None)
+    }
+
+    async fn own_context(&self, tx: &Tx, rule: &Rule, text: &str) -> Result<SqlContext> {
+        let mut context = SqlContext::read_for(tx, text).await?;
+        if !rule.is_adhoc() && self.local_time(rule, text).is_some() {
+            context.tie_to_database_zone(tx).await?;
+        }
+        Ok(context)
+    }
+
+    /// A column with no time zone that a purge's `text` names, unless the config says which zone it is in.
+    fn local_time<'a>(&self, rule: &'a Rule, text: &str) -> Option<&'a Column> {
+        rule.purge().filter(|_| self.config.sql_timezone().is_none())?;
+        let words = text.split(|character: char| !character.is_alphanumeric() && character != '_');
+        let is_named = |name: &str| {
+            words.clone().any(|word| word.eq_ignore_ascii_case(name)) || text.contains(Sql::ident(name).as_str())
+        };
+        rule.table.columns.iter().find(|column| column.type_name == "timestamp" && is_named(&column.name))
+    }
+
+    fn warn_of_local_times(&self, rule: &Rule, notes: &mut Notes<'_>) {
+        let column = rule.purge().and_then(|purge| self.local_time(rule, purge.config.condition.as_ref()?));
+        if let Some((column, context)) = column.zip(rule.context.as_ref().filter(|context| !context.is_in("UTC"))) {
+            notes.warn(format!(
+                "{} has no time zone, so `where` reads it in {}; \
+                 if the application writes UTC there, as most ORMs do, set `timezone: UTC`",
+                column.name, context.timezone
+            ));
+        }
     }
 }
 

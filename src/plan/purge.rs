@@ -11,7 +11,7 @@ use super::schemas::Schema;
 use super::trial::Draft;
 use super::{blocking, change};
 use crate::config::{self, Config, OlderThan};
-use crate::pg::catalog::{Column, Table};
+use crate::pg::catalog::Table;
 use crate::pg::trial::Trial;
 
 /// Each batch pays a fixed cost anew, so fewer are better.
@@ -33,9 +33,6 @@ pub fn plan(
     let mut drafts = Vec::new();
     for (database, (schema, table)) in homes.iter().filter_map(|home| Some((home.database, home.found?))) {
         let fingerprint = fingerprint(&(purge, config.timezone_name()));
-        if let Some(zone) = schema.implied_zone(config) {
-            warn_of_local_times(purge, table, zone, notes);
-        }
         let mut trials = Vec::new();
         let mut change = change::plan(table, &purge.set, &mut trials, notes)?;
         if let Some(name) = &purge.archive_to {
@@ -75,17 +72,6 @@ pub fn plan(
         drafts.push(Draft { rule, trials });
     }
     Some(drafts)
-}
-
-fn warn_of_local_times(purge: &config::Purge, table: &Table, zone: &str, notes: &mut Notes<'_>) {
-    let is_read = |column: &&Column| purge.condition.as_ref().is_some_and(|text| text.contains(&column.name));
-    if let Some(column) = table.columns.iter().filter(|column| column.type_name == "timestamp").find(is_read) {
-        notes.warn(format!(
-            "{} has no time zone, so `where` reads it in the database's, {zone}; \
-             if the application writes UTC there, as most ORMs do, set `timezone: UTC`",
-            column.name
-        ));
-    }
 }
 
 /// What stands in the way of dropping any of the table's partitions.

@@ -14,26 +14,63 @@ pub const BIND_SUCCESSORS: &str = "UPDATE pgsweep.holds SET successors = success
 const NAMED_SOURCES: &str = "SELECT c.oid::regclass FROM jsonb_each(context -> 'columns') schemas, jsonb_object_keys(value) source, \
      pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = key::name AND relname = source::name";
 
-/// Makes each hold follow those through renames.
-pub fn bind_sources() -> Sql {
-    let named = Sql::from(NAMED_SOURCES);
-    sql!("UPDATE pgsweep.holds SET sources = ARRAY(SELECT unnest(sources) UNION\n  {named});", named)
+/// The tables that have left one that a hold covers.
+const DETACHED: &str = "SELECT oid::regclass FROM pg_class WHERE oid = ANY (members) AND relkind IN ('r', 'p') \
+     AND relpersistence <> 't' AND relnamespace <> 'pgsweep'::regnamespace AND oid <> ALL (target || successors) \
+     AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = oid AND inhparent = ANY (target || successors || members))";
+
+/// The columns that a hold names and has not recorded. A dump and restore renumbers them, and changes the `origin`.
+fn new_columns() -> Sql {
+    sql!(
+        "SELECT entry || jsonb_build_object('number', attnum) FROM pg_attribute, \
+           jsonb_build_object('origin', holds.tableoid::int8, 'relation', attrelid::int8, 'name', attname) entry \
+         WHERE attrelid = ANY (target || successors || sources || ARRAY({detached})) AND attnum > 0 \
+           AND (attname::text = ANY (regexp_split_to_array(lower(condition), '[^[:alnum:]_$]+')) \
+             OR strpos(condition, '\"' || attname || '\"') > 0 OR context -> 'words' ? attname::text) \
+           AND NOT named_columns @> jsonb_build_array(entry)",
+        detached = Sql::from(DETACHED)
+    )
+}
+
+/// Records each hold's sources, partitions and columns, so that it knows them after a migration.
+pub fn bind_parts() -> Sql {
+    sql!(
+        "UPDATE pgsweep.holds SET sources = ARRAY(SELECT unnest(sources) UNION\n  {named}),\n  \
+         members = ARRAY(WITH RECURSIVE tree AS (SELECT oid FROM pg_class WHERE oid = ANY (target || successors || members)\n    \
+           UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = oid) SELECT oid::regclass FROM tree);\n\
+         UPDATE pgsweep.holds SET named_columns = named_columns || to_jsonb(ARRAY(\n  {columns}));",
+        named = Sql::from(NAMED_SOURCES),
+        columns = new_columns()
+    )
 }
 
 pub async fn all(tx: &Tx) -> Result<Vec<StoredHold>> {
     // The outer query supplies the columns that schema version 2 lacks.
     let statement = sql!(
-        "SELECT hold FROM (SELECT NULL::jsonb, ARRAY[]::regclass[], ARRAY[]::regclass[]) missing (context, successors, sources), LATERAL ( \
-           SELECT jsonb_build_object('id', id, 'name', name, 'condition', condition, 'context', context, \
-             'has_unbound_source', NOT ARRAY({named}) <@ sources, \
+        "SELECT hold FROM (SELECT NULL::jsonb, ARRAY[]::regclass[], ARRAY[]::regclass[], ARRAY[]::regclass[], '[]'::jsonb) \
+           missing (context, successors, sources, members, named_columns), LATERAL ( \
+           SELECT jsonb_build_object('id', id, 'name', name, 'condition', condition, 'written_for', target_name ->> 'name', \
+             'context', context || jsonb_build_object('numbered', ARRAY( \
+               SELECT value FROM jsonb_array_elements(named_columns) WHERE value ->> 'origin' = holds.tableoid::text)), \
+             'detached', ARRAY(SELECT jsonb_build_object('schema', nspname, 'name', relname) \
+               FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY (ARRAY({detached}))), \
+             'has_unbound_part', NOT ARRAY({named}) <@ sources OR EXISTS ({columns}), \
              'renamed_sources', ARRAY(SELECT unnest(sources) EXCEPT {named})::text[], \
-             'bound', (target || successors)::oid[]::int8[], 'tables', ARRAY( \
+             'bound', (target || successors || members)::oid[]::int8[], 'tables', ARRAY( \
                SELECT target_name UNION SELECT jsonb_build_object('schema', nspname, 'name', relname) \
                FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY (target || successors))), id \
            FROM pgsweep.holds) stored (hold, id) ORDER BY id",
-        named = Sql::from(NAMED_SOURCES)
+        named = Sql::from(NAMED_SOURCES),
+        detached = Sql::from(DETACHED),
+        columns = new_columns()
     );
-    tx.documents(statement, &[]).await
+    let mut holds: Vec<StoredHold> = tx.documents(statement, &[]).await?;
+    for hold in &mut holds {
+        if let Some(context) = &hold.context {
+            hold.replaced_column = context.replaced_column(tx).await?;
+        }
+    }
+    Ok(holds)
 }
 
 /// A hold of that name stays as it is, so that no script changes one unasked. It only gets a context if it has none,

@@ -59,12 +59,29 @@ fn an_installed_condition_does_not_change_its_zone_unseen() {
         let cli = Cli::new(&db, &config("where: expires < now(), every: 1d"));
         cli.ok("install");
         move_to(&db, "Asia/Tokyo");
-        cli.ok(command);
-        assert_eq!(db.ids("logs"), "1", "{command}");
+        cli.run(command).says(&["local times in America/Lima", "now Asia/Tokyo", "pgsweep install"]);
+        assert_eq!(db.ids("logs"), "1 2", "{command}");
         cli.ok("install --yes").says(&["changed old", "time zone America/Lima", "time zone Asia/Tokyo"]);
         cli.ok("purge old");
         assert_eq!(db.count("logs"), 0);
     }
+}
+
+#[test]
+fn a_role_s_zone_stops_no_condition_and_the_warning_names_the_installed_one() {
+    let db = in_zone("America/Lima", "CREATE TABLE logs AS SELECT 1 AS id, localtimestamp + interval '1 h' AS expires");
+    let cli = Cli::new(&db, &config("where: expires < now()"));
+    cli.ok("install");
+    db.run(&format!("ALTER ROLE CURRENT_USER IN DATABASE {} SET timezone = 'Asia/Tokyo'", db.name()));
+    cli.ok("check").says(&["reads it in America/Lima"]);
+    cli.ok("purge old");
+    assert_eq!(db.ids("logs"), "1");
+    cli.ok("install --yes");
+    move_to(&db, "Europe/Berlin");
+    cli.run("purge old").exits(2).says(&["now Europe/Berlin"]);
+    cli.ok("install --yes");
+    cli.ok("purge old");
+    assert_eq!(db.count("logs"), 0);
 }
 
 #[test]

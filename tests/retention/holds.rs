@@ -524,6 +524,69 @@ fn a_hold_whose_name_has_passed_to_another_column_holds_its_table() {
 }
 
 #[test]
+fn a_hold_whose_column_was_replaced_holds_its_table() {
+    for (table, change) in
+        [("messages", "RENAME account TO legacy"), ("cases", "RENAME account TO legacy"), ("messages", "DROP account")]
+    {
+        let db = Db::new(CASES);
+        let cli = protected(&db, &hold_on_messages(SUED), "");
+        db.run(&format!("ALTER TABLE {table} {change}; ALTER TABLE {table} ADD account int"));
+        cli.ok("purge --table messages --where true").says(&["case_118"]);
+        assert_eq!(db.count("messages"), 3);
+        cli.assert_unhealthy(&["case_118", &format!("the new column account of {table}")]);
+        cli.run("install").exits(2).says(&["--lift case_118"]);
+        cli.ok("install --lift case_118");
+        cli.ok("purge --table messages --where true");
+        assert_eq!(db.count("messages"), 0);
+    }
+}
+
+#[test]
+fn a_hold_takes_a_copy_s_columns_by_name_and_minds_no_others() {
+    let db = Db::new(CASES);
+    let cli = protected(&db, &hold_on_messages("account = 1"), "");
+    db.run(&SWAP.replace("TABLE messages;", "SELECT account, flagged, id FROM messages;"));
+    cli.ok("purge --table messages --where id=3");
+    db.run("ALTER TABLE messages RENAME flagged TO legacy; ALTER TABLE messages ADD flagged bool");
+    cli.ok("purge --table messages --where true");
+    assert_eq!(db.ids("messages"), "1");
+    db.run("ALTER TABLE messages RENAME account TO owner; ALTER TABLE messages ADD account int");
+    cli.assert_unhealthy(&["the new column account"]);
+}
+
+#[test]
+fn a_dump_that_renumbers_columns_stops_no_hold() {
+    let db = Db::new(&format!("{CASES} ALTER TABLE messages DROP flagged, ADD held bool DEFAULT false"));
+    db.run("UPDATE messages SET held = id = 1");
+    protected(&db, &hold_on_messages("held"), "");
+    let copy = Db::new("");
+    copy.session().run(&crate::upgrades::fixture::pg_dump(&db, &[]));
+    let cli = Cli::new(&copy, &hold_on_messages("held"));
+    cli.ok("purge --table messages --where true");
+    assert_eq!(copy.ids("messages"), "1");
+    copy.run("ALTER TABLE messages RENAME held TO legacy; ALTER TABLE messages ADD held bool");
+    cli.assert_unhealthy(&["the new column held"]);
+}
+
+#[test]
+fn a_hold_follows_a_table_that_is_detached() {
+    let partition = ("PARTITION BY LIST (id)", "PARTITION OF messages DEFAULT", "messages DETACH PARTITION part");
+    for (layout, joining, leaving) in [partition, ("", "() INHERITS (messages)", "part NO INHERIT messages")] {
+        let db = Db::new(&format!("CREATE TABLE messages (id int) {layout}"));
+        let cli = protected(&db, &hold_on_messages("messages.id = 1"), "");
+        db.run(&format!("CREATE TABLE part {joining}; INSERT INTO part VALUES (1), (2)"));
+        cli.ok("run --until-idle");
+        db.run(&format!("ALTER TABLE {leaving}"));
+        cli.ok("install");
+        cli.ok("purge --table part --where true").says(&["case_118"]);
+        assert_eq!(db.ids("part"), "1");
+        cli.ok("status");
+        db.run("DROP TABLE part");
+        cli.ok("status");
+    }
+}
+
+#[test]
 fn a_column_that_is_newer_than_the_batch_s_snapshot_lifts_no_hold() {
     let db = Db::new(&format!("{CASES} CREATE TABLE parties AS SELECT 1 AS party"));
     let hold = hold_on_messages("EXISTS (SELECT FROM parties WHERE party = account)");

@@ -149,6 +149,9 @@ impl Step<'_> {
         let staging = Staging { engine, tx: self.tx, rule, job: self.row.id, as_of: self.row.newest, keys, history };
         let staged = staging.step(pass).await?;
         rule.verify_names(self.tx).await?;
+        if let Some(context) = &rule.context {
+            context.verify_zone(self.tx).await?;
+        }
         if let Some(age) = rule.age() {
             age.verify_zones(self.tx).await?;
         }

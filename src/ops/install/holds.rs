@@ -20,11 +20,13 @@ fn is_same(old: &StoredHold, new: &Protection) -> bool {
     // A config that names no zone leaves the hold in its own.
     let is_in_zone = old.context.as_ref().zip(new.named_zone.as_ref()).is_none_or(|(old, zone)| old.is_in(zone));
     let has_same_text = old.name == new.name && old.condition == new.text;
-    has_same_text && old.tables.contains(&new.table.full_name()) && is_in_zone && column_shifts(old, new).is_empty()
+    has_same_text && old.tables.contains(&new.table.full_name()) && is_in_zone && new_meaning(old, new).is_none()
 }
 
-fn column_shifts(old: &StoredHold, new: &Protection) -> Vec<(String, String)> {
-    old.context.as_ref().map(|old| old.column_shifts(&new.context)).unwrap_or_default()
+/// What one of its names has come to mean, in words.
+fn new_meaning(old: &StoredHold, new: &Protection) -> Option<String> {
+    let shifted = old.context.as_ref()?.column_shifts(&new.context).pop().map(|(_, now)| now);
+    shifted.or_else(|| old.replaced_column.clone())
 }
 
 /// The stored holds that the config lacks, or has in another form.
@@ -37,7 +39,8 @@ pub fn changes(survey: &Survey) -> Vec<RuleChange> {
     let mut forms = BTreeMap::<&str, (Option<String>, Option<String>)>::new();
     for site in survey.sites.values() {
         for old in leaving(survey, site) {
-            let tables: Vec<String> = old.tables.iter().map(|table| table.short().to_string()).collect();
+            let tables: Vec<String> =
+                old.tables.iter().chain(&old.detached).map(|table| table.short().to_string()).collect();
             forms.entry(&old.name).or_default().0 = Some(words(tables.join(" and "), &old.condition));
         }
         for new in wanted(survey, site).filter(|new| !site.holds.iter().any(|old| is_same(old, new))) {
@@ -45,8 +48,8 @@ pub fn changes(survey: &Survey) -> Vec<RuleChange> {
             let mut form = words(new.table.label(), &new.text);
             if old.as_ref() == Some(&form) {
                 let mut namesakes = site.holds.iter().filter(|old| old.name == new.name);
-                form += &match namesakes.find_map(|old| column_shifts(old, new).pop()) {
-                    Some((_, now)) => format!(", in which a name now means {now}"),
+                form += &match namesakes.find_map(|old| new_meaning(old, new)) {
+                    Some(now) => format!(", in which a name now means {now}"),
                     None => format!(", in the time zone {}", new.context.timezone),
                 };
             }
@@ -88,8 +91,8 @@ pub fn statements(survey: &Survey, site: &Site) -> Vec<Sql> {
     let lifted = leaving(survey, site).map(|old| holds::lift(&old.name));
     let bound = (!site.holds.is_empty()).then(|| Sql::from(holds::BIND_SUCCESSORS));
     let placed = wanted(survey, site).map(|new| holds::place(new, &context(site, new)));
-    let sources = wanted(survey, site).next().map(|_| holds::bind_sources());
-    lifted.chain(bound).chain(placed).chain(sources).collect()
+    let parts = wanted(survey, site).next().map(|_| holds::bind_parts());
+    lifted.chain(bound).chain(placed).chain(parts).collect()
 }
 
 /// A hold of schema version 2 keeps its meaning, which was in UTC unless the config named a zone.

@@ -10,6 +10,12 @@ ALTER TABLE pgsweep.holds ADD IF NOT EXISTS successors regclass[] NOT NULL DEFAU
 -- The tables and views that its condition was seen to read. It guards them under any name.
 ALTER TABLE pgsweep.holds ADD IF NOT EXISTS sources regclass[] NOT NULL DEFAULT '{}';
 
+-- The partitions and inheritance children that it was seen to cover. It follows them once they are detached.
+ALTER TABLE pgsweep.holds ADD IF NOT EXISTS members regclass[] NOT NULL DEFAULT '{}';
+
+-- The columns that its condition was seen to name, by table and number.
+ALTER TABLE pgsweep.holds ADD IF NOT EXISTS named_columns jsonb NOT NULL DEFAULT '[]';
+
 -- Sums arrays of counts by table and position. Past the rows deleted and updated, an array may have more.
 CREATE OR REPLACE FUNCTION pgsweep.add_counts(counts jsonb[]) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $add$
   SELECT coalesce(jsonb_object_agg(key, sums), '{}') FROM (
