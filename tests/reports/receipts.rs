@@ -121,7 +121,7 @@ fn it_says_who_erased_what_where_and_why() {
     let database = &receipt["databases"][0];
     let oid = db.text("SELECT oid FROM pg_database WHERE datname = current_database()");
     assert!(database["database"] == db.name() && database["identity"].as_str().unwrap().ends_with(&oid), "{database}");
-    assert_mentions(&receipt["verified"].to_string(), &["no row of tenants", "3 foreign keys"]);
+    assert_mentions(&receipt["verified"].to_string(), &["each row of tenants", "3 foreign keys"]);
     assert_eq!(
         [&receipt["not_covered"][0]["kind"], &receipt["not_covered"][0]["name"]],
         ["large_objects", "issues.scan"]
