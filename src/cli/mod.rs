@@ -160,7 +160,9 @@ pub fn main() -> ExitCode {
     if !matches!(cli.command, Command::Demo(_)) {
         output::start_log(cli.global.log_format);
     }
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    // Unoptimised, the futures of a precheck under a hold outgrow the usual 2 MB.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).thread_stack_size(16 << 20).enable_all().build();
     let result = runtime.map_err(Error::failed).and_then(|runtime| {
         let result = runtime.block_on(dispatch(cli.command, &cli.global));
         runtime.block_on(crate::pg::finish_rollbacks());

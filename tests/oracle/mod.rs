@@ -62,3 +62,10 @@ fn they_disagree_without_the_recheck() {
 fn every_rule_agrees_with_the_native_cascade_on_random_schemas() {
     survey::run(seeds(60));
 }
+
+#[test]
+fn holds_on_rows_in_a_circle_or_under_a_deep_precheck_agree_too() {
+    for seed in [830, 920, 997] {
+        survey::run(seed..seed + 1);
+    }
+}

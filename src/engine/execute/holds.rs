@@ -117,7 +117,8 @@ impl Executor<'_> {
             }
         }
         let is_protected = |row: &Row| protected.contains(&(row.leaf, row.address));
-        let root = |id| std::iter::successors(Some(id), |&id| graph.parent(id)).last();
+        // Rows can refer to each other in a circle. If that hides the root, halving finds it.
+        let root = |id| std::iter::once(id).chain(graph.ancestors(id)).filter(|&id| graph.is_root(id)).last();
         let roots = ids.into_iter().filter(|&id| is_protected(&graph.node(id).row)).filter_map(root);
         Ok(roots.map(|id| graph.node(id).row.address).collect())
     }
