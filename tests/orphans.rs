@@ -27,6 +27,16 @@ fn orphans_are_counted_sampled_and_fixed_and_null_keys_are_none() {
 }
 
 #[test]
+fn a_fix_accounts_for_the_orphans_that_pending_deletes_take() {
+    for family in Family::both(PARENTS, &with_orphans(), LINK) {
+        family.parent.run("DELETE FROM parents WHERE id = 1");
+        let fixed = family.ok("orphans --fix --yes --json").json();
+        assert_eq!(fixed["rows"].as_i64().unwrap() + fixed["cleared_meanwhile"].as_i64().unwrap(), 6, "{fixed:#}");
+        assert_eq!(family.census(), "2:4 3:4 null:1");
+    }
+}
+
+#[test]
 fn it_searches_before_install_and_fixes_only_after() {
     let db = Db::new(&format!("{PARENTS} {}", with_orphans()));
     let cli = Cli::new(&db, LINK);

@@ -1,5 +1,6 @@
 //! A one-off command is a stored request: any process can finish it, and it means the same to each.
 
+mod own_changes;
 mod repeated;
 
 use nix::sys::signal::Signal;
@@ -50,6 +51,17 @@ fn run_finishes_a_killed_command_and_only_the_history_is_left() {
         assert_eq!((runs.as_array().unwrap().len(), &runs[0]["outcome"]), (1, &json!("done")));
         assert_eq!((&runs[0]["tables"][0]["table"], &runs[0]["tables"][0]["deleted"]), (&json!("docs"), &json!(20)));
     }
+}
+
+#[test]
+fn run_needs_no_config_to_finish_a_request() {
+    let db = Db::new(TENANTS);
+    let cli = Cli::new(&db, SLOW);
+    drop(begun(&db, &cli, PURGE));
+    std::fs::remove_file(cli.path("pgsweep.yml")).unwrap();
+    cli.with(&["run", "--url", &db.url()]).exits(0);
+    assert_eq!(db.count("docs"), 20);
+    cli.with(&["run", "--url", &db.url()]).exits(2).says(&["there is no pgsweep.yml"]);
 }
 
 #[test]

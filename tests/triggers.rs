@@ -387,12 +387,14 @@ fn tables_whose_writes_no_counter_shows_are_named() {
          CREATE FOREIGN TABLE only_read (id int) SERVER remote OPTIONS (table_name 'log'); GRANT ALL ON only_read TO PUBLIC",
         remote.name()
     ));
-    db.run("CREATE TABLE only_locked (id int)");
-    let body = "TRUNCATE old_items; INSERT INTO log VALUES (OLD.id); PERFORM FROM only_read; LOCK only_locked";
+    db.run("CREATE TABLE only_locked (id int); CREATE MATERIALIZED VIEW totals AS SELECT 1");
+    let body = "TRUNCATE old_items; INSERT INTO log VALUES (OLD.id); PERFORM FROM only_read; LOCK only_locked;
+        REFRESH MATERIALIZED VIEW totals";
     db.run(&trigger("AFTER DELETE", "items", body));
     let cli = Cli::new(&db, "");
     let report = cli.ok("purge --table items --where id<=3 --batch-size 2 --json").json();
-    assert_eq!((report["tables"].as_array().unwrap().len(), remote.count("log")), (3, 3));
+    assert_eq!((report["tables"].as_array().unwrap().len(), remote.count("log")), (4, 3));
+    assert_eq!(table(&report, "totals")["by_triggers"]["uncounted"], true);
     for name in ["log", "old_items"] {
         assert_eq!(
             table(&report, name)["by_triggers"],
@@ -400,4 +402,43 @@ fn tables_whose_writes_no_counter_shows_are_named() {
         );
     }
     cli.ok("history").says(&["old_items: written by triggers or rules in a way that counts no rows"]);
+}
+
+const PARTS: &str = "CREATE TABLE parts (id int, kind int) PARTITION BY LIST (kind);
+    CREATE TABLE first_parts PARTITION OF parts FOR VALUES IN (1); CREATE TABLE other_parts PARTITION OF parts DEFAULT;
+    INSERT INTO parts VALUES (1, 1), (2, 1); CREATE TABLE others AS SELECT 1 AS id;";
+
+#[test]
+fn a_partition_s_own_rules_and_statement_triggers_do_not_fire() {
+    let by_rule = "CREATE RULE too AS ON DELETE TO first_parts DO ALSO DELETE FROM others".to_owned();
+    let by_trigger = trigger("AFTER DELETE", "first_parts", "DELETE FROM others").replace("EACH ROW", "EACH STATEMENT");
+    for code in [by_rule, by_trigger] {
+        let db = Db::new(&format!("{PARTS} {code}"));
+        Cli::new(&db, "").ok("purge --table parts --where id=1");
+        assert_eq!([db.ids("parts"), db.ids("others")], ["2", "1"], "{code}");
+    }
+}
+
+#[test]
+fn a_row_that_another_partition_would_not_take_is_left_as_it_was() {
+    let db = Db::new(&format!(
+        "{PARTS} {}",
+        trigger("BEFORE INSERT", "other_parts", "IF NEW.id = 2 THEN RETURN NULL; END IF; RETURN NEW")
+    ));
+    let cli = Cli::new(&db, "purges: {move: {table: parts, where: kind = 1, set: {kind: 2}}}");
+    cli.run("purge move").exits(3).says(&["suppresses"]);
+    assert_eq!(db.text("SELECT id, kind FROM parts ORDER BY id"), "1:2 2:1");
+}
+
+#[test]
+fn a_row_s_trigger_sees_the_column_that_a_key_from_below_would_null() {
+    let db = Db::new(&format!(
+        "CREATE TABLE users (id int PRIMARY KEY, avatar int); CREATE TABLE seen (id int);
+         CREATE TABLE photos (id int PRIMARY KEY, owner int REFERENCES users ON DELETE CASCADE); CREATE INDEX ON photos (owner);
+         INSERT INTO users VALUES (1, 3); INSERT INTO photos SELECT n, 1 FROM generate_series(1, 30) n;
+         ALTER TABLE users ADD FOREIGN KEY (avatar) REFERENCES photos ON DELETE SET NULL; {}",
+        trigger("AFTER DELETE", "users", "INSERT INTO seen VALUES (OLD.avatar)")
+    ));
+    Cli::new(&db, "").ok("delete users --where id=1 --batch-size 5 --yes");
+    assert_eq!(db.ids("seen"), "3");
 }

@@ -49,6 +49,10 @@ pub async fn run(sweeper: &Sweeper, args: OrphansArgs, output: Output) -> Result
         [
             vec![format!("changed {}; {left}", plural(fixed.rows, "row"))],
             super::output::by_table(fixed.rows, &fixed.tables),
+            Vec::from_iter((fixed.cleared_meanwhile > 0).then(|| {
+                let others = plural(fixed.cleared_meanwhile, "other orphan");
+                format!("{others} went meanwhile, as with a link's pending deletes; `pgsweep history` has those")
+            })),
         ]
         .concat()
     });

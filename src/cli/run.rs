@@ -26,8 +26,12 @@ pub struct RunArgs {
 pub async fn run(global: &Global, args: RunArgs, output: Output) -> Result<Exit> {
     let (stop, mut hangups) = (signals::stop()?, signals::hangups()?);
     let request = args.only.map_or_else(Run::default, |stage| Run::default().only(stage));
-    let request = if args.until_idle { request.until_idle() } else { request };
-    let sweeper = global.configured()?;
+    let (sweeper, has_config) = match global.configured() {
+        Err(error) if global.path().is_none() => (with_open_requests(global).await.ok_or(error)?, false),
+        configured => (configured?, true),
+    };
+    // With no rules it must not pass for a worker.
+    let request = if args.until_idle || !has_config { request.until_idle() } else { request };
     let listener = match &args.listen {
         Some(address) => Some(Listener::start(address, &sweeper).await?),
         None => None,
@@ -41,6 +45,14 @@ pub async fn run(global: &Global, args: RunArgs, output: Output) -> Result<Exit>
         [vec![format!("changed {}", plural(ran.rows, "row"))], output::by_table(ran.rows, &ran.tables)].concat()
     });
     Ok(Exit::healthy_if(ran.problems.is_empty()))
+}
+
+/// A one-off command needs no config, and so neither does its request.
+async fn with_open_requests(global: &Global) -> Option<Sweeper> {
+    let sweeper = global.sweeper().ok()?;
+    let survey = sweeper.engine.survey().await.ok()?;
+    let has_requests = survey.stored_requests().next().is_some();
+    has_requests.then_some(sweeper)
 }
 
 /// The old workers go on until a new config has passed its checks.

@@ -20,7 +20,7 @@ pub struct Asked {
 }
 
 /// How the command read SQL in one database.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Session {
     pub database: String,
     pub context: SqlContext,
@@ -55,6 +55,12 @@ pub struct Rows {
     safeguards: Safeguards,
 }
 
+impl Session {
+    pub fn reads_like(&self, other: &Self) -> bool {
+        self.identity == other.identity && self.context.differences(&other.context).is_empty()
+    }
+}
+
 impl Rows {
     /// `table` is the one that the purge's name was found to mean, and `safeguards` are those in force.
     pub fn new(purge: &Purge, table: TableName, batch_size: i64, safeguards: Safeguards) -> Self {
@@ -71,8 +77,8 @@ impl Rows {
         self.choices.as_ref().map(|choices| [&*choices.follow, &*choices.nullify])
     }
 
-    pub fn keeps_copies(&self) -> bool {
-        self.safeguards.undo.value().is_some()
+    pub fn undo(&self) -> Option<Duration> {
+        self.safeguards.undo.value()
     }
 
     pub fn purge(&self, name: &str) -> Purge {

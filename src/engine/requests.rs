@@ -61,7 +61,10 @@ impl Engine {
                 continue;
             };
             if !registered.is_on_table_of(rule) {
-                return Err(Error::invalid(format!("{} is another table now; repeat its command", rule.table.label())));
+                return Err(Error::invalid(format!(
+                    "{} is another table now, or its rows have to be chosen in another way; repeat its command",
+                    rule.table.label()
+                )));
             }
             if let Some((then, now)) = registered.named_keys.shifts(&rule.named_keys).first() {
                 return Err(Error::invalid(format!(
@@ -70,7 +73,7 @@ impl Engine {
             }
             // The fingerprint is that of the table's name as it was typed.
             let (fingerprint, context) = (registered.fingerprint.clone(), asked.context(&rule.database).cloned());
-            rules.push(Rule { fingerprint, context, ..Rule::clone(rule) });
+            rules.push(Rule { fingerprint, context, ..survey.as_begun(rule) });
         }
         for link in survey.runnable().filter(|link| request.changed_links.contains(&link.name)) {
             let is_its_variant = |variant: &&Arc<Rule>| variant.database == link.database && variant.name == link.name;

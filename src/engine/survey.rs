@@ -10,6 +10,7 @@ use crate::config::{Config, ShownKey};
 use crate::error::{Error, Result};
 use crate::pg::{Bounds, Database, Sql, TableName, Tx, pipeline};
 use crate::plan::{self, Finding, InstalledMeaning, KeysWanted, Parent, Plan, Rule, Schema, StoredHold};
+use crate::sql::condition::sparing_changed_roots;
 use crate::store::holds;
 use crate::store::pairing::{self, Pairing, Standing};
 use crate::store::requests::{self, Request};
@@ -282,6 +283,13 @@ impl Survey {
             self.require_reachable()?;
         }
         self.require_paired().map(|()| rules)
+    }
+
+    /// The rule as its open request runs it, if it has one.
+    pub fn as_begun(&self, rule: &Rule) -> Rule {
+        let mut requests = self.sites.get(&rule.database).into_iter().flat_map(|site| &site.requests);
+        let request = requests.find(|request| request.name == rule.name);
+        request.map_or_else(|| rule.clone(), |request| sparing_changed_roots(rule, request.oldest_xid))
     }
 
     /// Each request once, as its home has it.

@@ -19,6 +19,7 @@ use crate::pg::Address;
 
 /// A request gives up on locked rows after so many tries, which take about 8 s.
 pub const LOCK_TRIES: i64 = 5;
+const SPARED_ROOTS: &str = "rows that stay, since they were changed or replaced and do not meet the condition now";
 const MAY_HAVE_LOST: &str = "a row that stays may have lost descendants, which go first if they fill a batch";
 
 /// Its fields, flattened, are columns of `pgsweep.jobs`.
@@ -306,6 +307,11 @@ impl History {
 
     pub fn is_first_pass(&self) -> bool {
         self.passes == 0 && self.rows_done == 0 && self.failures == 0
+    }
+
+    pub fn note_spared_roots(&mut self, rows: i64) {
+        let loss = if self.knows(Fact::DescendantsDeleted) { format!("; {MAY_HAVE_LOST}") } else { String::new() };
+        self.notes.extend((rows > 0).then(|| format!("{SPARED_ROOTS}: {rows}{loss}")));
     }
 
     fn is_at_guard(&self) -> bool {

@@ -10,7 +10,7 @@ pub enum Clearance {
     /// There is no guard, or the job is approved.
     #[default]
     Free,
-    /// No batch is taken until the staged rows have been counted.
+    /// No batch is taken until all rows are staged, and under a guard counted.
     Pending,
     /// The job has an allowance for them.
     Granted,

@@ -6,6 +6,8 @@ use super::{Coverage, Fact, History, NextPass, OnMiss, PagesBecause, Pass, Scan}
 /// More passes than this that all find rows mean that something keeps making them.
 pub(super) const MOST_PASSES: i64 = 20;
 const KEEPS_RETURNING: &str = "rows keep moving or coming back: is a trigger or the application re-creating them?";
+const LOST_TRACK: &str = "some of the chosen rows were changed or locked meanwhile, or stopped meeting the condition, and \
+                          the table has no unique key by which to find them; the same command chooses anew";
 const NO_LAST_CHECK: &str = "no rows are left on any page, but the last check needs one snapshot of the table and \
                              ran out of time; add the index that `pgsweep check` names, or vacuum the table";
 
@@ -29,7 +31,9 @@ pub enum Verdict {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Goal {
     /// A purge: one pass that leaves nothing, and that no moved row escaped.
-    OnePass,
+    CleanPass,
+    /// A purge that must not look again: its first pass leaves nothing.
+    FirstChoice,
     /// A link: one statement that finds nothing, after it has settled.
     SettledAndEmpty,
     /// A tree: one statement that finds nothing, for each of so many sets of roots.
@@ -47,6 +51,9 @@ pub enum Moved {
 }
 
 pub fn decide(pass: &Pass, history: &History, goal: Goal, moved: Moved) -> Verdict {
+    if goal == Goal::FirstChoice {
+        return after_only_pass(pass);
+    }
     let verdict = unfinished(pass, history, moved).unwrap_or_else(|| finished(pass, history, goal, moved));
     match (verdict, goal) {
         (Verdict::Done, Goal::Empty { keysets: 2.. }) => Verdict::NextKeyset,
@@ -55,6 +62,17 @@ pub fn decide(pass: &Pass, history: &History, goal: Goal, moved: Moved) -> Verdi
         }
         (verdict, _) => verdict,
     }
+}
+
+/// Another pass could find rows that meet the condition only because of this one, so a person has to ask for it.
+fn after_only_pass(pass: &Pass) -> Verdict {
+    let obstacle = match pass.tally.obstacle.clone() {
+        Some(Obstacle { hold: Hold::Lock, cause }) => lasting(&cause),
+        Some(obstacle) if obstacle.hold != Hold::Skipped => obstacle,
+        _ if pass.tally.missed > 0 => lasting(LOST_TRACK),
+        _ => return Verdict::Done,
+    };
+    Verdict::Blocked(obstacle, NextPass::default())
 }
 
 /// `None` if the pass dealt with every row that it could find.
@@ -87,11 +105,11 @@ fn made_no_headway(pass: &Pass) -> bool {
 fn finished(pass: &Pass, history: &History, goal: Goal, moved: Moved) -> Verdict {
     let found_rows = pass.tally.changed > 0;
     match (goal, &pass.scan, moved) {
-        (Goal::OnePass, ..) if history.knows(Fact::AskedAgain) => Verdict::Again(NextPass::default()),
-        (Goal::OnePass, _, Moved::Since(xid)) => {
+        (Goal::CleanPass, ..) if history.knows(Fact::AskedAgain) => Verdict::Again(NextPass::default()),
+        (Goal::CleanPass, _, Moved::Since(xid)) => {
             Verdict::Again(NextPass { scan: Scan::MovedSince(xid), ..NextPass::default() })
         }
-        (Goal::OnePass, ..) => Verdict::Done,
+        (Goal::CleanPass, ..) => Verdict::Done,
         (Goal::SettledAndEmpty, ..) if found_rows || !pass.settled => Verdict::Settle,
         (Goal::Empty { .. }, ..) if found_rows => Verdict::Confirm,
         // The first reading of every page pruned the dead rows, so those are not what slows the statement.

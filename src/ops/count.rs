@@ -1,6 +1,7 @@
 //! How many rows a rule with no key would change.
 
 use super::protected::Forecast;
+use super::roots::RootRows;
 use crate::engine::Pacer;
 use crate::engine::cascade::{Census, Order};
 use crate::engine::scan::{self, Rows};
@@ -22,21 +23,22 @@ pub async fn exactly(pacer: &Pacer, rule: &Rule) -> Result<i64> {
 }
 
 /// The rule's own rows that no hold keeps, and all that would change by table, real cascades included.
-pub async fn by_table(forecast: &mut Forecast<'_>) -> Result<(i64, ByTable)> {
+/// `frozen` are the keysets of a run that is being resumed.
+pub async fn by_table(forecast: &mut Forecast<'_>, frozen: Vec<String>) -> Result<(i64, ByTable)> {
     let Forecast { engine, rule, .. } = *forecast;
     let pacer = &engine.pacer(&engine.database_of(rule)?);
     let alone = |rows: i64| {
         let counts = if rule.change.deletes() { Counts::new(rows, 0) } else { Counts::new(0, rows) };
         (rows, ByTable::from_iter((rows > 0).then(|| (rule.table.label(), counts))))
     };
-    if rule.cascade.is_none() && rule.holds.in_force.is_empty() {
-        return exactly(pacer, rule).await.map(alone);
+    if rule.cascade.is_none() && rule.holds.in_force.is_empty() && frozen.is_empty() {
+        return exactly(pacer, rule.chooser()).await.map(alone);
     }
     let mut census = rule.cascade.as_ref().map(Census::new);
     let outputs = census.as_ref().map(|census| census.outputs[0].clone()).unwrap_or_default();
-    let mut rows = Rows::find(pacer, rule, &outputs).await?;
+    let mut rows = RootRows::find(pacer, rule, frozen, &outputs).await?;
     let mut own = 0;
-    while let Some(roots) = rows.next(&outputs).await? {
+    while let Some(roots) = rows.next(pacer, rule, &outputs).await? {
         let roots = forecast.free(roots).await?;
         own += roots.len() as i64;
         if let Some(census) = &mut census {

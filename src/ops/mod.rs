@@ -15,6 +15,7 @@ pub mod orphans;
 mod protected;
 pub mod purge;
 pub mod requests;
+mod roots;
 pub mod run;
 mod script;
 pub mod status;

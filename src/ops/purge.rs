@@ -13,6 +13,7 @@ use super::count;
 use super::protected::Forecast;
 use super::requests::wait::Awaited;
 use super::requests::{self, Ending, Look, Progress, Standing, Submission};
+use super::roots;
 use super::tables::TableChange;
 use super::unknown_links;
 use crate::config::{self, Config, Place, suggestion};
@@ -23,14 +24,13 @@ use crate::error::{Error, Result};
 use crate::job::tally::{ByTable, add_tables};
 use crate::pg::Tx;
 use crate::pg::{TableName, stats};
-use crate::plan::{Rule, fingerprint};
+use crate::plan::{Rule, Selection, fingerprint};
 use crate::store::history::Event;
-use crate::store::requests::{self as stored, Request};
-use crate::store::runs;
-use crate::store::{allowances, backlog, jobs};
+use crate::store::requests::Request;
+use crate::store::{allowances, backlog};
 
-const READS_WHAT_IT_DELETES: &str = "its condition reads rows that it deletes, and each batch tests it anew, so it may take \
-                                     more or fewer rows than one DELETE would; `pgsweep delete` chooses its rows first";
+const CHOSEN_EARLIER: &str = "it takes only rows that it chose when it began, since its own deletes may change which rows \
+                              meet its condition";
 
 /// A request to purge.
 #[derive(Clone, Debug)]
@@ -240,8 +240,9 @@ async fn submit(
         estimated_rows: plan.rows,
         ..Request::new(&plan.name, asked, Setting::Unset)
     };
-    // A blocked run gives way to a new one, which has counts of its own.
-    let replaces = !runs.is_empty() && runs.iter().all(|run| run.resting);
+    // A blocked run gives way to a new one, which has counts of its own. One with frozen rows keeps to them.
+    let replaces =
+        !runs.is_empty() && runs.iter().all(|run| run.resting) && !shards.iter().any(|rule| rule.is_frozen());
     let request = requests::submit(survey, Submission { request, shards, replaces, ..Submission::default() }).await?;
     Ok((request, runs.into_iter().filter(|run| !run.resting).map(|run| run.id).collect()))
 }
@@ -265,20 +266,11 @@ pub fn advance<'a>(engine: &'a Arc<Engine>, look: &'a Look) -> BoxFuture<'a, Res
 async fn start_run(engine: &Engine, request: &Request, rule: &Rule) -> Result<()> {
     let is_approved = |asked: &Asked| matches!(asked.task, Task::Purge { approved: true, .. });
     let approves = rule.guard().is_some() && request.asked.as_ref().is_some_and(is_approved);
-    let start = |tx: Arc<Tx>| async move {
-        if !stored::start(&tx, request).await? {
-            return Ok(false);
-        }
-        if !runs::start(&tx, rule, request.first_job(None)).await? && !rule.reads_what_it_deletes() {
-            jobs::ask_again(&tx, &rule.name).await?;
-        }
-        if approves {
-            allowances::approve_run(&tx, &rule.name).await?;
-        }
-        Ok(true)
+    let approve = |tx: Arc<Tx>| async move {
+        if approves { allowances::approve_run(&tx, &rule.name).await.map(drop) } else { Ok(()) }
     };
-    let database = engine.databases.get(&rule.database)?;
-    if database.retrying(start).await? && approves {
+    if roots::start(engine, request, rule, approve).await? && approves {
+        let database = engine.databases.get(&rule.database)?;
         let event = Event::new("approve", format!("approve this run of {}", rule.name));
         event.record(database, std::slice::from_ref(&rule.name)).await?;
     }
@@ -302,12 +294,15 @@ async fn plan(engine: &Engine, config: &Config, survey: &Survey, exact: bool) ->
     let mut resumes = false;
     for rule in rules {
         let (started_at, now) = start_time(engine, survey, rule).await?;
-        resumes |= started_at.is_some();
+        let frozen = roots::frozen_earlier(engine, survey, rule).await?;
+        resumes |= started_at.is_some() || !frozen.is_empty();
         let rule = rule.as_of(started_at.unwrap_or(now));
         let mut forecast = Forecast { engine, rule: &rule, causes: &mut protected };
-        let (rows, by_table) = match exact {
-            true => count::by_table(&mut forecast).await?,
-            false => (count::roughly(&engine.pacer(&engine.database_of(&rule)?), &rule).await?, ByTable::new()),
+        let (rows, by_table) = match exact || !frozen.is_empty() {
+            true => count::by_table(&mut forecast, frozen).await?,
+            false => {
+                (count::roughly(&engine.pacer(&engine.database_of(&rule)?), rule.chooser()).await?, ByTable::new())
+            }
         };
         rows_by_shard.push(rows);
         add_tables(&mut tables, &by_table);
@@ -316,7 +311,7 @@ async fn plan(engine: &Engine, config: &Config, survey: &Survey, exact: bool) ->
     let batches = |rows: i64| (rows + rule.batch_size - 1) / rule.batch_size;
     let largest = rows_by_shard.iter().copied().max().unwrap_or_default();
     let mut warnings = unknown_links::warnings(config, survey, rules.iter().map(|rule| &**rule));
-    warnings.extend((rule.is_adhoc() && rule.reads_what_it_deletes()).then(|| READS_WHAT_IT_DELETES.to_owned()));
+    warnings.extend((resumes && !matches!(rule.selection(), Selection::Live)).then(|| CHOSEN_EARLIER.to_owned()));
     let plan = PurgePlan {
         name: rule.name.clone(),
         table: rule.table.label(),

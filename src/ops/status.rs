@@ -128,7 +128,7 @@ async fn describe_setup(survey: &Survey, status: &mut Status) {
 }
 
 fn paused_stages(site: &Site, rule: &str) -> Vec<String> {
-    match site.requests.iter().any(|request| request.name == rule && (request.paused || request.asked.is_none())) {
+    match site.requests.iter().any(|request| request.name == rule && request.is_stopped()) {
         true => Stage::BOTH.map(|stage| stage.name().to_owned()).into(),
         false => site.registered(rule).map(|rule| rule.paused.clone()).unwrap_or_default(),
     }

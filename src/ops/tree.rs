@@ -5,11 +5,11 @@ mod gaps;
 mod holders;
 mod keyless;
 mod links;
+mod owed;
 mod prepare;
 mod preview;
 mod protected;
 mod receipt;
-mod roots;
 mod steps;
 
 use std::collections::BTreeSet;
@@ -32,8 +32,9 @@ use crate::config::{self, Choices, Keyless, Setting, Task};
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
+use crate::job::tally::{ByTable, all_rows, sum_tables};
 use crate::pg::Database;
-use crate::plan::{Rule, Tree};
+use crate::plan::{Rule, Selection, Tree};
 use crate::store::requests::Request;
 use crate::text::plural;
 
@@ -155,6 +156,7 @@ pub struct PendingDelete {
     /// Those that an earlier attempt saw under rows which it then deleted. No search can find them again.
     out_of_reach: Survivors,
     unkept: Option<Unkept>,
+    done_earlier: ByTable,
 }
 
 struct Shard {
@@ -227,13 +229,14 @@ impl PendingDelete {
         databases.extend(Vec::from_iter(below.filter(|name| !databases.contains(name))));
         let changed_links = self.shards.iter().flat_map(|shard| shard.tree.link_cascades.keys());
         let asked = requests::asked_for(&self.engine, &shards, |rows| rows.map(Task::Tree)).await?;
+        let foreseen = sum_tables([&self.done_earlier, &self.preview.by_table]);
         let request = Request {
             plans_own_rule: true,
             databases,
             links: self.links().into_iter().map(str::to_owned).collect(),
             changed_links: changed_links.map(|(_, link)| link.clone()).collect(),
             skips_delay: *skips_delay,
-            estimated_rows: self.preview.deleted + self.preview.updated,
+            estimated_rows: all_rows(&foreseen),
             reason: reason.clone(),
             ..Request::new(name, asked, *undo)
         };
@@ -242,7 +245,7 @@ impl PendingDelete {
         // What is forgotten cannot be had back.
         submission.check(&self.survey).await?;
         let unkept = self.begin_forgetting().await?;
-        let findings = Findings { taken: self.taken.clone(), survivors: self.foreseen_survivors(), unkept };
+        let findings = Findings { taken: self.taken.clone(), survivors: self.foreseen_survivors(), foreseen, unkept };
         requests::submit(&self.survey, Submission { findings: Some(serde_json::json!(findings)), ..submission }).await
     }
 
@@ -257,11 +260,11 @@ impl PendingDelete {
 
     /// The last check for roots that could not be frozen, or that an earlier command froze.
     async fn count_roots_left(&self, seen: &mut Seen) -> Result<()> {
-        for Shard { rule, tree, .. } in self.shards.iter().filter(|it| self.preview.resumes || !it.rule.is_frozen()) {
+        for Shard { rule, .. } in self.shards.iter().filter(|it| self.preview.resumes || !it.rule.is_frozen()) {
             let pacer = self.engine.pacer(self.engine.databases.get(&rule.database)?);
-            let left = super::count::exactly(&pacer, &tree.roots).await?;
+            let left = super::count::exactly(&pacer, rule.chooser()).await?;
             let found = format!("{} came to meet the condition meanwhile", plural(left, "row"));
-            if left > 0 && rule.is_frozen() {
+            if left > 0 && !matches!(rule.selection(), Selection::Live) {
                 seen.notes
                     .push(format!("{found}, after the roots were chosen; the same command would delete those too"));
             } else if left > 0 {

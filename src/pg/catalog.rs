@@ -21,7 +21,9 @@ pub use portion::{Portion, portions};
 pub use rewrites::Rewrites;
 use serde::Deserialize;
 pub use sources::{Code, Sources, with_ancestors};
-pub use stamp::{Stamp, definitions, lock_definitions, lock_with_partitions, outdated, stamps_of_plain_tables, verify};
+pub use stamp::{
+    CodeStamp, Stamp, definitions, lock_definitions, lock_with_partitions, outdated, stamps_of_plain_tables, verify,
+};
 pub use storage::require_addressable;
 use tokio_postgres::types::Json;
 pub use trigger_code::{TriggerCode, trigger_code};
@@ -227,6 +229,13 @@ impl Column {
 
     pub fn default_value(&self) -> Sql {
         Sql::trusted(self.default.as_deref().unwrap_or("NULL"))
+    }
+
+    /// True unless it has just this `value`. Its own `=` may take two spellings for one, or may not exist.
+    pub fn differs_from(&self, value: &Sql) -> Sql {
+        let is_exact = self.has_equality() && self.type_name != "citext" && self.loose_collation.is_none();
+        let cast = Sql::from(if is_exact { "" } else { "::text COLLATE \"C\"" });
+        sql!("{name}{cast} IS DISTINCT FROM {value}{cast}", name = self.sql(), cast, value)
     }
 
     pub fn loose_collation(&self) -> Option<Sql> {

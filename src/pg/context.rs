@@ -6,8 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::begin::DATABASE_ZONE;
-use super::catalog::{self, Code};
-use super::{Database, Sql, Tx, pipeline, sql};
+use super::bindings::Bindings;
+use super::catalog::{self, Code, Table};
+use super::{Database, Sql, TableName, Tx, pipeline, sql};
 use crate::error::Result;
 
 /// The other settings that can change what an expression gives, and that no transaction has pinned. Each comes with
@@ -33,7 +34,7 @@ const RESTORE: &str =
 
 /// The settings that give a meaning to times with no offset, to dates such as `01/02/24`, and to names with no
 /// schema or table.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SqlContext {
     pub timezone: String,
     /// `MDY`, `DMY` or `YMD`.
@@ -52,19 +53,11 @@ pub struct SqlContext {
     /// The names that it writes with no table before them, if it reads any table.
     #[serde(default)]
     words: BTreeSet<String>,
-    /// For a legal hold: the columns that it was seen to name.
-    #[serde(default, skip_serializing)]
-    numbered: Vec<NumberedColumn>,
+    #[serde(default)]
+    bindings: Bindings,
     /// The database's own time zone, if the SQL reads local times and the config does not say whose.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     database_zone: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct NumberedColumn {
-    relation: i64,
-    number: i16,
-    name: String,
 }
 
 async fn database_zone(tx: &Tx) -> Result<String> {
@@ -95,19 +88,29 @@ impl SqlContext {
         Ok(Self { timezone, date_order, search_path, settings, ..Self::default() })
     }
 
-    /// The same, with what the names in `text` stand for now.
-    pub async fn read_for(tx: &Tx, text: &str) -> Result<Self> {
+    /// The same, with what the names in `text` stand for now. It is about the rows of `table`.
+    pub async fn read_for(tx: &Tx, table: &Table, text: &str) -> Result<Self> {
         let (mut context, code) = (Self::read(tx).await?, Code::read(tx, text, &[]).await?);
         context.names.extend(code.bare_names().map(|name| (name.clone(), String::new())));
         for (schema, table) in code.relations() {
             context.columns.entry(schema.to_owned()).or_default().insert(table.to_owned(), BTreeSet::new());
         }
         context.words.extend(code.bare_names().filter(|_| !context.columns.is_empty()).cloned());
-        context.look_up_names(tx).await
+        let name = |(schema, name): (&str, &str)| TableName { schema: Some(schema.into()), name: name.into() };
+        let tables = code.relations().map(name).chain([table.full_name()]).collect();
+        let bindings = Bindings::read(tx, text, code.bare_names().cloned(), tables, &context.search_path);
+        let (context, bindings) = pipeline(context.look_up_places(tx), bindings).await?;
+        Ok(Self { bindings, ..context })
     }
 
     /// The same, with what its names stand for now.
     async fn look_up_names(&self, tx: &Tx) -> Result<Self> {
+        let (now, bindings) = pipeline(self.look_up_places(tx), self.bindings.look_up(tx, &self.search_path)).await?;
+        Ok(Self { bindings, ..now })
+    }
+
+    /// The same, with the schemas and the tables in which its names are found now.
+    async fn look_up_places(&self, tx: &Tx) -> Result<Self> {
         if self.names.is_empty() && self.columns.is_empty() {
             return Ok(self.clone());
         }
@@ -152,8 +155,8 @@ impl SqlContext {
         if let Some((then, now)) = self.shifts(&self.look_up_names(tx).await?).first() {
             return Ok(Some(format!("a name meant {then}, and now means {now}")));
         }
-        if let Some(column) = self.replaced_column(tx).await? {
-            return Ok(Some(format!("a name now means {column}")));
+        if let Some(now) = self.replaced_name(tx).await? {
+            return Ok(Some(format!("a name now means {now}")));
         }
         if let Some(zone) = self.new_database_zone(tx).await? {
             return Ok(Some(format!(
@@ -169,19 +172,14 @@ impl SqlContext {
 
     /// Fails if a table, function or column that is newer than the plan has taken one of its names.
     pub async fn verify_names(&self, tx: &Tx) -> Result<()> {
-        let (now, replaced) = pipeline(self.look_up_names(tx), self.replaced_column(tx)).await?;
+        let (now, replaced) = pipeline(self.look_up_names(tx), self.replaced_name(tx)).await?;
         let is_same = self.shifts(&now).is_empty() && replaced.is_none();
         if is_same { Ok(()) } else { Err(catalog::outdated("a name in some stored SQL")) }
     }
 
-    /// A column that has taken the name of another in the same table, in words.
-    pub async fn replaced_column(&self, tx: &Tx) -> Result<Option<String>> {
-        if self.numbered.is_empty() {
-            return Ok(None);
-        }
-        let mut found: Vec<String> =
-            tx.column(include_str!("replaced_column.sql"), &[&serde_json::json!(self.numbered)]).await?;
-        Ok(found.pop().map(|column| format!("the new column {column}")))
+    /// A column or an enum label that has taken the name of another, in words.
+    pub async fn replaced_name(&self, tx: &Tx) -> Result<Option<String>> {
+        self.bindings.replaced(tx).await
     }
 
     /// Makes it a fault if the database moves to another time zone.
@@ -200,15 +198,17 @@ impl SqlContext {
         self.new_database_zone(tx).await?.map_or(Ok(()), |_| Err(catalog::outdated("the database's time zone")))
     }
 
-    /// One of its schemas that this role may not use, and that has something which `text` names. PostgreSQL would
-    /// pass over it in silence, and take a namesake from the next.
+    /// One of its schemas that this role may not use, and that has something which `text` names, or an operator for
+    /// one of its columns. PostgreSQL would pass over it in silence, and take a namesake from the next.
     async fn closed_schema(&self, tx: &Tx, text: &str) -> Result<Option<String>> {
         let statement = "SELECT nspname::text FROM pg_namespace n \
              WHERE nspname = ANY ($1) AND NOT has_schema_privilege(oid, 'USAGE') AND EXISTS ( \
                SELECT FROM pg_class WHERE relnamespace = n.oid AND strpos(lower($2), lower(relname)) > 0 UNION ALL \
-               SELECT FROM pg_proc WHERE pronamespace = n.oid AND strpos(lower($2), lower(proname)) > 0)";
+               SELECT FROM pg_proc WHERE pronamespace = n.oid AND strpos(lower($2), lower(proname)) > 0 UNION ALL \
+               SELECT FROM pg_operator WHERE oprnamespace = n.oid AND oprleft >= 16384 \
+                 AND (pg_identify_object('pg_type'::regclass, oprleft, 0)).identity = ANY ($3))";
         let schemas: Vec<&str> = self.search_path.iter().map(String::as_str).collect();
-        Ok(tx.column(statement, &[&schemas, &text]).await?.pop())
+        Ok(tx.column(statement, &[&schemas, &text, &self.bindings.kinds()]).await?.pop())
     }
 
     /// Its names that mean something else `now`: each as it was and as it is, in words.
@@ -217,12 +217,13 @@ impl SqlContext {
             let new = now.names.get(name).filter(|&new| new != old)?;
             Some((format!("{old}.{name}"), format!("{new}.{name}")))
         };
-        self.names.iter().filter_map(moved).chain(self.column_shifts(now)).collect()
+        self.names.iter().filter_map(moved).chain(self.rebindings(now)).collect()
     }
 
-    /// Those that a table has gained or lost as a column. In a subquery, a name passes to the outer query in silence.
-    pub fn column_shifts(&self, now: &Self) -> Vec<(String, String)> {
-        let mut shifts = Vec::new();
+    /// Those that are of another kind, or that a table has gained or lost as a column. In a subquery, a name passes to
+    /// the outer query in silence.
+    pub fn rebindings(&self, now: &Self) -> Vec<(String, String)> {
+        let mut shifts = self.bindings.shifts(&now.bindings);
         for (schema, tables) in &self.columns {
             for (table, old) in tables {
                 let Some(new) = now.columns.get(schema).and_then(|tables| tables.get(table)) else { continue };

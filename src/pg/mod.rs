@@ -3,6 +3,7 @@
 pub mod activity;
 pub mod archive;
 mod begin;
+mod bindings;
 pub mod busy;
 pub mod catalog;
 mod connect;

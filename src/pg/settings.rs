@@ -36,7 +36,7 @@ const PINNED: [(&str, &str); 15] = [
     ("gin_fuzzy_search_limit", "0"),
     // Values travel as text. ISO dates read the same under any order of fields, so that stays the session's own.
     ("DateStyle", "ISO"),
-    ("IntervalStyle", "iso_8601"),
+    ("IntervalStyle", "postgres"),
     ("extra_float_digits", "3"),
     ("array_nulls", "on"),
     ("xmloption", "content"),

@@ -97,6 +97,33 @@ impl Trial {
         sql!("({user}\n)", user)
     }
 
+    /// For settings that pgsweep has to pin, where `text` may depend on them.
+    pub fn of_styles(table: &Table, text: &str) -> Vec<Self> {
+        let text = text.to_lowercase();
+        let makes_text = ["::text", "::varchar", "as text", "as varchar", "||", "concat", "format("];
+        let spells = |category| {
+            let mut columns = table.columns.iter().filter(|column| column.category == category);
+            makes_text.iter().any(|word| text.contains(word))
+                && columns.any(|it| text.contains(&it.name.to_lowercase()))
+        };
+        let has_null_element = text.split('\'').skip(1).step_by(2).any(|it| it.contains('{') && it.contains("null"));
+        let styles = [
+            (spells('D'), "DateStyle", "ISO", "turn a time into text with to_char"),
+            (spells('T'), "IntervalStyle", "postgres", "turn an interval into text with to_char"),
+            (has_null_element, "array_nulls", "on", "write the array as ARRAY[...]"),
+        ];
+        let trial = |(_, name, pinned, fix): (bool, &str, &str, &str)| {
+            let is_alike = sql!(
+                "split_part(reset_val, ',', 1) = {pinned} FROM pg_settings WHERE name = {name}",
+                pinned = Sql::literal(pinned),
+                name = Sql::literal(name)
+            );
+            let failure = format!("pgsweep runs SQL with `{name} = {pinned}`, and this session has another; {fix}");
+            Self::test(&is_alike, failure.clone(), failure)
+        };
+        styles.into_iter().filter(|(applies, ..)| *applies).map(trial).collect()
+    }
+
     /// The user's text that it quotes.
     pub fn users_text(&self) -> Option<String> {
         self.quoted.map(|(start, length)| self.query.as_str().chars().skip(start).take(length).collect())

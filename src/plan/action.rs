@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use crate::pg::Sql;
 pub use crate::pg::archive::Archive;
-use crate::pg::catalog::{Event, Member, Table};
+use crate::pg::catalog::{Event, Member, Table, Trigger};
 
 /// What happens to a row.
 #[derive(Clone, Debug)]
 pub struct Change {
     /// Empty for a delete.
     pub assignments: Vec<Assignment>,
-    /// Aim at the partitioned table, not the leaf: it has statement triggers or rules, or rows may move.
+    /// Aim at the partitioned table, not the leaf: some member has statement triggers or rules, or rows may move.
     pub through_root: bool,
     pub archive: Option<Archive>,
 }
@@ -33,14 +33,22 @@ pub struct ObjectColumn {
 
 impl Change {
     pub fn new(table: &Table, assignments: Vec<Assignment>) -> Self {
-        let moves_rows = |name: &String| assignments.iter().any(|assignment| assignment.column == *name);
-        let event = Event::of_change(assignments.is_empty());
-        let sees_statements = |root: &Member| {
-            root.rule_on(event).is_some() || root.triggers.iter().any(|it| !it.per_row() && it.is_on(event))
+        let mut change = Self { assignments, through_root: false, archive: None };
+        let event = change.event();
+        // A statement fires these for the table that it names, and for no other. pgsweep's own are on every member.
+        let sees_statements = |member: &Member| {
+            let counts = |trigger: &&Trigger| member.oid == table.oid || trigger.function.is_none();
+            let mut triggers = member.triggers.iter().filter(counts);
+            member.rule_on(event).is_some() || triggers.any(|trigger| !trigger.per_row() && trigger.is_on(event))
         };
-        let through_root = table.members.iter().flat_map(|member| &member.partition_columns).any(moves_rows)
-            || table.members.first().is_some_and(sees_statements);
-        Self { assignments, through_root, archive: None }
+        change.through_root = change.moves_rows(table) || table.members.iter().any(sees_statements);
+        change
+    }
+
+    /// Whether it may put a row into another partition.
+    pub fn moves_rows(&self, table: &Table) -> bool {
+        let is_set = |name: &String| self.assignments.iter().any(|assignment| assignment.column == *name);
+        table.members.iter().flat_map(|member| &member.partition_columns).any(is_set)
     }
 
     pub fn deletes(&self) -> bool {

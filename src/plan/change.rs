@@ -140,8 +140,7 @@ fn assignment(table: &Table, column: &Column, value: Option<&str>, trials: &mut 
                 false => sql!("{stored} IS NOT NULL", stored),
             };
             trials.push(Trial::value(column, text, &whole));
-            let cast = Sql::from(if column.has_equality() { "" } else { "::text" });
-            (value, sql!("{name}{cast} IS DISTINCT FROM {stored}{cast}", name, cast, stored))
+            (value, column.differs_from(&stored))
         }
     };
     Assignment { column: column.name.clone(), value, pending }

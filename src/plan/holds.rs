@@ -13,9 +13,9 @@ use super::protection::{Protection, Protections};
 use super::rule::Rule;
 use crate::config::Config;
 use crate::error::Result;
-use crate::pg::catalog::{Code, ForeignKey, Kind, Sources, Table};
+use crate::pg::catalog::{Code, CodeStamp, ForeignKey, Kind, Sources, Table};
 use crate::pg::trial::Trial;
-use crate::pg::{Databases, Sql, SqlContext, TableName, Tx, sql};
+use crate::pg::{Bounds, Databases, Sql, SqlContext, TableName, Tx, sql};
 
 /// A hold as `install` stored it.
 #[derive(Clone, Debug, Deserialize)]
@@ -31,8 +31,8 @@ pub struct StoredHold {
     pub detached: Vec<TableName>,
     /// The name by which its condition knows its table.
     pub written_for: String,
-    /// A column that has taken the name of one that it reads, in words.
-    pub replaced_column: Option<String>,
+    /// A column or an enum label that has taken the name of one that it reads, in words.
+    pub replaced_name: Option<String>,
     /// The present names of the tables and views that its condition read under other names.
     pub renamed_sources: Vec<String>,
     /// It knows a table or a column that it reads by name alone.
@@ -53,9 +53,9 @@ pub async fn plan(
 ) -> Result<BTreeMap<String, Protections>> {
     let mut all = BTreeMap::<String, Protections>::new();
     for (database, holds) in stored.iter().filter(|(_, holds)| !holds.is_empty()) {
-        let (Some(schema), tx) = (schemas.read.get(database), connections.get(database)?.begin().await?) else {
-            continue;
-        };
+        let Some(schema) = schemas.read.get(database) else { continue };
+        // One snapshot, so that the stamp never vouches for code that was read before it changed.
+        let tx = connections.get(database)?.begin_with(Bounds { one_snapshot: true, ..Bounds::USUAL }).await?;
         let here = all.entry(database.clone()).or_default();
         for hold in holds {
             here.installed.push(hold.id);
@@ -67,6 +67,11 @@ pub async fn plan(
             for (table, alias) in tables.iter().map(|&table| (table, None)).chain(aliased) {
                 let mut protection =
                     evaluate(&tx, &hold.name, table, alias, &hold.condition, hold.context.as_ref()).await?;
+                if protection.fault.is_some() && alias.is_none() && table.name != hold.written_for {
+                    let alias = Some(hold.written_for.as_str());
+                    protection =
+                        evaluate(&tx, &hold.name, table, alias, &hold.condition, hold.context.as_ref()).await?;
+                }
                 if hold.context.is_none() {
                     protection = protection.with_fault(NO_CONTEXT.into());
                 }
@@ -81,14 +86,15 @@ pub async fn plan(
                 here.in_force.extend(schema.tables.values().map(|table| Arc::new(astray(hold, table, &context))));
             }
         }
+        here.stamp_code(&tx).await?;
     }
     for hold in &config.holds {
         // It is about no one rule, so that a mistake in it stops them all.
         let mut notes = Notes { rule: None, place: Some(hold.place.to_string()), findings };
         for home in schemas.homes(&hold.table, &mut notes).unwrap_or_default() {
             let Some((_, table)) = home.found else { continue };
-            let here = &mut all.entry(home.database.to_owned()).or_default().in_force;
-            let installed = here.iter().find(|it| {
+            let here = all.entry(home.database.to_owned()).or_default();
+            let installed = here.in_force.iter().find(|it| {
                 let is_in_zone = config.sql_timezone().is_none_or(|zone| it.context.is_in(zone));
                 it.name == hold.name && it.table.oid == table.oid && it.text == hold.condition && is_in_zone
             });
@@ -109,7 +115,10 @@ pub async fn plan(
                 Some(fault) => drop(notes.error::<()>(fault)),
                 None => {}
             }
-            here.extend((!is_installed).then_some(protection));
+            if !is_installed {
+                here.in_force.push(protection);
+                here.stamp_code(&connections.get(home.database)?.begin().await?).await?;
+            }
         }
     }
     Ok(all)
@@ -126,6 +135,7 @@ fn astray(hold: &StoredHold, table: &Arc<Table>, context: &SqlContext) -> Protec
         named_zone: None,
         sources: Sources::OwnRow,
         materialized_sources: Sources::OwnRow,
+        reached: Vec::new(),
         fault: Some("its own table is gone, and this may be a copy of it".into()),
         is_installed: true,
     }
@@ -158,6 +168,7 @@ async fn evaluate(
         named_zone: None,
         sources: code.sources(),
         materialized_sources: code.materialized_sources(),
+        reached: code.names(),
         fault: None,
         is_installed: false,
     };
@@ -167,7 +178,7 @@ async fn evaluate(
         }
         hold.context = stored.clone();
     } else {
-        hold.context = SqlContext::read_for(tx, text).await?;
+        hold.context = SqlContext::read_for(tx, table, text).await?;
     }
     if let Some(word) = code.session_words().next() {
         return Ok(hold.with_fault(format!(
@@ -179,12 +190,21 @@ async fn evaluate(
     if let Some(finding) = findings.first() {
         return Ok(hold.with_fault(finding.to_string()));
     }
+    // One that is installed keeps the meaning that it has had.
+    trials.extend(Trial::of_styles(table, text).into_iter().filter(|_| stored.is_none()));
     for trial in &trials {
         if let Some(fault) = hold.context.apply(tx, trial.complaint(tx)).await? {
             return Ok(hold.with_fault(fault));
         }
     }
     Ok(hold)
+}
+
+impl Protections {
+    async fn stamp_code(&mut self, tx: &Tx) -> Result<()> {
+        self.code = CodeStamp::read(tx, self.in_force.iter().flat_map(|hold| hold.reached.clone()).collect()).await?;
+        Ok(())
+    }
 }
 
 impl Protection {
@@ -213,7 +233,8 @@ pub fn apply(rule: &mut Rule, all: &Protections, keys: &[ForeignKey], notes: &mu
         let fix = rule.blind_cascade.as_deref().unwrap_or("leave the columns that it refers to alone");
         return notes.error(format!("{}, and the real key {} could change them unseen; {fix}", hold.cause(), key.name));
     }
-    rule.holds = Protections { in_force, installed: all.installed.clone(), ..Protections::default() };
+    rule.holds =
+        Protections { in_force, installed: all.installed.clone(), code: all.code.clone(), ..Protections::default() };
     Some(())
 }
 

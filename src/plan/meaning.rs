@@ -38,7 +38,9 @@ impl Meanings<'_> {
         if texts.is_empty() && !has_values && !rule.age().is_some_and(Age::has_zone_in_doubt) {
             return Ok(Some(()));
         }
-        if let Some(fault) = self.choose_context(rule, old, &texts.join("\n")).await? {
+        let text = texts.join("\n");
+        trials.extend(Trial::of_styles(&rule.table, &text));
+        if let Some(fault) = self.choose_context(rule, old, &text).await? {
             return Ok(notes.error(format!("{fault}; {FIX}")));
         }
         self.warn_of_local_times(rule, notes);
@@ -61,7 +63,7 @@ impl Meanings<'_> {
         };
         let mut then = match &old.context {
             Some(context) => context.clone(),
-            None => SqlContext::read_for(&tx, text).await?.of_version_2(self.config.timezone_name()),
+            None => SqlContext::read_for(&tx, &rule.table, text).await?.of_version_2(self.config.timezone_name()),
         };
         if !self.installed.is_replaced && self.config.sql_timezone().is_none_or(|zone| then.is_in(zone)) {
             return rule.context.insert(then).fault(&tx, text).await;
@@ -74,12 +76,13 @@ impl Meanings<'_> {
             then.date_order.clone_from(&own.date_order);
         }
         rule.shifts.extend(then.differences(&own));
+        rule.shifts.extend(then.replaced_name(&tx).await?.map(|now| ("the one that had its name".to_owned(), now)));
         rule.context = Some(own);
         Ok(None)
     }
 
     async fn own_context(&self, tx: &Tx, rule: &Rule, text: &str) -> Result<SqlContext> {
-        let mut context = SqlContext::read_for(tx, text).await?;
+        let mut context = SqlContext::read_for(tx, &rule.table, text).await?;
         if !rule.is_adhoc() && self.local_time(rule, text).is_some() {
             context.tie_to_database_zone(tx).await?;
         }

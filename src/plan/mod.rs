@@ -25,6 +25,7 @@ mod real_keys;
 mod rule;
 mod safeguards;
 mod schemas;
+mod selection;
 mod shape;
 mod ties;
 mod tree;
@@ -49,7 +50,7 @@ pub use mapping::{Mapping, Restore};
 use meaning::Meanings;
 pub use protection::{Protection, Protections};
 pub use ranking::Ranking;
-pub use rule::{Parent, Rule, SelfReference, Tree, fingerprint};
+pub use rule::{Parent, Rule, Selection, SelfReference, Tree, fingerprint};
 pub use safeguards::{Installed, InstalledMeaning, Keeper, unkept_cascades};
 pub use schemas::{KeysWanted, Schema};
 pub use shape::{Cause, DroppedPartition, Shape};
@@ -290,7 +291,13 @@ async fn complete(
         trial::consult_planner(&tx, &mut rule).await?;
         tx.rollback();
     }
-    Ok(large_objects::add(&mut rule, notes).and_then(|()| safeguards::check(&rule, notes)).map(|()| rule))
+    if large_objects::add(&mut rule, notes).is_none() {
+        return Ok(None);
+    }
+    if let Some(schema) = read.get(&rule.database) {
+        selection::settle(&mut rule, schema);
+    }
+    Ok(safeguards::check(&rule, notes).map(|()| rule))
 }
 
 /// Ranks each delete above the rules of the tables that refer to its own by real keys.

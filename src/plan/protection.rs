@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::pg::catalog::{Sources, Table};
+use crate::pg::catalog::{CodeStamp, Sources, Table};
 use crate::pg::{Sql, SqlContext};
 
 /// One hold on one table.
@@ -25,6 +25,8 @@ pub struct Protection {
     pub sources: Sources,
     /// A change to these may lift it at a refresh, which no test can foresee.
     pub materialized_sources: Sources,
+    /// The tables, views and functions that it reaches.
+    pub reached: Vec<String>,
     /// Why the text cannot be evaluated.
     pub fault: Option<String>,
     /// Otherwise only the config has it.
@@ -37,6 +39,8 @@ pub struct Protections {
     pub in_force: Vec<Arc<Protection>>,
     /// A batch that finds other ids has an outdated plan.
     pub installed: Vec<i64>,
+    /// What their conditions reach. A batch that finds it redefined has an outdated plan.
+    pub code: CodeStamp,
     /// An installed one covers some table by its name alone, and would lose it in a rename.
     pub has_unbound_table: bool,
     /// The names of those whose sources a batch of the rule has been seen to change. Clones share it.
@@ -78,7 +82,7 @@ impl Protection {
     /// Why no row of one of its materialized sources may change, in words.
     pub fn at_refresh(&self, table: &str) -> String {
         format!(
-            "a refresh could lift the legal hold {}, which reads {table} through a materialized view \
+            "a change could later lift the legal hold {}, which reads {table} through a materialized view or a foreign table \
              (let it read tables or plain views, and only the rows that it depends on will wait)",
             self.name
         )

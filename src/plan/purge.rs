@@ -6,7 +6,7 @@ use super::age::Age;
 use super::finding::Notes;
 use super::homes::Schemas;
 use super::ranking::Ranking;
-use super::rule::{Kind, Purge, Rule, fingerprint};
+use super::rule::{Kind, Purge, Rule, Selection, fingerprint};
 use super::schemas::Schema;
 use super::trial::Draft;
 use super::{blocking, change};
@@ -66,7 +66,13 @@ pub fn plan(
                 database,
                 table,
                 change,
-                Kind::Purge(Box::new(Purge { config: purge.clone(), age, tree: None, fixed_cost_batch_size })),
+                Kind::Purge(Box::new(Purge {
+                    config: purge.clone(),
+                    age,
+                    tree: None,
+                    selection: Selection::Live,
+                    fixed_cost_batch_size,
+                })),
             )
         };
         drafts.push(Draft { rule, trials });

@@ -58,6 +58,8 @@ pub struct Rule {
     /// Set if those are all plain tables. A batch then treats them like its own, which costs less than to look afterwards.
     pub source_stamps: Option<Vec<Stamp>>,
     pub rewrites: Rewrites,
+    /// For a tree: nothing that it changes can make a root stop meeting its condition.
+    pub retests_changed_roots: bool,
     pub batch_size: i64,
     /// From one batch to the next, over all workers.
     pub interval: Option<Duration>,
@@ -101,14 +103,24 @@ pub struct Purge {
     pub config: config::Purge,
     pub age: Option<Age>,
     pub tree: Option<Arc<Tree>>,
+    pub selection: Selection,
     /// Its `batch_size` if its condition turns out to have a fixed cost.
     pub fixed_cost_batch_size: i64,
 }
 
+/// When a purge's rows are chosen.
+#[derive(Clone, Debug)]
+pub enum Selection {
+    /// Each pass takes whatever meets the condition.
+    Live,
+    /// Once, by this rule. From then on they are known by their keys.
+    Frozen(Arc<Rule>),
+    /// They have no key. So all are staged before any goes, and no later pass looks for others.
+    OnePass,
+}
+
 #[derive(Debug)]
 pub struct Tree {
-    /// The purge that picks the roots. The tree's own rule knows them only by their frozen keys.
-    pub roots: Rule,
     /// All that is below, through links too.
     pub reach: Arc<Cascade>,
     /// By database and link: the cascades that its own keys take, where its choices change them.
@@ -153,14 +165,27 @@ impl Parent {
 }
 
 impl Rule {
-    /// A tree's roots stay doomed whatever becomes of them.
+    pub fn selection(&self) -> &Selection {
+        self.purge().map_or(&Selection::Live, |purge| &purge.selection)
+    }
+
     pub fn is_frozen(&self) -> bool {
-        self.tree().is_some() && !self.key.is_empty()
+        matches!(self.selection(), Selection::Frozen(_))
+    }
+
+    pub fn takes_one_pass(&self) -> bool {
+        matches!(self.selection(), Selection::OnePass)
+    }
+
+    /// The rule that finds a purge's rows before any is frozen.
+    pub fn chooser(&self) -> &Self {
+        if let Selection::Frozen(chooser) = self.selection() { chooser } else { self }
     }
 
     /// A user's `where`, if each change tests it again. Unlike the rest of a rule, it may read other rows.
+    /// A tree's frozen roots need not meet it.
     pub fn live_condition(&self) -> Option<&str> {
-        self.purge().filter(|_| self.key.is_empty())?.config.condition.as_deref()
+        self.purge().filter(|_| self.tree().is_none() || !self.is_frozen())?.config.condition.as_deref()
     }
 
     /// Whether finding its rows runs a user's SQL, which may raise an error for one row alone.
@@ -174,13 +199,6 @@ impl Rule {
         self.sources != Sources::OwnRow
     }
 
-    /// Whether a purge's deletes may change which other rows meet its condition.
-    pub fn reads_what_it_deletes(&self) -> bool {
-        let below = self.cascade.iter().flat_map(|cascade| &cascade.levels).map(|level| &level.table);
-        let is_read = |table: &Arc<Table>| matches!(self.sources, Sources::Tables(_)) && self.sources.overlap(table);
-        self.change.deletes() && self.live_condition().is_some() && below.chain([&self.table]).any(is_read)
-    }
-
     /// Comes after its SQL has run in `tx`. Fails if a migration since the plan has given that another meaning.
     pub async fn verify_names(&self, tx: &Tx) -> Result<()> {
         match &self.context {
@@ -192,6 +210,11 @@ impl Rule {
     /// Every row of its table, whether or not an update has reached it.
     pub fn for_every_row(&self) -> Self {
         Self { key: Vec::new(), change: Change::new(&self.table, Vec::new()), ..self.without_condition() }
+    }
+
+    /// Every row that has one of its job's keys.
+    pub fn by_key_alone(&self) -> Self {
+        Self { key: self.key.clone(), ..self.for_every_row() }
     }
 
     /// A rule that takes every row, for its planner to narrow.
@@ -225,6 +248,7 @@ impl Rule {
             sources: Sources::OwnRow,
             source_stamps: None,
             rewrites: Rewrites::default(),
+            retests_changed_roots: false,
             batch_size: 1,
             interval: None,
             rank: 0,
@@ -271,6 +295,7 @@ impl Rule {
         let table = &self.table;
         let is_plain_delete = self.purge().is_some() && self.tree().is_none() && self.change.deletes();
         let needs_rows = self.guard().is_some()
+            || !matches!(self.selection(), Selection::Live)
             || self.interval.is_some()
             || self.joins
             || self.ranking.is_some()

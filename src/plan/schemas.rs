@@ -16,7 +16,6 @@ pub struct Schema {
     pub foreign_keys: Vec<ForeignKey>,
     /// How many levels of real keys are below each table.
     pub heights: BTreeMap<i64, i64>,
-    /// Of the tables at either end of a key that acts.
     pub trigger_code: Vec<TriggerCode>,
     pub all_names: Vec<TableName>,
     /// Whether some sessions start with `session_replication_role = replica`.
@@ -60,7 +59,7 @@ impl Schema {
         };
         let foreign_keys = catalog::foreign_keys_numbered(tx, &oids).await?;
         tables.extend(catalog::tables(tx, &below(&tables, &foreign_keys, keys != KeysWanted::Cascading)).await?);
-        let trigger_code = catalog::trigger_code(tx, &with_code(&tables, &foreign_keys)).await?;
+        let trigger_code = catalog::trigger_code(tx, &with_code(&tables)).await?;
         Ok(Self {
             tables,
             heights: heights(&foreign_keys),
@@ -83,12 +82,10 @@ fn below(tables: &BTreeMap<TableName, Arc<Table>>, keys: &[ForeignKey], past_blo
     names.into_iter().collect()
 }
 
-/// The relations that have triggers or rules, and can be part of a cascade.
-fn with_code(tables: &BTreeMap<TableName, Arc<Table>>, keys: &[ForeignKey]) -> Vec<i64> {
-    let acting = keys.iter().filter(|key| !key.on_delete.blocks());
-    let ends: BTreeSet<&i64> = acting.flat_map(|key| key.parent_leaves.iter().chain(&key.child_leaves)).collect();
+/// The relations that have triggers or rules.
+fn with_code(tables: &BTreeMap<TableName, Arc<Table>>) -> Vec<i64> {
     let coded = tables.values().filter(|table| table.runs_code_on(Event::Delete) || table.runs_code_on(Event::Update));
-    coded.flat_map(|table| &table.members).map(|member| member.oid).filter(|oid| ends.contains(oid)).collect()
+    coded.flat_map(|table| &table.members).map(|member| member.oid).collect()
 }
 
 pub fn column<'t>(table: &'t Table, name: &str, notes: &mut Notes<'_>) -> Option<&'t Column> {

@@ -33,23 +33,51 @@ pub fn add(cascade: Cascade, rule: &Rule, schemas: &BTreeMap<String, Schema>) ->
             }
         }
     }
+    for (level, cause) in nulled_from_below(&cascade, rule, schemas) {
+        ties.entry(level).or_insert(cause);
+    }
     Cascade { ties, ..cascade }
 }
 
-/// Whether a column that `counter` may set in the level's row is read when that goes, by a trigger or an archive.
+/// The levels in whose rows a key would set a column as their descendants go, ahead of whatever reads it.
+fn nulled_from_below(cascade: &Cascade, rule: &Rule, schemas: &BTreeMap<String, Schema>) -> Vec<(usize, String)> {
+    let mut found = Vec::new();
+    for (below, level) in cascade.levels.iter().enumerate() {
+        let all = schemas.get(&level.database).map_or(&[][..], |schema| &schema.trigger_code);
+        for edge in cascade.edges_of(below).filter(|edge| edge.is_native() && edge.child != below) {
+            let set = edge.assignments().iter().map(|set| &set.column);
+            if is_read(cascade, rule, edge.child, all, set) && ways_to(cascade, below).contains_key(&edge.child) {
+                found.push((edge.child, format!("the key {} would change it first", edge.name)));
+            }
+        }
+    }
+    found
+}
+
+/// Whether a column that `counter` may set in the level's row is read when that goes.
 fn is_count_seen(cascade: &Cascade, rule: &Rule, level: usize, counter: &TriggerCode, all: &[TriggerCode]) -> bool {
     let Level { table, carried, .. } = &cascade.levels[level];
+    let counted = table.columns.iter().filter(|column| column.generated || counter.may_name(&column.name));
+    is_read(cascade, rule, level, all, counted.map(|column| &column.name).filter(|name| !carried.contains(name)))
+}
+
+/// Whether a trigger or an archive reads one of these columns when the level's row goes.
+fn is_read<'a>(
+    cascade: &Cascade,
+    rule: &Rule,
+    level: usize,
+    all: &[TriggerCode],
+    mut columns: impl Iterator<Item = &'a String>,
+) -> bool {
     let ways_in = cascade.edges.iter().filter(|edge| edge.child == level);
     let own_archive = rule.change.archive.as_ref().filter(|_| level == 0);
     let archives: Vec<_> = ways_in.filter_map(|edge| edge.archive.as_ref()).chain(own_archive).collect();
     let readers: Vec<_> =
         all.iter().filter(|code| code.event == Event::Delete && fires(cascade, level, code)).collect();
-    let is_seen = |name: &String| {
+    columns.any(|name| {
         archives.iter().any(|archive| archive.names.contains(name))
             || readers.iter().any(|code| code.may_read_old(name))
-    };
-    let counted = table.columns.iter().filter(|column| column.generated || counter.may_name(&column.name));
-    counted.map(|column| &column.name).filter(|name| !carried.contains(name)).any(is_seen)
+    })
 }
 
 /// The levels whose own keys make `event` happen to `child`. A cascade has the same trigger depth however far it goes.

@@ -6,15 +6,14 @@ use std::sync::Arc;
 use super::cascade::{Cascade, Edge};
 use super::finding::Notes;
 use super::holds;
-use super::key::KeyColumn;
 use super::key_graph::{self, Reach, Request};
 use super::protection::Protections;
 use super::real_keys::require_acting_keys;
 use super::rule::{Kind, Rule, Tree};
 use super::schemas::Schema;
-use super::{ties, unreferenced};
+use super::{selection, ties, unreferenced};
 use crate::config::{Choices, suggestion};
-use crate::pg::catalog::{self, ForeignKey, Sources, Table};
+use crate::pg::catalog::{self, ForeignKey, Sources};
 
 pub fn plan(
     roots: Rule,
@@ -32,12 +31,14 @@ pub fn plan(
     check_names(choices, read, &reach, notes)?;
     let link_cascades = link_cascades(&request, &reach, notes)?;
     let mut rule = Rule { cascade: (!cascade.edges.is_empty()).then(|| Arc::new(cascade)), ..roots.clone() };
-    if let Some(key) = identity(&roots.table) {
-        rule = Rule { key, indexed: true, sources: Sources::OwnRow, source_stamps: None, ..rule.without_condition() };
+    if let Some(key) = selection::identity(&roots.table) {
+        selection::freeze(&mut rule, key);
+        rule = Rule { sources: Sources::OwnRow, source_stamps: None, ..rule.without_condition() };
     }
     if let Kind::Purge(purge) = &mut rule.kind {
-        purge.tree = Some(Arc::new(Tree { roots, reach, link_cascades }));
+        purge.tree = Some(Arc::new(Tree { reach, link_cascades }));
     }
+    rule.retests_changed_roots = rule.is_frozen() && selection::can_test_again(&rule, read.get(&rule.database)?);
     Some(rule)
 }
 
@@ -125,10 +126,4 @@ fn link_with(link: &Rule, cascade: &Arc<Cascade>) -> Rule {
     let self_references = if cascade.levels[0].shared { Vec::new() } else { link.self_references.clone() };
     let unreferenced = link.options.skip_referenced.then(|| unreferenced::filter(cascade)).flatten();
     Rule { cascade: Some(Arc::clone(cascade)), self_references, unreferenced, blind_cascade: None, ..link.clone() }
-}
-
-/// Columns that tell each row from every other. Under inheritance, no index does.
-fn identity(table: &Table) -> Option<Vec<KeyColumn>> {
-    let columns = table.identity().filter(|_| table.kind == catalog::Kind::Partitioned || table.members.len() == 1)?;
-    columns.into_iter().map(|column| KeyColumn::new(column, column)).collect()
 }

@@ -50,8 +50,8 @@ pub async fn all(tx: &Tx) -> Result<Vec<StoredHold>> {
         "SELECT hold FROM (SELECT NULL::jsonb, ARRAY[]::regclass[], ARRAY[]::regclass[], ARRAY[]::regclass[], '[]'::jsonb) \
            missing (context, successors, sources, members, named_columns), LATERAL ( \
            SELECT jsonb_build_object('id', id, 'name', name, 'condition', condition, 'written_for', target_name ->> 'name', \
-             'context', context || jsonb_build_object('numbered', ARRAY( \
-               SELECT value FROM jsonb_array_elements(named_columns) WHERE value ->> 'origin' = holds.tableoid::text)), \
+             'context', jsonb_set(context, '{{bindings,numbered}}', coalesce(context #> '{{bindings,numbered}}', '[]') || to_jsonb(ARRAY( \
+               SELECT value FROM jsonb_array_elements(named_columns) WHERE value ->> 'origin' = holds.tableoid::text))), \
              'detached', ARRAY(SELECT jsonb_build_object('schema', nspname, 'name', relname) \
                FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY (ARRAY({detached}))), \
              'has_unbound_part', NOT ARRAY({named}) <@ sources OR EXISTS ({columns}), \
@@ -67,7 +67,7 @@ pub async fn all(tx: &Tx) -> Result<Vec<StoredHold>> {
     let mut holds: Vec<StoredHold> = tx.documents(statement, &[]).await?;
     for hold in &mut holds {
         if let Some(context) = &hold.context {
-            hold.replaced_column = context.replaced_column(tx).await?;
+            hold.replaced_name = context.replaced_name(tx).await?;
         }
     }
     Ok(holds)

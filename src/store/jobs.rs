@@ -172,6 +172,11 @@ pub async fn retry(tx: &Tx, rules: &[String]) -> Result<i64> {
     tx.execute(statement, &[&rules]).await
 }
 
+/// Ends every job of these rules, once those who work on them have committed.
+pub async fn end_all(tx: &Tx, rules: &[String], outcome: &str) -> Result<()> {
+    end(tx, &lock_all(tx, rules, None).await?, outcome, None).await
+}
+
 /// A command has taken up the purge's run, and means the rows that have come since that began too.
 pub async fn ask_again(tx: &Tx, rule: &str) -> Result<()> {
     let statement =

@@ -50,6 +50,8 @@ pub struct Request {
     pub stuck: Option<String>,
     /// Its first jobs in this database have been made.
     pub started: bool,
+    /// The oldest transaction that was running in this database when it was first stored.
+    pub oldest_xid: i64,
     pub attended_at: Option<Timestamp>,
     /// A command, or another process, has shown in the last seconds that it is seeing to it.
     #[serde(default)]
@@ -97,6 +99,11 @@ impl Request {
         }
     }
 
+    /// Whether it goes on only if a person acts.
+    pub fn is_stopped(&self) -> bool {
+        self.paused || self.asked.is_none()
+    }
+
     pub fn home(&self) -> &str {
         self.databases.first().map_or("", String::as_str)
     }
@@ -117,7 +124,7 @@ impl Request {
 pub async fn read(tx: &Tx, name: Option<&str>) -> Result<Vec<Request>> {
     let statement = "SELECT to_jsonb(open) FROM ( \
            SELECT id, name, tag, revision, asked, plans_own_rule, databases, links, changed_links, skips_delay, estimated_rows, \
-             asked_by, reason, paused, stuck, started, attended_at, \
+             asked_by, reason, paused, stuck, started, oldest_xid, attended_at, \
              coalesce(attended_at > now() - $3 * interval '1 s', false) AND attended_by IS DISTINCT FROM $2 AS is_attended \
            FROM pgsweep.requests WHERE coalesce(name = $1, true) ORDER BY created_at) open";
     let stored: Vec<Value> = tx
@@ -261,4 +268,11 @@ pub async fn has_queued_keys(tx: &Tx, request: &Request) -> Result<bool> {
         unhanded = Sql::from(sweeps::WITH_UNHANDED)
     );
     tx.value(statement, &[&request.tag, &request.links]).await
+}
+
+/// One of its links that has lost work to `cancel` since the request began, and has not been verified since.
+pub async fn cancelled_link(tx: &Tx, request: &Request) -> Result<Option<String>> {
+    let statement = "SELECT r.name FROM pgsweep.requests q, pgsweep.gaps g JOIN pgsweep.rules r ON r.name = g.rule \
+         WHERE q.id = $1 AND r.name = ANY ($2) AND g.reason = $3 AND g.at > greatest(q.created_at, r.verified_at) LIMIT 1";
+    Ok(tx.column(statement, &[&request.id, &request.links, &super::gaps::CANCELLED]).await?.pop())
 }

@@ -1,4 +1,4 @@
-//! A tree's frozen roots: a chain of keysets that its job takes in turn.
+//! The frozen rows of a tree delete or a purge: a chain of keysets that its job takes in turn.
 
 use crate::error::Result;
 use crate::pg::{Keys, Tx};

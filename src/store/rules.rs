@@ -36,14 +36,12 @@ pub struct Registered {
 }
 
 impl Registered {
-    /// Not if it was registered for a table, or froze a tree's roots by columns, whose names have since passed to others.
+    /// Not if it was registered for a table, or froze its rows by columns, whose names have since passed to others.
     pub fn is_on_table_of(&self, rule: &Rule) -> bool {
         let has_same_key = self.columns.iter().eq(rule.key.iter().map(|column| &column.name));
         // A purge of the config is about whichever table has the name. A request is about the one that it was shown.
-        let is_same_table = self.target == Some(rule.table.oid) || !(rule.is_adhoc() || rule.tree().is_some());
-        self.target_name.as_deref() == Some(rule.table.sql().as_str())
-            && is_same_table
-            && (rule.tree().is_none() || has_same_key)
+        let is_as_shown = !rule.is_adhoc() || (self.target == Some(rule.table.oid) && has_same_key);
+        self.target_name.as_deref() == Some(rule.table.sql().as_str()) && is_as_shown
     }
 }
 

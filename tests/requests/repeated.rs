@@ -7,6 +7,10 @@ const UNDO: &str = "undo: 1h";
 const SMALL: &str = "delete: {every: 50ms, batch_size: 5}";
 const LINK: &str = "loose_foreign_keys: {docs: [{table: tenants, column: tenant_id, on_delete: async_delete}]}";
 
+/// As if a restore's conflicts had been looked for long ago.
+const LONG_AGO_CHECKED: &str =
+    "UPDATE pgsweep.requests SET findings = jsonb_set(findings, '{found,checked_at}', '\"2020-01-01T00:00:00Z\"')";
+
 /// Returns once `restore` has put the tenant back, and not all of its docs.
 fn half_restored(db: &Db, cli: &Cli, config: &str, restore: &str) -> Process {
     cli.configure(&format!("{config}\n{SLOW}\n{SMALL}"));
@@ -101,10 +105,7 @@ fn a_resumed_restore_puts_back_no_child_of_a_parent_that_went_again() {
     lift_the_brake(&db, &cli, &config);
     db.run("DELETE FROM tenants WHERE id = 1");
     cli.drain();
-    // Its conflicts were looked for long ago.
-    db.run(
-        "UPDATE pgsweep.requests SET findings = jsonb_set(findings, '{found,checked_at}', '\"2020-01-01T00:00:00Z\"')",
-    );
+    db.run(LONG_AGO_CHECKED);
     cli.ok("resume");
     cli.run("run --until-idle").exits(3).says(&["cannot return"]);
     assert_eq!(db.count("docs WHERE tenant_id = 1"), 0);
@@ -178,14 +179,13 @@ fn the_same_words_for_another_schema_do_not_end_the_first_request() {
 }
 
 #[test]
-fn a_purge_that_reads_its_own_table_says_so_and_is_not_applied_twice() {
-    let db = Db::new(TENANTS);
-    let cli = Cli::new(&db, SLOW);
-    let command = "purge --table docs --where id=ANY(SELECT(id)FROM/**/docs/**/LIMIT(10)) --batch-size 5";
-    begun(&db, &cli, command).terminate().exits(1).says(&["reads rows that it deletes"]);
-    lift_the_brake(&db, &cli, "");
-    cli.ok(command);
-    assert_eq!(db.count("docs"), 30);
+fn a_resumed_delete_counts_what_its_links_have_left() {
+    let db = Db::new(&TENANTS.replace(" REFERENCES tenants", ""));
+    let cli = Cli::new(&db, &format!("{SLOW}\n{LINK}\n{SMALL}"));
+    cli.ok("install");
+    begun(&db, &cli, "delete tenants --where id=1 --yes").terminate().exits(1);
+    let preview = cli.ok("delete tenants --where id=1 --dry-run --json").json();
+    assert_eq!(preview["deleted"], db.count("docs WHERE tenant_id = 1"), "{preview:#}");
 }
 
 #[test]
@@ -220,4 +220,62 @@ fn a_second_command_does_not_change_the_choices_of_one_that_is_running() {
     db.wait_for("EXISTS (SELECT FROM docs WHERE tenant_id IS NULL)");
     cli.run(DELETE).exits(2).says(&["nothing was changed", "still running"]);
     assert_eq!(db.count("docs"), 40);
+}
+
+#[test]
+fn a_new_row_with_the_key_of_a_root_that_someone_else_deleted_stays() {
+    let db = Db::new(&format!("{TENANTS} ALTER TABLE tenants ADD closed bool DEFAULT true"));
+    let (cli, command) = (Cli::new(&db, SLOW), DELETE.replace("id=1", "closed"));
+    begun(&db, &cli, &command).terminate().exits(1);
+    db.run("DELETE FROM docs WHERE tenant_id = 2; DELETE FROM tenants WHERE id = 2");
+    db.run("INSERT INTO tenants VALUES (2, false); INSERT INTO docs VALUES (99, 2); UPDATE tenants SET id = id");
+    lift_the_brake(&db, &cli, "");
+    cli.ok(&command).says(&["tenants: delete 1 row", "do not meet the condition now: 1"]);
+    assert_eq!([db.ids("tenants"), db.ids("docs")], ["2", "99"]);
+}
+
+#[test]
+fn a_command_keeps_the_undo_window_of_its_first_attempt() {
+    let db = Db::new(TENANTS);
+    let cli = Cli::new(&db, &format!("{SLOW}\n{UNDO}"));
+    begun(&db, &cli, DELETE).terminate().exits(1);
+    lift_the_brake(&db, &cli, "undo: 1s");
+    cli.run(DELETE).exits(2).says(&["nothing was changed", "undo for 1h"]);
+}
+
+#[test]
+fn a_delete_whose_link_lost_its_work_does_not_say_that_nothing_is_left() {
+    for (config, loss) in [(LINK, "cancel docs"), ("history: 1y", "install --force")] {
+        let db = Db::new(&TENANTS.replace(" REFERENCES tenants", ""));
+        let (cli, command) = (Cli::new(&db, &format!("{SLOW}\n{LINK}\n{SMALL}")), "delete tenants --where id=1 --yes");
+        cli.ok("install");
+        begun(&db, &cli, command).terminate().exits(1);
+        lift_the_brake(&db, &cli, config);
+        cli.ok(loss);
+        let receipt = cli.run(&format!("{command} --json")).exits(1).says(&["docs.tenant_id:tenants"]).json();
+        assert_eq!(receipt["nothing_left"], false, "{loss}");
+    }
+}
+
+#[test]
+fn a_resumed_restore_gives_no_child_to_a_new_owner_of_the_key() {
+    let (db, cli, config) = swept_by_a_link();
+    half_restored(&db, &cli, &config, "restore tenants --where id=1 --yes").terminate().exits(1);
+    lift_the_brake(&db, &cli, &config);
+    cli.ok("delete tenants --where id=1 --yes");
+    db.run("INSERT INTO tenants VALUES (1)");
+    db.run(LONG_AGO_CHECKED);
+    cli.ok("resume");
+    cli.run("run --until-idle").exits(3).says(&["cannot return"]);
+    assert_eq!(db.count("docs WHERE tenant_id = 1"), 0);
+}
+
+#[test]
+fn a_repeated_restore_is_one_run() {
+    let (db, cli, config) = swept_by_a_link();
+    let restore = "restore tenants --where id=1 --yes";
+    half_restored(&db, &cli, &config, restore).terminate().exits(1);
+    lift_the_brake(&db, &cli, &config);
+    cli.ok(restore).says(&["restored 21 rows"]);
+    assert_eq!(db.text("SELECT outcome FROM pgsweep.history WHERE kind = 'restore'"), "done");
 }

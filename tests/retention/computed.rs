@@ -171,3 +171,14 @@ fn a_time_that_every_row_has_is_no_mark() {
         check(&db, &format!("{TWO}, set: {{{other}, updated_at: now}}")).exits(0);
     }
 }
+
+#[test]
+fn a_value_that_differs_only_in_case_is_set() {
+    let db = Db::new(
+        "CREATE EXTENSION citext; CREATE TABLE people (id int PRIMARY KEY, email citext, state citext);
+         INSERT INTO people VALUES (1, 'A@B', 'gone'), (2, 'a@b', 'GONE'), (3, 'a@b', 'gone')",
+    );
+    let cli = Cli::new(&db, "purges: {it: {table: people, where: 'true', set: {state: gone}}}");
+    cli.ok("purge it").says(&["updated 1 row"]);
+    assert_eq!(db.count("people WHERE state::text = 'gone'"), 3);
+}

@@ -89,10 +89,13 @@ fn a_hold_binds_commands_with_no_config_and_follows_its_table() {
     assert_eq!(db.contents(), before);
     bare.ok("purge --table messages --where id>10 --yes");
     assert_eq!(db.ids("messages WHERE id > 10"), "15");
-    // Its condition names the table, so now it cannot be evaluated.
+    // Its condition knows the table by its old name.
     db.run("ALTER TABLE messages RENAME TO posts");
     bare.ok("purge --table posts --where true --yes");
-    assert_eq!(db.count("posts"), 11);
+    assert_eq!(db.ids("posts"), "15");
+    db.run("ALTER TABLE cases RENAME TO lawsuits; INSERT INTO posts VALUES (1, 1)");
+    bare.ok("purge --table posts --where true --yes");
+    assert_eq!(db.ids("posts"), "1 15");
     bare.assert_unhealthy(&["case_118 cannot be evaluated", "holds all of posts"]);
 }
 

@@ -1,4 +1,4 @@
-//! The step of a guarded pass that lets its batches go, or makes the job wait for approval.
+//! The step that lets the batches of a pass go, where they wait for its crawl or its guard, or asks for approval.
 
 use super::count::Counted;
 use super::step::Step;
@@ -12,32 +12,35 @@ use crate::store::{allowances, batches};
 
 impl Step<'_> {
     pub(super) fn needed_clearance(&self) -> Clearance {
-        if self.rule.guard().is_some() && self.row.approval() != Approval::All {
-            Clearance::Pending
-        } else {
-            Clearance::Free
-        }
+        if self.needs_count() || self.rule.takes_one_pass() { Clearance::Pending } else { Clearance::Free }
+    }
+
+    fn needs_count(&self) -> bool {
+        self.rule.guard().is_some() && self.row.approval() != Approval::All
     }
 
     /// For a pass whose clearance is pending. Returns whether its batches are gone.
     pub(super) async fn decide_clearance(&mut self, counted: Option<Counted>, keys: &Keys) -> Result<bool> {
         let (State::Crawling(pass) | State::Deleting(pass)) = &self.job.state else { return Ok(false) };
-        if self.needed_clearance() == Clearance::Free {
-            self.tell(Event::Cleared(Clearance::Free));
+        let has_all = matches!(self.job.state, State::Deleting(_));
+        let is_partial = pass.coverage == Coverage::Partial;
+        let by_pages = Event::Recount(Scan::ByPages(PagesBecause::Cheapest, None));
+        if !self.needs_count() {
+            match self.rule.takes_one_pass() {
+                true if !has_all => {}
+                true if is_partial => return self.discard(by_pages).await,
+                _ => self.tell(Event::Cleared(Clearance::Free)),
+            }
             return Ok(false);
         }
         let Some(Counted { mut count, limits, failure }) = counted else { return Ok(false) };
-        let has_all = matches!(self.job.state, State::Deleting(_));
-        let is_partial = pass.coverage == Coverage::Partial;
         count.is_exact &= !is_partial;
         let passed = match failure
             .map(|cause| format!("they could not all be counted ({cause})"))
             .or(limits.passed_by(&count))
         {
             None if !has_all => return Ok(false),
-            None if is_partial => {
-                return self.discard(Event::Recount(Scan::ByPages(PagesBecause::Cheapest, None))).await;
-            }
+            None if is_partial => return self.discard(by_pages).await,
             None => limits.grant(self.tx, self.rule, self.row.id, &count).await?,
             passed => passed,
         };

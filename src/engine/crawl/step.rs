@@ -11,8 +11,9 @@ use crate::job::progress::Clearance;
 use crate::job::tally::{ByTable, Hold};
 use crate::job::verdict::{self, Goal, Moved, Verdict};
 use crate::job::{Event, Job, PagesBecause, Pass, Scan, State};
-use crate::pg::{Bounds, Database, Keys, Tx, catalog, stats, writers};
+use crate::pg::{Bounds, Database, Keys, Tx, catalog, stats, with_keys, writers};
 use crate::plan::Rule;
+use crate::sql::crawl;
 use crate::store::due::{self, Due};
 use crate::store::jobs::{self, JobRow};
 use crate::store::{allowances, batches, pools, roots, rules, runs, sweeps};
@@ -173,12 +174,16 @@ impl Step<'_> {
         let goal = match rule.link() {
             Some(_) => Goal::SettledAndEmpty,
             None if rule.is_frozen() => Goal::Empty { keysets: keysets.len() as i64 },
-            None => Goal::OnePass,
+            None if rule.takes_one_pass() => Goal::FirstChoice,
+            None => Goal::CleanPass,
         };
         let moved = match &pass.scan {
             Scan::ByPages(_, Some(cursor)) => scan::moves::during_crawl(tx, cursor).await?,
             _ => Moved::None,
         };
+        if goal == Goal::FirstChoice && moved != Moved::None {
+            self.job.history.notes.push(scan::moves::UNCHECKED_WITH_NO_KEY.into());
+        }
         if matches!(pass.scan, Scan::ByPages(PagesBecause::Pooled, _)) {
             let left_nothing = !pass.tally.halted && !pass.tally.left_rows() && moved != Moved::Any;
             pools::dissolve(tx, self.row.id, left_nothing).await?;
@@ -194,6 +199,9 @@ impl Step<'_> {
             tracing::info!(rule = rule.name, database = rule.database, rows = pass.tally.changed, "swept");
         }
         let verdict = verdict::decide(pass, &self.job.history, goal, moved);
+        if let (Verdict::Done | Verdict::NextKeyset, Some(keyset)) = (&verdict, keysets.first()) {
+            self.note_spared_roots(keyset).await?;
+        }
         match (&verdict, keysets.as_slice()) {
             (Verdict::Done, _) => catalog::require_addressable(tx, &rule.table).await?,
             (Verdict::NextKeyset, [_, next, ..]) => self.row.keyset = Some(next.clone()),
@@ -204,6 +212,18 @@ impl Step<'_> {
             _ => {}
         }
         Ok(verdict)
+    }
+
+    /// For a set of a tree's roots that has no doomed row left.
+    async fn note_spared_roots(&mut self, keyset: &str) -> Result<()> {
+        let keys = sweeps::keyset(self.tx, keyset).await?.unwrap_or_default();
+        if !self.rule.retests_changed_roots || keys.count() == 0 {
+            return Ok(());
+        }
+        let count = crawl::count(&self.rule.by_key_alone(), &catalog::Portion::Whole, i64::MAX);
+        let spared: i64 = self.tx.value(count, &with_keys(&[], &keys.literals())).await?;
+        self.job.history.note_spared_roots(spared);
+        Ok(())
     }
 
     async fn save(mut self, stepped: &Stepped) -> Result<()> {

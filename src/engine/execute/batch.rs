@@ -36,7 +36,23 @@ struct Progress<'a> {
 }
 
 /// The failures of a part that end the work, rather than the search for the bad row.
-type GivesUpAt = fn(&Error) -> bool;
+#[derive(Clone, Copy)]
+enum GivesUpAt {
+    Nothing,
+    /// What a trigger may have raised.
+    Refusal,
+    Anything,
+}
+
+impl GivesUpAt {
+    fn covers(self, error: &Error) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::Refusal => error.is(Fault::Rejected) || error.is(Fault::Data),
+            Self::Anything => true,
+        }
+    }
+}
 
 #[derive(PartialEq, Eq)]
 enum Then {
@@ -57,14 +73,11 @@ impl Executor<'_> {
         let share =
             |batch: &Batch| if self.rule.has_fixed_cost { self.admitted_rows as usize } else { self.share(batch) };
         let is_first_failure = !has_resisted && batch.part_size.is_none();
-        let gives_up_at: GivesUpAt = match self.rule.sets_off_code() && is_first_failure && batch.size - batch.taken > 1
-        {
-            true => |error| error.is(Fault::Rejected) || error.is(Fault::Data),
-            false => |_| false,
-        };
+        let may_be_split = self.rule.sets_off_code() && is_first_failure && batch.size - batch.taken > 1;
+        let gives_up_at = if may_be_split { GivesUpAt::Refusal } else { GivesUpAt::Nothing };
         let first = batch.taken as usize;
         if !self.work_on_next(batch, &keys, share(batch), gives_up_at).await? && !self.try_all(batch, &keys).await? {
-            self.work_on_next(batch, &keys, share(batch), |_| false).await?;
+            self.work_on_next(batch, &keys, share(batch), GivesUpAt::Nothing).await?;
         }
         self.note_gone_roots(batch, &keys, first).await?;
         Ok(match batch.taken < batch.size {
@@ -74,7 +87,7 @@ impl Executor<'_> {
         })
     }
 
-    /// For a tree, whose batch this transaction has taken from the row `first` on.
+    /// For frozen rows, whose batch this transaction has taken from the row `first` on.
     async fn note_gone_roots(&self, batch: &Batch, keys: &Keys, first: usize) -> Result<()> {
         let deleted = batch.tally.0.changed;
         let Some(keyset) = self.job.keyset.as_ref().filter(|_| self.rule.is_frozen() && deleted > 0) else {
@@ -83,7 +96,7 @@ impl Executor<'_> {
         let mut gone = Keys::from_rows(keys.width(), keys.rows().iter().take(batch.taken as usize).skip(first));
         if deleted < gone.count() as i64 {
             let outputs: Vec<_> = self.rule.key.iter().map(|column| column.sql()).collect();
-            let statement = rows_by_index(self.rule, i64::MAX, &outputs);
+            let statement = rows_by_index(&self.rule.by_key_alone(), i64::MAX, &outputs);
             let left = Listing::read(self.tx, statement, &with_keys(&[], &gone.literals())).await?.rows;
             gone = gone.without(&Keys::from_rows(keys.width(), left.iter().map(|row| &*row.cells)));
         }
@@ -94,8 +107,7 @@ impl Executor<'_> {
     async fn try_all(&self, batch: &mut Batch, keys: &Keys) -> Result<bool> {
         let most = self.rule.batch_size;
         let all = Self { admitted_rows: most, row_limit: most, ..*self };
-        let wanted = if self.job.undo.is_some() { keep::MOST_ROWS.min(most as usize) } else { most as usize };
-        all.work_on_next(batch, keys, wanted, |_| true).await
+        all.work_on_next(batch, keys, self.within_a_chunk(most) as usize, GivesUpAt::Anything).await
     }
 
     /// Takes up to `wanted` of the batch's rows. Returns `false` if it gave up.
@@ -238,7 +250,7 @@ impl Executor<'_> {
             {
                 Ok(Then::Stop)
             }
-            Err(error) if (progress.gives_up_at)(&error) => Ok(Then::GiveUp),
+            Err(error) if progress.gives_up_at.covers(&error) => Ok(Then::GiveUp),
             Err(error) => self.isolate(&mut batch.tally.0, doomed, &error, progress).await,
         }
     }
@@ -288,7 +300,11 @@ impl Executor<'_> {
             Some(_) => self.engine.sizes.roots_per_batch(self.rule, 0, self.row_limit),
             None => self.row_limit,
         };
-        if self.job.undo.is_some() { limit.min(keep::MOST_ROWS as i64) } else { limit }
+        self.within_a_chunk(limit)
+    }
+
+    fn within_a_chunk(&self, rows: i64) -> i64 {
+        if self.job.undo.is_some() { rows.min(keep::MOST_ROWS as i64) } else { rows }
     }
 
     /// Equal shares, so that no sliver is left over for a transaction of its own.

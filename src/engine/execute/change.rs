@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::keeping::Kept;
 use super::parts::count;
+use super::survivors::suppressed;
 use super::updates::Replaced;
 use super::{Executor, Locking};
 use crate::error::{Error, Fault, Result};
@@ -223,8 +224,4 @@ impl Executor<'_> {
             None => Err(error),
         }
     }
-}
-
-pub fn suppressed(table: &Table) -> Error {
-    Error::rejected(format!("a trigger or rule on {} suppresses the change", table.label()))
 }

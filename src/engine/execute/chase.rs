@@ -2,7 +2,7 @@
 
 use super::attempt::{Doomed, Outcome};
 use super::batch::Staged;
-use super::change::suppressed;
+use super::survivors::suppressed;
 use super::{Executor, Locking, locking};
 use crate::engine::scan;
 use crate::engine::scan::step_size::Setback;

@@ -7,9 +7,10 @@ use serde::Deserialize;
 use tokio_postgres::types::Json;
 
 use super::Executor;
+use super::survivors::suppressed;
 use crate::error::{Error, Result};
 use crate::job::tally::{ByTable, Counts, Writes, all_rows};
-use crate::pg::catalog::Table;
+use crate::pg::catalog::{Event, Table};
 use crate::pg::{Address, TableName, pipeline, stats};
 use crate::plan::Rule;
 use crate::sql::effects::{ROW_COUNTERS, surviving};
@@ -18,6 +19,7 @@ use crate::sql::effects::{ROW_COUNTERS, surviving};
 #[derive(Deserialize)]
 pub(super) struct Written {
     pub leaf: i64,
+    pub is_view: bool,
     /// For a partition, its whole table.
     table: TableName,
     #[serde(flatten)]
@@ -37,6 +39,7 @@ impl Executor<'_> {
     pub(super) async fn counting_truly(&self, change: impl Future<Output = Result<ByTable>>) -> Result<ByTable> {
         let (planned, written) = self.watching(change).await?;
         let tables = true_counts(self.rule, &planned, &written);
+        self.require_moved_rows_arrived(&tables)?;
         // Where planned rows were spared, a trigger's own writes may have taken their place in the counts.
         let is_short = all_rows(&tables) < all_rows(&planned);
         let is_suspect = |written: &&Written| {
@@ -47,6 +50,14 @@ impl Executor<'_> {
         };
         self.footprint.changed_by_triggers.lock().extend(written.iter().filter(is_suspect).map(|it| it.leaf));
         Ok(tables)
+    }
+
+    /// A row that an update moves to another partition is lost if an insert trigger there skips it.
+    fn require_moved_rows_arrived(&self, tables: &ByTable) -> Result<()> {
+        let table = &self.rule.table;
+        let may_lose_rows = self.rule.change.moves_rows(table) && table.may_skip_rows_on(Event::Insert);
+        let has_lost = |counts: &Counts| counts.by_triggers.deleted > counts.by_triggers.inserted;
+        if may_lose_rows && tables.get(&table.label()).is_some_and(has_lost) { Err(suppressed(table)) } else { Ok(()) }
     }
 
     /// Also returns all that `change` wrote, in any of the application's tables.

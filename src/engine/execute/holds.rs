@@ -52,7 +52,8 @@ impl Executor<'_> {
             return change.await;
         }
         let (value, written) = self.watching(change).await?;
-        for written in written {
+        // What a refresh does to the hold shows at once.
+        for written in written.iter().filter(|written| !written.is_view) {
             if let Some(hold) = holds.iter().find(|hold| hold.materialized_sources.include(written.leaf)) {
                 return Err(Error::protected(hold.at_refresh(&written.label(self.rule))));
             }

@@ -139,7 +139,9 @@ impl Executor<'_> {
             is_deleted: true,
         }])
         .await?;
-        if self.rule.is_frozen() || !self.list_own(cascade, &[now], keys).await?.rows.is_empty() {
+        if (self.rule.is_frozen() && self.rule.tree().is_some())
+            || !self.list_own(cascade, &[now], keys).await?.rows.is_empty()
+        {
             return Ok(now);
         }
         Err(Error::rejected("its condition depends on rows below it"))

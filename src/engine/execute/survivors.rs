@@ -6,11 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Executor;
-use super::change::suppressed;
 use crate::engine::cascade::{ChildQuery, RowGraph, RowId};
 use crate::engine::scan;
 use crate::error::{Error, Result};
 use crate::pg::Address;
+use crate::pg::catalog::Table;
 use crate::plan::{Cascade, Edge};
 use crate::sql::cascade::Scope;
 
@@ -85,4 +85,8 @@ impl Executor<'_> {
 /// Whether it can be the work of a trigger above it that the row has survived. If not, its own has kept it.
 fn was_moved_away(cascade: &Cascade, graph: &RowGraph, id: RowId) -> bool {
     graph.ancestors(id).any(|above| cascade.levels[graph.node(above).level].table.sees_children())
+}
+
+pub fn suppressed(table: &Table) -> Error {
+    Error::rejected(format!("a trigger or rule on {} suppresses the change", table.label()))
 }

@@ -12,6 +12,9 @@ use crate::store::controls;
 pub const UNCHECKED: &str = "the table is too large to read in one snapshot, so a row that was updated during \
                              this run may be left for the next";
 
+pub const UNCHECKED_WITH_NO_KEY: &str = "the table has no unique key, so a row that was updated while the rows were \
+                                         being chosen may be left";
+
 /// Call it before the first slice is read.
 pub async fn begin_span(tx: &Tx, cursor: &mut PageCursor) -> Result<()> {
     let leaves: Vec<i64> = cursor.files.iter().map(|file| file.0).collect();

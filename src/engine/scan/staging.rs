@@ -259,7 +259,7 @@ impl Staging<'_> {
             Err(error) if error.is_rejection() => {
                 // If it fails for no rows at all, no row is to blame.
                 tx.value::<i64>(crawl::slice(rule, leaf, &(0..0)), &params).await?;
-                tx.value(crawl::slice(&rule.for_every_row(), leaf, pages), &params).await
+                tx.value(crawl::slice(&rule.by_key_alone(), leaf, pages), &params).await
             }
             rows => rows,
         }

@@ -25,8 +25,8 @@ fn is_same(old: &StoredHold, new: &Protection) -> bool {
 
 /// What one of its names has come to mean, in words.
 fn new_meaning(old: &StoredHold, new: &Protection) -> Option<String> {
-    let shifted = old.context.as_ref()?.column_shifts(&new.context).pop().map(|(_, now)| now);
-    shifted.or_else(|| old.replaced_column.clone())
+    let shifted = old.context.as_ref()?.rebindings(&new.context).pop().map(|(_, now)| now);
+    shifted.or_else(|| old.replaced_name.clone())
 }
 
 /// The stored holds that the config lacks, or has in another form.

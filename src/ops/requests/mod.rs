@@ -18,7 +18,9 @@ pub use submit::{Submission, asked_for, submit};
 
 use crate::engine::Engine;
 use crate::error::Result;
+use crate::job::tally::{ByTable, sum_tables};
 use crate::pg::{Bounds, Tx};
+use crate::store::history::{self, Entry};
 use crate::store::requests::{self, Attendant, Request};
 use crate::store::{controls, jobs};
 
@@ -99,8 +101,7 @@ pub async fn end(engine: &Engine, request: &Request, ending: Ending, notes: &[St
     for database in request.databases.iter().rev() {
         let end_here = |tx: Arc<Tx>| async move {
             let own = if request.plans_own_rule { std::slice::from_ref(&request.name) } else { &[] };
-            let jobs = jobs::lock_all(&tx, own, None).await?;
-            jobs::end(&tx, &jobs, ending.name(), None).await?;
+            jobs::end_all(&tx, own, ending.name()).await?;
             let has_entry = request.plans_own_rule || ending == Ending::Cancelled;
             requests::remove(&tx, &request.id, has_entry.then_some(ending.name()), notes).await
         };
@@ -119,12 +120,24 @@ pub async fn unstage(engine: &Engine, request: &Request, ending: Ending) -> Resu
 pub async fn end_jobs(engine: &Engine, request: &Request, databases: &[String], ending: Ending) -> Result<()> {
     let own = std::slice::from_ref(&request.name);
     for database in databases {
-        let end = |tx: Arc<Tx>| async move {
-            jobs::end(&tx, &jobs::lock_all(&tx, own, None).await?, ending.name(), None).await
-        };
+        let end = |tx: Arc<Tx>| async move { jobs::end_all(&tx, own, ending.name()).await };
         engine.databases.get(database)?.retrying(end).await?;
     }
     Ok(())
+}
+
+/// What the history has of these runs, in all of the request's databases.
+async fn entries(engine: &Engine, request: &Request, runs: &[String]) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for database in &request.databases {
+        entries.extend(history::read(&engine.databases.get(database)?.begin().await?, runs).await?);
+    }
+    Ok(entries)
+}
+
+pub async fn tables_so_far(engine: &Engine, request: &Request) -> Result<ByTable> {
+    let entries = entries(engine, request, std::slice::from_ref(&request.id)).await?;
+    Ok(sum_tables(entries.iter().map(|entry| &entry.tables.0)))
 }
 
 /// Keeps the history true of a request whose stuck jobs are its links', which may be in another database.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::config::safeguards::exactly;
 use crate::config::{Asked, Rows, Session, Setting, Task};
 use crate::engine::Engine;
 use crate::engine::survey::{Site, Survey};
@@ -109,7 +110,11 @@ pub async fn submit(survey: &Survey, mut submission: Submission<'_>) -> Result<R
     match earlier {
         Earlier::None => {}
         Earlier::Replaced(earlier) => replaced = Some(earlier.id.as_str()),
-        Earlier::TakenUp(earlier) => (request.id, request.tag) = (earlier.id.clone(), earlier.tag.clone()),
+        Earlier::TakenUp(earlier) => {
+            (request.id, request.tag) = (earlier.id.clone(), earlier.tag.clone());
+            // Their work was discarded, which its ending has to say.
+            request.links.extend(earlier.links.iter().filter(|link| survey.is_retired(link)).cloned());
+        }
     }
     let sites = sites(survey, request)?;
     request.revision = fingerprint(&(&request.name, &request.asked, &request.changed_links));
@@ -135,7 +140,7 @@ pub async fn submit(survey: &Survey, mut submission: Submission<'_>) -> Result<R
 
 /// The same words may stand for other rows in another session, and under another config for a delete with no way back.
 fn require_same_meaning(earlier: &Request, request: &Request) -> Result<()> {
-    let refuse = |how| Err(refusal(earlier, how));
+    let refuse = |how: &str| Err(refusal(earlier, how));
     let (undo_before, undo) = (Tag::parse(&earlier.tag).undo, Tag::parse(&request.tag).undo);
     if undo != undo_before && (undo != Setting::Unset || undo_before == Setting::Off) {
         return refuse("with another --undo");
@@ -145,10 +150,13 @@ fn require_same_meaning(earlier: &Request, request: &Request) -> Result<()> {
     if earlier.is_attended && before.rows().map(Rows::named_keys) != now.rows().map(Rows::named_keys) {
         return refuse("with another --follow or --nullify, and is still running");
     }
-    let differs = |old: &Session| now.sessions.iter().any(|new| new.database == old.database && new != old);
-    match (before.rows().map(Rows::keeps_copies), now.rows().map(Rows::keeps_copies)) {
-        (Some(true), Some(false)) => refuse("with undo, which this command lacks"),
-        (Some(false), Some(true)) => refuse("without undo, which this command has"),
+    let differs = |old: &Session| now.sessions.iter().any(|new| new.database == old.database && !old.reads_like(new));
+    match (before.rows().and_then(Rows::undo), now.rows().and_then(Rows::undo)) {
+        (Some(_), None) => refuse("with undo, which this command lacks"),
+        (None, Some(_)) => refuse("without undo, which this command has"),
+        (Some(then), Some(window)) if then != window && undo_before == Setting::Unset => {
+            refuse(&format!("with undo for {}, and this command has another time", exactly(then)))
+        }
         _ if before.sessions.iter().any(differs) => refuse("under another time zone, search path, role or setting"),
         _ => Ok(()),
     }
@@ -164,7 +172,7 @@ async fn register(tx: &Tx, survey: &Survey, site: &Site, submission: &Submission
         return rules::register_request(tx, name, submission.words, submission.tables.get(database).copied()).await;
     };
     if site.registered(name).is_some_and(|old| rule.is_adhoc() && !old.is_on_table_of(rule)) {
-        jobs::end(tx, &jobs::lock_all(tx, std::slice::from_ref(name), None).await?, "superseded", None).await?;
+        jobs::end_all(tx, std::slice::from_ref(name), "superseded").await?;
     }
     if rule.is_adhoc() || !survey.is_installed(rule) {
         let statements = [rules::register(rule, true, None), rules::drop_stale_work()];

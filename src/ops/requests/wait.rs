@@ -10,7 +10,7 @@ use crate::engine::runner::{self, Until};
 use crate::engine::{Engine, Scope, Stage};
 use crate::error::Result;
 use crate::job::tally::{ByTable, all_rows, sum_tables};
-use crate::store::history::{self, Entry};
+use crate::store::history::Entry;
 use crate::store::requests::{Attendant, Request};
 use crate::text::shell_word;
 
@@ -159,10 +159,7 @@ impl<'a> Awaited<'a> {
     }
 
     pub async fn seen(&self, ending: Ending) -> Result<Seen> {
-        let mut entries = Vec::new();
-        for database in &self.request.databases {
-            entries.extend(history::read(&self.engine.databases.get(database)?.begin().await?, &self.runs).await?);
-        }
+        let entries = super::entries(self.engine, &self.request, &self.runs).await?;
         let notes = entries.iter().flat_map(|entry| entry.notes.clone()).collect();
         Ok(Seen { ending, is_finished: false, entries, causes: Vec::new(), notes })
     }

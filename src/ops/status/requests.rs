@@ -21,7 +21,7 @@ pub async fn describe(engine: &Engine, survey: &Survey, status: &mut Status) {
 
 async fn problem(engine: &Engine, survey: &Survey, site: &Site, request: &Request) -> Option<(ProblemKind, String)> {
     let (name, word) = (&request.name, shell_word(&request.name));
-    if request.paused || request.asked.is_none() {
+    if request.is_stopped() {
         let is_restore = site.registered(name).is_some_and(|rule| rule.kind == "restore");
         let cause =
             if request.asked.is_some() { "some rows cannot return" } else { "it was cut off before the upgrade" };

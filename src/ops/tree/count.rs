@@ -7,12 +7,11 @@ use petgraph::prelude::{DiGraph, DiGraphMap};
 
 use super::holders::{Holders, Recheck};
 use super::protected::Protected;
-use super::roots::RootRows;
 use crate::config::Keyless;
 use crate::engine::Engine;
 use crate::engine::cascade::{Census, MOST_ROWS, Order, Step};
-use crate::engine::scan::Rows;
 use crate::error::Result;
+use crate::ops::roots::RootRows;
 use crate::pg::{Address, Sql, sql};
 use crate::plan::{Cascade, Edge, Protections, Rule, Tree};
 
@@ -51,14 +50,11 @@ impl TreeCount {
         holds: &BTreeMap<String, Protections>,
         frozen: Vec<String>,
     ) -> Result<Self> {
-        let database = engine.databases.get(&rule.database)?;
+        let pacer = &engine.pacer(engine.databases.get(&rule.database)?);
         let mut count = Self::new(Census::new(&tree.reach), holds);
         let outputs = count.census.outputs[0].clone();
-        let mut roots = match frozen.is_empty() {
-            true => RootRows::Matching(Rows::find(&engine.pacer(database), &tree.roots, &outputs).await?),
-            false => RootRows::Frozen(frozen),
-        };
-        while let Some(rows) = roots.next(database, rule, &outputs).await? {
+        let mut roots = RootRows::find(pacer, rule, frozen, &outputs).await?;
+        while let Some(rows) = roots.next(pacer, rule, &outputs).await? {
             count.roots += rows.len() as i64;
             count.census.add_roots(&rows);
             count.protected.test(engine, &tree.reach.levels[0], &rows, &[]).await?;

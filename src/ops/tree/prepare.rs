@@ -5,18 +5,15 @@ use std::sync::Arc;
 use super::count::TreeCount;
 use super::gaps::{Coverage, Survivors};
 use super::keyless::{Candidate, Search};
+use super::owed::Owed;
 use super::steps::{self, Findings};
 use super::{Delete, PendingDelete, Preview, Shard};
 use crate::config::{self, Choices, Keyless, Safeguards, Setting};
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
-use crate::ops::purge;
+use crate::ops::{purge, roots};
 use crate::plan::{Cascade, Rule, Tree};
-use crate::store;
-
-const UNCOUNTED_BELOW_LINKS: &str = "it also finishes the links' work below the rows that have gone already, under these \
-                                     flags; that is not counted here, and `pgsweep status` shows it";
 
 /// The tree under one set of choices.
 struct Planned {
@@ -30,6 +27,7 @@ pub async fn prepare(engine: &Engine, request: &Delete) -> Result<PendingDelete>
     let mut choices = request.choices.clone();
     let mut planned = Planned::new(engine, request, &choices).await?;
     let earlier = planned.earlier_findings().await?;
+    let owed = planned.owed(earlier.as_ref()).await?;
     let mut search = Search::new(&planned.engine, &planned.survey, request).await?;
     if request.follows_all_columns() {
         search.taken.extend(earlier.iter().flat_map(|findings| findings.taken.clone()));
@@ -48,7 +46,7 @@ pub async fn prepare(engine: &Engine, request: &Delete) -> Result<PendingDelete>
         let counts = Box::pin(planned.count()).await?;
         let holds_keys = |found: &&Candidate| counts.iter().any(|(count, _)| count.has_survivors_in(&found.keyless));
         if !(request.follows_all_columns() && search.take(candidates.iter().filter(holds_keys))) {
-            let counted = Counted { counts, candidates, refusals, taken: search.taken };
+            let counted = Counted { counts, candidates, refusals, taken: search.taken, owed };
             planned.settle_all(choices);
             return Ok(planned.into_pending(request, counted, earlier));
         }
@@ -61,6 +59,7 @@ struct Counted {
     candidates: Vec<Candidate>,
     refusals: Vec<String>,
     taken: Vec<Keyless>,
+    owed: Owed,
 }
 
 impl Planned {
@@ -98,16 +97,23 @@ impl Planned {
         }
     }
 
+    async fn owed(&self, earlier: Option<&Findings>) -> Result<Owed> {
+        match self.survey.request(&self.name).zip(earlier) {
+            Some((request, findings)) => Owed::read(&self.engine, request, &findings.foreseen).await,
+            None => Ok(Owed::default()),
+        }
+    }
+
     async fn count(&self) -> Result<Vec<(TreeCount, bool)>> {
         let mut counts = Vec::new();
         for (rule, tree) in &self.shards {
-            let database = self.engine.databases.get(&rule.database)?;
-            let frozen = match self.survey.is_installed(rule) {
-                true => store::roots::remaining(&database.begin().await?, rule).await?,
-                false => Vec::new(),
-            };
+            let frozen = roots::frozen_earlier(&self.engine, &self.survey, rule).await?;
             let resumes = !frozen.is_empty();
-            counts.push((TreeCount::take(&self.engine, rule, tree, &self.survey.plan.holds, frozen).await?, resumes));
+            counts.push((
+                TreeCount::take(&self.engine, &self.survey.as_begun(rule), tree, &self.survey.plan.holds, frozen)
+                    .await?,
+                resumes,
+            ));
         }
         Ok(counts)
     }
@@ -134,7 +140,7 @@ impl Planned {
     }
 
     fn into_pending(self, request: &Delete, counted: Counted, earlier: Option<Findings>) -> PendingDelete {
-        let Counted { counts, candidates, refusals, taken } = counted;
+        let Counted { counts, candidates, refusals, taken, owed } = counted;
         let coverage = Coverage::new(&self.engine, &self.survey, &self.trees(), candidates);
         let mut preview = Preview { name: self.name, refusals, resumes: earlier.is_some(), ..Preview::default() };
         let Findings { survivors: mut out_of_reach, unkept, .. } = earlier.unwrap_or_default();
@@ -152,9 +158,7 @@ impl Planned {
             let TreeCount { links, keyless, .. } = count;
             shards.push(Shard { rule, tree, survivors: own, links, keyless });
         }
-        if preview.resumes && shards.iter().any(|shard| shard.tree.reach.edges.iter().any(|edge| edge.is_link())) {
-            preview.warnings.push(UNCOUNTED_BELOW_LINKS.into());
-        }
+        owed.add_to(&mut preview, shards.iter().flat_map(|shard| &shard.tree.reach.levels));
         let searched = coverage.searched();
         out_of_reach.retain(|column, rows| *rows > 0 && searched.contains(column));
         preview.add_gaps(&coverage, &survivors, request.is_strict);
@@ -169,6 +173,7 @@ impl Planned {
             taken,
             out_of_reach,
             unkept,
+            done_earlier: owed.done,
         }
     }
 }

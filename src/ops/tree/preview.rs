@@ -74,13 +74,17 @@ pub struct TreeEdge {
 impl Preview {
     pub(super) fn add(&mut self, reach: &Cascade, count: &TreeCount) {
         self.roots += count.roots;
-        add_tables(&mut self.by_table, &count.census.tables());
-        self.tables = TableChange::list(self.by_table.clone());
-        self.deleted = self.tables.iter().map(|table| table.deleted).sum();
-        self.updated = self.tables.iter().map(|table| table.updated).sum();
+        self.add_tables(&count.census.tables());
         self.refusals.extend(count.protected.refusals());
         self.add_edges(reach, count);
         self.check_cycles(reach, count);
+    }
+
+    pub(super) fn add_tables(&mut self, more: &ByTable) {
+        add_tables(&mut self.by_table, more);
+        self.tables = TableChange::list(self.by_table.clone());
+        self.deleted = self.tables.iter().map(|table| table.deleted).sum();
+        self.updated = self.tables.iter().map(|table| table.updated).sum();
     }
 
     fn add_edges(&mut self, reach: &Cascade, count: &TreeCount) {

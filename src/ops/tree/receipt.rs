@@ -15,6 +15,7 @@ use crate::ops::requests::Ending;
 use crate::ops::requests::wait::Seen;
 use crate::ops::tables::TableChange;
 use crate::pg::{Database, inventory};
+use crate::plan::Selection;
 use crate::store::requests::Request;
 use crate::store::{history, kept};
 use crate::text::plural;
@@ -109,7 +110,7 @@ impl PendingDelete {
             finished_at,
             tables: TableChange::list(tables),
             nothing_left: is_done && !not_covered.iter().any(|gap| gap.kind.leaves_rows()),
-            verified: if is_done && matched { self.verified(&not_covered) } else { Vec::new() },
+            verified: if is_done && matched { self.verified(&seen, &not_covered) } else { Vec::new() },
             undo_keeps_copy: kept_until.is_some() || not_covered.iter().any(|gap| gap.kind == GapKind::UndoTrigger),
             not_covered,
             kept_until,
@@ -148,12 +149,17 @@ impl PendingDelete {
         columns.into_iter().map(gap).collect()
     }
 
-    fn verified(&self, gaps: &[Gap]) -> Vec<String> {
+    fn verified(&self, seen: &Seen, gaps: &[Gap]) -> Vec<String> {
         let is_clean = |name: &str| !gaps.iter().any(|gap| gap.kind.leaves_rows() && gap.name == name);
         let table = &self.preview.table;
-        let mut checks = vec![match self.shards.iter().all(|shard| shard.rule.is_frozen()) {
-            true => format!("each row of {table} that met the condition was deleted, or is not found by its key"),
-            false => format!("no row of {table} meets the condition, by a count"),
+        let has_spared = seen.entries.iter().any(|entry| entry.rule == self.preview.name && !entry.notes.is_empty());
+        let or_spared = if has_spared { ", but as noted" } else { "" };
+        let mut checks = vec![match self.shards.first().map(|shard| shard.rule.selection()) {
+            Some(Selection::Frozen(_)) => {
+                format!("each row of {table} that met the condition was deleted, or is not found by its key{or_spared}")
+            }
+            Some(Selection::OnePass) => format!("each row of {table} that was chosen was deleted"),
+            _ => format!("no row of {table} meets the condition, by a count"),
         }];
         let edges = self.shards.iter().flat_map(|shard| &shard.tree.reach.edges);
         let keys: BTreeSet<_> = edges.filter(|it| it.declared.is_some()).map(|it| (&it.name, &it.columns)).collect();

@@ -6,17 +6,17 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use super::gaps::Survivors;
-use super::roots;
 use crate::config::{Keyless, Task};
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::error::Result;
+use crate::job::tally::ByTable;
 use crate::ops::requests::{Ending, Look, Standing};
+use crate::ops::roots;
 use crate::ops::undo::unkept::Unkept;
-use crate::pg::Tx;
-use crate::plan::Rule;
+use crate::store::jobs;
 use crate::store::requests::{self, Request};
-use crate::store::{self, jobs, runs};
+use crate::text::shell_word;
 
 /// What an attempt found under rows that are gone by the time it is resumed.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub struct Findings {
     /// The columns that `--also all` took.
     pub taken: Vec<Keyless>,
     pub survivors: Survivors,
+    /// All that it is to change, with what has changed already.
+    pub foreseen: ByTable,
     /// Under `--undo off`.
     pub unkept: Option<Unkept>,
 }
@@ -32,22 +34,36 @@ pub struct Findings {
 pub fn advance<'a>(engine: &'a Arc<Engine>, look: &'a Look) -> BoxFuture<'a, Result<Standing>> {
     Box::pin(async move {
         if look.unstarted.is_empty() {
-            let served = engine.served();
-            let survey = served.survey()?;
-            return Ok(match (look.standing(), look.request.links.iter().find(|link| survey.is_retired(link))) {
-                // Its work has gone with it, done or not.
-                (Standing::Finished(..), Some(link)) => {
-                    Standing::Finished(Ending::Cancelled, vec![format!("the link {link} was removed meanwhile")])
+            return Ok(match look.standing() {
+                Standing::Finished(..) if let Some(loss) = lost_work(engine, &look.request).await? => {
+                    Standing::Finished(Ending::Cancelled, vec![loss])
                 }
-                (standing, _) => standing,
+                standing => standing,
             });
         }
         retry_links(engine, &look.request).await?;
         for database in &look.unstarted {
-            start(engine, &look.request, &engine.served().rule(database, &look.request.name)?).await?;
+            let rule = engine.served().rule(database, &look.request.name)?;
+            roots::start(engine, &look.request, &rule, |_| async { Ok(()) }).await?;
         }
         Ok(Standing::Moved)
     })
+}
+
+/// Why the work of one of its links may have gone undone.
+async fn lost_work(engine: &Engine, request: &Request) -> Result<Option<String>> {
+    let served = engine.served();
+    let survey = served.survey()?;
+    if let Some(link) = request.links.iter().find(|link| survey.is_retired(link)) {
+        return Ok(Some(format!("the link {link} was removed meanwhile")));
+    }
+    for database in request.databases.iter().filter(|_| !request.links.is_empty()) {
+        if let Some(link) = requests::cancelled_link(&engine.databases.get(database)?.begin().await?, request).await? {
+            let fix = format!("`pgsweep orphans {} --fix` takes what is left", shell_word(&link));
+            return Ok(Some(format!("the work of the link {link} was cancelled meanwhile; {fix}")));
+        }
+    }
+    Ok(None)
 }
 
 /// They may have been blocked for want of its choices, or by rows that have gone since.
@@ -56,25 +72,6 @@ pub async fn retry_links(engine: &Engine, request: &Request) -> Result<()> {
         engine.databases.get(database)?.retrying(|tx| async move { jobs::retry(&tx, &request.links).await }).await?;
     }
     Ok(())
-}
-
-async fn start(engine: &Engine, request: &Request, rule: &Arc<Rule>) -> Result<()> {
-    let database = engine.database_of(rule)?;
-    let resumes = !store::roots::remaining(&database.begin().await?, rule).await?.is_empty();
-    let first_roots = match rule.tree().filter(|_| rule.is_frozen() && !resumes) {
-        Some(tree) => Some(roots::freeze(&engine.pacer(&database), rule, tree).await?),
-        None => None,
-    };
-    // The job is made only once every key is stored, so a kill leaves either all of them or no run.
-    let first_roots = first_roots.as_deref();
-    let start = |tx: Arc<Tx>| async move {
-        match requests::start(&tx, request).await? {
-            true if resumes => jobs::retry(&tx, std::slice::from_ref(&rule.name)).await.map(drop),
-            true => runs::start(&tx, rule, request.first_job(first_roots)).await.map(drop),
-            false => Ok(()),
-        }
-    };
-    database.retrying(start).await
 }
 
 pub async fn findings(engine: &Engine, request: &Request) -> Result<Option<Findings>> {

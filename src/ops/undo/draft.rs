@@ -1,7 +1,5 @@
 //! Decides which rows a restore puts back. It is asked again after each round, since a sweep may still be keeping more.
 
-use std::collections::BTreeMap;
-
 use super::conflicts::{self, Inspection, Obstructed};
 use super::edges::Edge;
 use super::family::Among;
@@ -9,7 +7,7 @@ use super::parents::Parents;
 use super::repeats::{self, Unique};
 use super::roots::Subject;
 use super::selection::Selection;
-use super::store::Store;
+use super::store::{Layout, Store};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::sql::kept::search::Timing;
@@ -29,9 +27,9 @@ pub struct Draft {
     #[serde(skip)]
     pub pending: Selection,
     pub conflicts: Vec<Obstructed>,
-    /// By table, for the notes.
+    /// For the notes: rows that went before their parent did.
     #[serde(skip)]
-    pub earlier: BTreeMap<String, i64>,
+    pub earlier: Selection,
     #[serde(skip)]
     pub outranked: i64,
     /// Updated rows that were deleted afterwards, and are not returning.
@@ -104,7 +102,7 @@ impl Draft {
         self.leave_out_updates_of_deleted_rows(store, &rows).await?;
         self.selected = rows.without(&self.left_out);
         self.pending = store.unrestored(&self.selected).await?;
-        self.earlier = family.earlier;
+        self.earlier = store.unrestored(&family.earlier).await?;
         Ok(())
     }
 
@@ -162,8 +160,29 @@ impl Draft {
         Ok(())
     }
 
+    /// Someone has deleted a row that was back already. Whatever has its key now is not their parent.
+    async fn below_rows_that_went_again(&self, store: &Store) -> Result<Vec<Obstructed>> {
+        let (back, causes, mut found) = (self.selected.without(&self.pending), store.causes(), Vec::new());
+        let is_parent = |layout: &Layout| causes.iter().any(|edge| edge.parent.id == layout.id);
+        for (layout, rows) in store.resolve(&back).into_iter().filter(|(layout, _)| is_parent(layout)) {
+            for edge in store.later_deletes(layout) {
+                let among = Among::Store(Scope::Restorable, self.selected.get(&edge.parent.id));
+                let later =
+                    store.children(&Edge { timing: Timing::NotEarlier, ..edge.reversed() }, rows, among).await?.0;
+                let later = Selection::of(&edge.parent.id, later).without(&self.selected).without(&self.left_out);
+                let later = store.unrestored(&later).await?;
+                let Some(later) = later.get(&edge.parent.id) else { continue };
+                let gone = Selection::of(&layout.id, store.children(&edge, later, Among::These(rows)).await?.0);
+                let cause = format!("the row of {} above them was back, and has been deleted again", layout.label());
+                found.push(Obstructed { cause, rows: store.family(&gone, &causes, Scope::Restorable).await?.rows });
+            }
+        }
+        Ok(found)
+    }
+
     async fn find_conflicts(&mut self, engine: &Engine, store: &Store) -> Result<Vec<Obstructed>> {
         let mut found = conflicts::unwritable(store, &self.pending);
+        found.extend(self.below_rows_that_went_again(store).await?);
         let parents = if self.is_fix { Parents::NeededByRealKeys } else { Parents::Needed };
         let mut parentless = Vec::new();
         for (id, rows) in self.pending.iter() {

@@ -1,7 +1,5 @@
 //! Follows edges from some kept rows to those below them.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 
 use super::edges::Edge;
@@ -24,8 +22,8 @@ const EARLIER: f64 = 3600.0;
 pub struct Family {
     /// The roots too.
     pub rows: Selection,
-    /// By table: how many rows have the key of a link's parent here, but went before it did.
-    pub earlier: BTreeMap<String, i64>,
+    /// The other rows that have the key of a link's parent here. They went before it did.
+    pub earlier: Selection,
 }
 
 /// Some parents' keys, with when and in which transaction each went.
@@ -63,27 +61,28 @@ impl Store {
                 let new = Selection::of(&edge.child.id, rows).without(&family.rows);
                 family.rows.add(&new);
                 unvisited.add(&new);
-                if others > 0 && edge.timing == Timing::NotEarlier {
-                    *family.earlier.entry(edge.child.label()).or_default() += others;
+                if edge.timing == Timing::NotEarlier {
+                    family.earlier.add(&Selection::of(&edge.child.id, others));
                 }
             }
         }
+        family.earlier = family.earlier.without(&family.rows);
         Ok(family)
     }
 
-    /// The children of `parents`, and how many more rows have their keys but not the edge's timing.
-    pub async fn children(&self, edge: &Edge<'_>, parents: &Rows, among: Among<'_>) -> Result<(Rows, i64)> {
+    /// The children of `parents`, and the rows that have their keys but not the edge's timing.
+    pub async fn children(&self, edge: &Edge<'_>, parents: &Rows, among: Among<'_>) -> Result<(Rows, Rows)> {
         let columns = edge.references.iter().map(|&array| edge.parent.mapping.as_ref()?.target(array));
         let child = ChildKey::new(edge.child, &edge.arrays, columns.collect(), edge.timing);
         let shift = self.clock_shift(&edge.parent.database, &edge.child.database);
-        let (mut children, mut others) = (Rows::new(), 0);
+        let (mut children, mut others) = (Rows::new(), Rows::new());
         for slice in selection::slices(parents) {
             let statement = search::keys(&edge.references);
             let Some(mut keys) = ParentKeys::read(&edge.parent.database, &statement, &slice).await? else { continue };
             keys.times.iter_mut().for_each(|time| *time += shift);
             let (rows, more) = child.matching(&keys, among).await?;
             children |= rows;
-            others += more;
+            others |= more;
         }
         let (Some(filter), Some(mapping)) = (&edge.filter, &edge.child.mapping) else { return Ok((children, others)) };
         let mut meeting = Rows::new();
@@ -114,8 +113,8 @@ impl<'a> ChildKey<'a> {
         child
     }
 
-    async fn matching(&self, parents: &ParentKeys, among: Among<'_>) -> Result<(Rows, i64)> {
-        let (mut rows, mut others) = (Rows::new(), 0);
+    async fn matching(&self, parents: &ParentKeys, among: Among<'_>) -> Result<(Rows, Rows)> {
+        let (mut rows, mut others) = (Rows::new(), Rows::new());
         let slices = self.candidates(parents, among).await?;
         if slices.is_empty() {
             return Ok((rows, others));
@@ -134,10 +133,10 @@ impl<'a> ChildKey<'a> {
             // The planner takes each chunk for a few rows.
             tx.queue("SET LOCAL enable_nestloop = off");
             let [chunks, ranges] = slice.params();
-            let (found, more): (Vec<i64>, i64) =
+            let (found, more): (Vec<i64>, Vec<i64>) =
                 tx.one(&statement, &with_keys(&[chunks, ranges, &times, &transactions], &literals)).await?;
             rows |= selection::from_numbers(found);
-            others += more;
+            others |= selection::from_numbers(more);
         }
         Ok((rows, others))
     }

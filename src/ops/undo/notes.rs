@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::draft::Draft;
+use super::report::KeptRows;
 use super::selection::{self, Rows};
 use super::store::{Layout, Store};
 use crate::config::safeguards::exactly;
@@ -32,11 +33,9 @@ pub async fn gather(survey: &Survey, store: &Store, draft: &Draft) -> Result<Vec
             }));
         }
     }
-    for (table, rows) in &draft.earlier {
-        notes.insert(format!(
-            "{} of {table} went before their parent did, for another reason, and stay gone",
-            plural(*rows, "kept row")
-        ));
+    for KeptRows { table, deleted, updated, .. } in KeptRows::list(store, &draft.earlier) {
+        let rows = plural(deleted + updated, "kept row");
+        notes.insert(format!("{rows} of {table} went before their parent did, for another reason, and stay gone"));
     }
     for (layout, rows) in store.resolve(&draft.deleted_since) {
         notes.insert(format!(

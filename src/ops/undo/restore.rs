@@ -256,14 +256,15 @@ impl PendingRestore {
             request,
             words: ("restore", &format!("restore {}", draft.subject.words())),
             tables,
-            replaces: survey.request(name).is_some_and(has_stopped),
+            replaces: survey.request(name).is_some_and(|earlier| earlier.asked.is_none()),
             findings: Some(serde_json::json!(findings)),
             ..Submission::default()
         };
         Ok((requests::submit(survey, submission).await?, findings))
     }
 
-    /// A restore of this name that is under way goes on beside this one. One that a person has stopped gives way to it.
+    /// A restore of this name that is under way goes on beside this one. One that a person has stopped goes on with
+    /// the rows of this one.
     async fn findings(&self) -> Result<Findings> {
         let mut findings = Findings {
             draft: self.draft.clone(),
@@ -275,7 +276,7 @@ impl PendingRestore {
             notes: Vec::new(),
         };
         match self.survey.request(&self.name) {
-            Some(earlier) if has_stopped(earlier) => {
+            Some(earlier) if earlier.asked.is_none() => {
                 for site in self.survey.installed() {
                     let chunks = &self.draft.selected.chunks_in(site.database.name());
                     site.database.retrying(|tx| async move { kept::prolong(&tx, chunks).await }).await?;
@@ -283,17 +284,16 @@ impl PendingRestore {
                 requests::end(&self.engine, earlier, Ending::Interrupted, &[]).await?;
             }
             Some(earlier) if let Some((theirs, _)) = rounds::read(&self.engine, earlier).await? => {
-                findings.draft.absorb(&theirs.draft);
+                match earlier.paused {
+                    true => requests::end_jobs(&self.engine, earlier, &earlier.databases, Ending::Interrupted).await?,
+                    false => findings.draft.absorb(&theirs.draft),
+                }
                 findings.updates_back_before = theirs.updates_back_before;
             }
             _ => {}
         }
         Ok(findings)
     }
-}
-
-fn has_stopped(request: &Request) -> bool {
-    request.paused || request.asked.is_none()
 }
 
 impl std::fmt::Debug for PendingRestore {

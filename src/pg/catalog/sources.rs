@@ -29,6 +29,14 @@ impl Sources {
         table.members.iter().any(|member| self.include(member.oid))
     }
 
+    pub fn intersect(&self, other: &Self) -> bool {
+        match self {
+            Self::OwnRow => false,
+            Self::Tables(tables) => tables.iter().any(|&table| other.include(table)),
+            Self::Unknown => *other != Self::OwnRow,
+        }
+    }
+
     /// The relations that this transaction may have changed, by any trigger or key, and those that it may have altered.
     pub async fn written(tx: &Tx) -> Result<(Vec<i64>, Vec<i64>)> {
         let statement = "SELECT coalesce(array_agg(relation::int8), '{}'), \
@@ -53,13 +61,15 @@ record! {
         is_query: bool,
         /// Otherwise it is only a namesake, in a schema that is neither searched nor named.
         is_in_sight: bool,
-        /// It is a materialized view, or is read when one is refreshed.
+        /// It is a materialized view or a foreign table of this database, or is read through one.
         is_materialized: bool,
         is_opaque: bool,
         tests_depth: bool,
         tables: Vec<i64>,
         /// Its schema and name, if it is a table or a view.
         relation: Vec<String>,
+        /// Its bare name, if it is a table, a view or a function.
+        name: Option<String>,
         bare_names: Vec<String>,
         session_words: Vec<String>,
         settings: Vec<String>,
@@ -98,6 +108,11 @@ impl Code {
         let has_code = self.0.iter().filter(|piece| piece.relation.is_empty()).count() > 1;
         let named = self.0.iter().filter(|piece| piece.is_in_sight).flat_map(|piece| piece.tables.clone());
         (!has_code && self.sources() != Sources::Unknown).then(|| BTreeSet::from_iter(named).into_iter().collect())
+    }
+
+    /// Those of the tables, views and functions.
+    pub fn names(&self) -> Vec<String> {
+        self.0.iter().filter_map(|piece| piece.name.clone()).collect()
     }
 
     /// The names that the search path gives a meaning to.

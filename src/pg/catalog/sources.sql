@@ -17,13 +17,13 @@ WITH RECURSIVE functions AS (
     WHERE castfunc IN (SELECT oid FROM functions)
   -- Before a dot, a table's name only qualifies a column.
   UNION ALL SELECT lower(relname COLLATE "default"), relnamespace, $$\W%s"?[^\w."]$$, NULL, oid FROM pg_class
-    WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm')
+    WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm', 'f')
 ), reached (text, function, relation, is_query, is_in_sight, is_materialized) AS (
   SELECT $1 COLLATE "default", NULL::oid, NULL::oid, $1 ~* $$\m(select|table)\M$$, true, false
   UNION
-  SELECT concat_ws(' ', prosrc, array_to_string(proconfig, ' '), parsed.words) COLLATE "default", names.function, names.relation, true,
+  SELECT concat_ws(' ', prosrc, array_to_string(proconfig, ' '), parsed.words, looped.name) COLLATE "default", names.function, names.relation, true,
     is_in_sight AND (nspname = ANY (coalesce(nullif($2, '{}'), current_schemas(false)::text[])) OR strpos(lowered, lower(nspname COLLATE "default")) > 0),
-    is_materialized OR relkind IS NOT DISTINCT FROM 'm'
+    is_materialized OR relkind IS NOT DISTINCT FROM 'm' OR looped.name IS NOT NULL
   FROM reached CROSS JOIN lower(' ' || text || ' ') lowered
     -- OFFSET keeps the planner from joining every name to the catalog first.
     CROSS JOIN LATERAL (SELECT * FROM names WHERE CASE WHEN (is_query OR relation IS NULL) AND strpos(lowered, name) > 0
@@ -32,8 +32,14 @@ WITH RECURSIVE functions AS (
     LEFT JOIN pg_proc p ON p.oid = names.function
     LEFT JOIN pg_class c ON c.oid = names.relation
     LEFT JOIN pg_rewrite r ON ev_class = names.relation AND ev_type = '1'
+    -- A foreign table may lead back to this database, where it sees a change only once that is committed.
+    LEFT JOIN LATERAL (
+      SELECT concat_ws('.', coalesce(min(option_value) FILTER (WHERE option_name = 'schema_name'), nspname),
+        coalesce(min(option_value) FILTER (WHERE option_name = 'table_name'), relname)) AS name
+      FROM pg_foreign_table JOIN pg_foreign_server s ON s.oid = ftserver, pg_options_to_table(ftoptions || srvoptions)
+      WHERE ftrelid = names.relation AND 'dbname=' || current_database() = ANY (srvoptions) HAVING count(*) > 0) looped ON true
     -- From the parse tree, since to print a view would wait for its tables' locks.
-    CROSS JOIN concat(ev_action, prosqlbody) tree, LATERAL (SELECT array_to_string(ARRAY(
+    CROSS JOIN concat(ev_action, prosqlbody, proargdefaults) tree, LATERAL (SELECT array_to_string(ARRAY(
       SELECT (pg_identify_object(CASE field[1] WHEN 'relid' THEN 'pg_class' ELSE 'pg_proc' END::regclass, field[2]::oid, 0)).identity
       FROM regexp_matches(tree, $$:(relid|funcid|opfuncid|aggfnoid) (\d+)$$, 'g') field
       UNION SELECT 'current_user' WHERE tree ~ 'SQLVALUEFUNCTION :op (9|10|11|12) '
@@ -52,6 +58,7 @@ SELECT is_query, is_in_sight, is_materialized, ARRAY(SELECT oid::int8 FROM table
     WHERE oid = function AND lanname NOT IN ('sql', 'plpgsql') AND (lanname IN ('c', 'internal') OR provolatile <> 'i')
   ) AS is_opaque,
   text ~* 'pg_trigger_depth' AS tests_depth,
+  coalesce((SELECT relname FROM pg_class WHERE oid = relation), (SELECT proname FROM pg_proc WHERE oid = function))::text AS name,
   coalesce(bare_names, '{}') AS bare_names, coalesce(session_words, '{}') AS session_words,
   ARRAY(SELECT lower(setting[1]) FROM regexp_matches(text, $$current_setting\s*\(\s*'+([^']+)'$$, 'gi') setting) AS settings
 FROM reached, LATERAL (

@@ -26,6 +26,30 @@ pub struct Stamp {
     pub digest: String,
 }
 
+/// The tables, views and functions of some names, as a plan knows them.
+#[derive(Clone, Debug, Default)]
+pub struct CodeStamp {
+    names: Vec<String>,
+    versions: Vec<String>,
+}
+
+impl CodeStamp {
+    pub async fn read(tx: &Tx, names: Vec<String>) -> Result<Self> {
+        let statement = "SELECT concat_ws(' ', oid, xmin) FROM pg_proc WHERE proname = ANY ($1::name[]) AND oid >= 16384 \
+             UNION ALL SELECT concat_ws(' ', oid, ARRAY(SELECT xmin FROM pg_rewrite WHERE ev_class = c.oid ORDER BY oid), \
+               ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = c.oid ORDER BY 1)) \
+             FROM pg_class c WHERE relname = ANY ($1::name[]) AND relpersistence <> 't' ORDER BY 1";
+        let versions = if names.is_empty() { Vec::new() } else { tx.column(statement, &[&names]).await? };
+        Ok(Self { names, versions })
+    }
+
+    /// Fails with [`Fault::Outdated`] if one has been redefined or replaced, or has other partitions.
+    pub async fn verify(&self, tx: &Tx) -> Result<()> {
+        let is_same = Self::read(tx, self.names.clone()).await?.versions == self.versions;
+        if is_same { Ok(()) } else { Err(outdated("something that a legal hold reads")) }
+    }
+}
+
 /// Keeps other transactions from renaming the tables, or from dropping their columns or keys. It takes
 /// no snapshot, so one that is taken afterwards shows the catalog as it will stay.
 pub fn lock_definitions(tables: impl IntoIterator<Item = Sql>) -> Sql {

@@ -84,7 +84,7 @@ pub fn keys(arrays: &[usize]) -> Sql {
     )
 }
 
-/// The rows that have one of `keys` parents' keys: those that went because of it, and how many others. The parents'
+/// The rows that have one of `keys` parents' keys: those that went because of it, and the others. The parents'
 /// times are `$3`, their transactions `$4`, and their keys the rest.
 pub fn children(join: &Join<'_>, keys: usize) -> Sql {
     let equal = |(((array, column), collation), key): (((&usize, &KeyColumn), &Option<Sql>), Sql)| {
@@ -95,7 +95,8 @@ pub fn children(join: &Join<'_>, keys: usize) -> Sql {
     let pairs = join.arrays.iter().zip(join.key).zip(join.collations).zip(key_names(join.key.len()));
     sql!(
         "WITH parent (at, transaction, {names}) AS MATERIALIZED (SELECT * FROM unnest($3, $4, {arrays}))\n\
-         SELECT coalesce(array_agg(pgsweep_address) FILTER (WHERE caused), '{{}}'), count(*) FILTER (WHERE NOT caused) FROM (\n  \
+         SELECT coalesce(array_agg(pgsweep_address) FILTER (WHERE caused), '{{}}'), \n  \
+           coalesce(array_agg(pgsweep_address) FILTER (WHERE NOT caused), '{{}}') FROM (\n  \
            SELECT pgsweep_address, bool_or({timing}) AS caused FROM {rows} kept JOIN parent ON {equal} GROUP BY 1) matched",
         names = Sql::list(key_names(join.key.len())),
         arrays = Sql::list(key_arrays(join.key, 5)),

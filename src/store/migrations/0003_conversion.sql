@@ -119,6 +119,20 @@ FROM (SELECT pgsweep.run_id(j) AS id, rule, asked_by, newest FROM pgsweep.jobs j
 WHERE kind = 'restore' AND NOT EXISTS (SELECT FROM pgsweep.requests WHERE name = r.name)
 ON CONFLICT (id) DO UPDATE SET (name, tag, databases, asked_by, created_at, paused, stuck, chunks) = (
   SELECT name, tag, databases, asked_by, created_at, paused, stuck, chunks FROM (SELECT excluded.*) new);
+-- One that was interrupted has left only its entry in the history.
+WITH stopped AS (
+  SELECT * FROM (SELECT DISTINCT ON (rule) * FROM pgsweep.history WHERE kind = 'restore' ORDER BY rule, finished_at DESC) last
+  WHERE outcome = 'interrupted' AND NOT EXISTS (SELECT FROM pgsweep.requests WHERE name = rule)
+    AND EXISTS (SELECT FROM pgsweep.kept WHERE at < started_at AND NOT closed @> restored AND coalesce(ends_at > now(), true))
+), registered AS (
+  INSERT INTO pgsweep.rules (name, kind, fingerprint, adhoc, definition)
+  SELECT rule, kind, kind, true, coalesce(definition, kind) FROM stopped ON CONFLICT DO NOTHING
+)
+INSERT INTO pgsweep.requests (id, name, tag, databases, asked_by, created_at, paused, stuck, chunks)
+SELECT id, rule, id, ARRAY['main'], asked_by, started_at, true, 'interrupted', ARRAY(SELECT id FROM pgsweep.kept WHERE at < started_at)
+FROM stopped
+ON CONFLICT (id) DO UPDATE SET (name, tag, databases, asked_by, created_at, paused, stuck, chunks) = (
+  SELECT name, tag, databases, asked_by, created_at, paused, stuck, chunks FROM (SELECT excluded.*) new);
 DELETE FROM pgsweep.jobs j USING pgsweep.rules r, pgsweep.requests q
 WHERE r.name = j.rule AND q.name = j.rule AND kind = 'restore' AND asked IS NULL;
 
@@ -136,6 +150,7 @@ SELECT split_part(tag, ':', 1), r.name, tag, ARRAY['main'], ARRAY(
   (SELECT jsonb_build_object('found', tables) FROM pgsweep.requests WHERE id = split_part(tag, ':', 1) || '/notes')
 FROM pgsweep.rules r LEFT JOIN pgsweep.jobs j ON j.rule = r.name, coalesce(r.request, CASE WHEN j.id IS NOT NULL THEN pgsweep.run_id(j) END) tag
 WHERE adhoc AND kind <> 'restore' AND tag IS NOT NULL AND NOT EXISTS (SELECT FROM pgsweep.requests WHERE name = r.name);
+UPDATE pgsweep.requests q SET oldest_xid = k.xmin::text::bigint FROM pgsweep.keysets k WHERE owner = q.name AND q.asked IS NULL;
 UPDATE pgsweep.jobs j SET request = tag FROM pgsweep.requests q WHERE q.name = j.rule AND q.asked IS NULL;
 DELETE FROM pgsweep.requests WHERE name IS NULL;
 DELETE FROM pgsweep.rules WHERE adhoc AND name NOT IN (SELECT name FROM pgsweep.requests);

@@ -1,0 +1,20 @@
+-- What each of the words $2 stands for: as a column of the tables $1, and as a function of the user's in the schemas $3
+-- or in one that is among the words. Types that compare alike, such as the widths of integers, are of one kind.
+WITH RECURSIVE columns (word, label, type, collation_id) AS (
+  SELECT attname, concat_ws('.', nspname, relname, attname), atttypid, attcollation
+  FROM jsonb_to_recordset($1) wanted (schema name, name name) JOIN pg_namespace n ON nspname = schema
+    JOIN pg_class c ON relnamespace = n.oid AND relname = name
+    JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND attname = ANY ($2::name[])
+  UNION ALL SELECT word, label, typbasetype, collation_id FROM columns JOIN pg_type t ON t.oid = type WHERE typbasetype <> 0
+)
+SELECT word::text, 'the column ' || label AS what, concat_ws(' ',
+  CASE WHEN t.oid < 16384 AND typcategory = 'N' THEN 'a number' WHEN typname IN ('text', 'varchar') THEN 'text'
+    ELSE (pg_identify_object(t.tableoid, t.oid, 0)).identity END,
+  (SELECT 'under ' || collname FROM pg_collation WHERE oid = collation_id AND NOT collisdeterministic)) AS kind
+FROM columns JOIN pg_type t ON t.oid = type WHERE typbasetype = 0
+UNION ALL
+-- After a dot, a column hides a function of the row.
+SELECT proname, 'the name ' || proname, concat_ws(' or ', string_agg(identity, ' or ' ORDER BY identity COLLATE "C"),
+  (SELECT 'the column ' || min(label COLLATE "C") FROM columns WHERE word = proname))
+FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace, pg_identify_object(p.tableoid, p.oid, 0)
+WHERE p.oid >= 16384 AND proname = ANY ($2::name[]) AND nspname = ANY (($3 || $2)::name[]) GROUP BY proname

@@ -1,0 +1,83 @@
+//! When a one-off command chooses its rows. One `DELETE` tests its condition before any row goes. Batches test it in
+//! between, so where their own changes can make other rows meet it, the rows have to be chosen first.
+
+use std::sync::Arc;
+
+use super::key::KeyColumn;
+use super::rule::{Kind, Rule, Selection};
+use super::schemas::Schema;
+use crate::pg::Sql;
+use crate::pg::catalog::{self, Column, Table, TriggerCode};
+
+/// Comes once the rule has its cascade and its holds. A purge of the config is left alone: its next run would take
+/// those rows anyway.
+pub fn settle(rule: &mut Rule, schema: &Schema) {
+    if !rule.is_adhoc() || rule.is_frozen() || !may_alter_its_condition(rule, schema) {
+        return;
+    }
+    match identity(&rule.table) {
+        Some(key) => freeze(rule, key),
+        None => set(rule, Selection::OnePass),
+    }
+}
+
+/// From here on, the rule takes only rows that have one of its job's keys.
+pub fn freeze(rule: &mut Rule, key: Vec<KeyColumn>) {
+    let chooser = Arc::new(rule.clone());
+    set(rule, Selection::Frozen(chooser));
+    (rule.key, rule.indexed) = (key, true);
+}
+
+fn set(rule: &mut Rule, selection: Selection) {
+    if let Kind::Purge(purge) = &mut rule.kind {
+        purge.selection = selection;
+    }
+}
+
+/// Columns that tell each row from every other. Under inheritance, no index does.
+pub fn identity(table: &Table) -> Option<Vec<KeyColumn>> {
+    let columns = table.identity().filter(|_| table.kind == catalog::Kind::Partitioned || table.members.len() == 1)?;
+    columns.into_iter().map(|column| KeyColumn::new(column, column)).collect()
+}
+
+/// Whether a tree's root can be told from a row that has taken its key since, by testing the condition again.
+pub fn can_test_again(rule: &Rule, schema: &Schema) -> bool {
+    let text = Sql::all(rule.chooser().filters.iter().cloned()).as_str().to_lowercase();
+    let is_tested = |name: &String| text.contains(&name.to_lowercase()) && rule.key.iter().all(|key| key.name != *name);
+    let mut tested = rule.table.columns.iter().filter(|column| is_tested(&column.name));
+    let may_be_set = |column: &Column| {
+        let mut writers = fired(rule, schema).filter(|code| code.uses.overlap(&rule.table));
+        set_by_cascade(rule).any(|name| column.generated || *name == column.name)
+            || writers.any(|code| column.generated || code.may_name(&column.name))
+    };
+    !may_alter_its_sources(rule, schema) && !tested.any(may_be_set)
+}
+
+fn may_alter_its_condition(rule: &Rule, schema: &Schema) -> bool {
+    may_alter_its_sources(rule, schema)
+        || set_by_cascade(rule).next().is_some()
+        || fired(rule, schema).any(|code| code.uses.overlap(&rule.table))
+}
+
+fn may_alter_its_sources(rule: &Rule, schema: &Schema) -> bool {
+    let sources = &rule.chooser().sources;
+    // A tree's links change rows too.
+    let linked = rule.tree().into_iter().flat_map(|tree| &tree.reach.levels).filter(|level| level.changed);
+    rule.changed_tables().chain(linked.map(|level| &*level.table)).any(|table| sources.overlap(table))
+        || rule.blind_cascade.is_some()
+        || fired(rule, schema).any(|code| code.uses.intersect(sources))
+}
+
+fn fired<'a>(rule: &'a Rule, schema: &'a Schema) -> impl Iterator<Item = &'a TriggerCode> {
+    let is_changed = |relation: &i64| rule.changed_tables().any(|table| table.has_member(*relation));
+    schema.trigger_code.iter().filter(move |code| code.relations.iter().any(is_changed))
+}
+
+/// The columns of the rule's own table that keys below it set.
+fn set_by_cascade(rule: &Rule) -> impl Iterator<Item = &String> {
+    let cascade = rule.tree().map(|tree| &tree.reach).or(rule.cascade.as_ref());
+    cascade.into_iter().flat_map(|cascade| {
+        let own = cascade.edges.iter().filter(|edge| cascade.levels[edge.child].table.overlaps(&rule.table));
+        own.flat_map(|edge| edge.assignments()).map(|set| &set.column)
+    })
+}

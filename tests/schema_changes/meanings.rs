@@ -1,0 +1,124 @@
+//! Migrations that leave stored SQL valid, and give it another meaning.
+
+use crate::support::*;
+
+/// Row 1 is held, and row 2 is not.
+const NOTES: &str = "CREATE EXTENSION citext; CREATE TYPE state AS ENUM ('held', 'free');
+    CREATE TABLE notes (id int PRIMARY KEY, tag citext, state state, at timestamp, kept bool);
+    INSERT INTO notes VALUES (1, 'Held', 'held', '2020-01-01 10:00', true), (2, 'free', 'free', '2021-01-01', false);
+    CREATE FUNCTION is_first(bigint) RETURNS bool LANGUAGE sql AS 'SELECT $1 = 1';
+    CREATE FUNCTION first(notes) RETURNS bool LANGUAGE sql AS 'SELECT $1.id = 1';";
+
+/// Each condition is true of row 1 alone, until its migration.
+const MIGRATIONS: [(&str, &str); 7] = [
+    ("tag = 'held'", "CREATE SCHEMA ext; ALTER EXTENSION citext SET SCHEMA ext"),
+    ("tag = 'held'", "ALTER TABLE notes ALTER tag TYPE text"),
+    ("at = '2020-01-01 10:00'", "SET TimeZone = 'Asia/Tokyo'; ALTER TABLE notes ALTER at TYPE timestamptz"),
+    ("state = 'held'", "ALTER TYPE state RENAME VALUE 'held' TO 'legal'; ALTER TYPE state ADD VALUE 'held'"),
+    ("is_first(id)", "CREATE FUNCTION is_first(int) RETURNS bool LANGUAGE sql AS 'SELECT false'"),
+    ("notes.first", "ALTER TABLE notes ADD first bool DEFAULT false"),
+    ("kept", "ALTER TABLE notes RENAME kept TO was_kept; ALTER TABLE notes ADD kept bool DEFAULT false"),
+];
+
+#[test]
+fn a_hold_keeps_its_table_and_a_purge_stops_until_the_new_meaning_is_accepted() {
+    for (condition, migration) in MIGRATIONS {
+        let db = Db::new(NOTES);
+        let purging = Cli::new(&db, &format!("purges: {{rest: {{table: notes, where: \"NOT {condition}\"}}}}"));
+        purging.ok("install");
+        let other = Db::new(NOTES);
+        let holding = Cli::new(&other, &format!("protect: {{case_118: {{table: notes, where: \"{condition}\"}}}}"));
+        holding.ok("install");
+        for db in [&db, &other] {
+            db.admin().run(migration);
+        }
+        purging.run("purge rest").exits(2).says(&["pgsweep install"]);
+        holding.ok("purge --table notes --where true").says(&["case_118"]);
+        assert_eq!([db.ids("notes"), other.ids("notes")], ["1 2", "1 2"], "{migration}");
+
+        purging.ok("install");
+        purging.ok("purge rest");
+        holding.ok("install --lift case_118");
+        holding.ok("purge --table notes --where true");
+        assert_eq!([db.ids("notes"), other.ids("notes")], ["", ""], "{migration}");
+    }
+}
+
+#[test]
+fn a_wider_number_or_text_changes_no_meaning() {
+    let db = Db::new("CREATE TABLE notes (id int, tag varchar(5)); INSERT INTO notes VALUES (1, 'a'), (2, 'b')");
+    let cli = Cli::new(&db, "purges: {it: {table: notes, where: id > 1 AND tag > 'a'}}");
+    cli.ok("install");
+    db.run("ALTER TABLE notes ALTER id TYPE bigint, ALTER tag TYPE text");
+    cli.ok("purge it");
+    assert_eq!(db.ids("notes"), "1");
+}
+
+#[test]
+fn a_hold_keeps_its_table_from_a_role_that_cannot_see_its_operator() {
+    let db = Db::new(&format!(
+        "CREATE SCHEMA ext; SET search_path = public, ext; {}",
+        NOTES.replace("citext;", "citext SCHEMA ext;")
+    ));
+    db.run(&format!("ALTER DATABASE {} SET search_path = public, ext", db.name()));
+    Cli::new(&db, "protect: {case_118: {table: notes, where: tag = 'held'}}").ok("install");
+    db.run("GRANT ALL ON SCHEMA pgsweep TO sweeper; GRANT ALL ON ALL TABLES IN SCHEMA pgsweep, public TO sweeper");
+    Cli::new(&db.as_role("sweeper"), "").ok("purge --table notes --where true").says(&["case_118"]);
+    assert_eq!(db.ids("notes"), "1 2");
+}
+
+#[test]
+fn a_hold_guards_what_it_reads_through_a_default_argument_or_a_foreign_table() {
+    let by_default =
+        "CREATE FUNCTION listed() RETURNS int[] STABLE LANGUAGE sql AS 'SELECT array_agg(note) FROM cases';
+        CREATE FUNCTION is_held(int, int[] DEFAULT listed()) RETURNS bool LANGUAGE sql AS 'SELECT $1 = ANY ($2)'";
+    let by_loop = "CREATE EXTENSION postgres_fdw;
+        DO $$ BEGIN EXECUTE format('CREATE SERVER own FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host %L, port %L, dbname %L)',
+          trim(current_setting('unix_socket_directories'), '\"'), current_setting('port'), current_database()); END $$;
+        CREATE USER MAPPING FOR PUBLIC SERVER own OPTIONS (user 'postgres', password_required 'false');
+        CREATE FOREIGN TABLE far (note int) SERVER own OPTIONS (table_name 'cases'); GRANT ALL ON far TO PUBLIC";
+    for (setup, condition) in [(by_default, "is_held(id)"), (by_loop, "id IN (TABLE far)")] {
+        let db = Db::new(&format!("{NOTES} CREATE TABLE cases AS SELECT 1 AS note"));
+        db.admin().run(setup);
+        let cli = Cli::new(&db, &format!("protect: {{case_118: {{table: notes, where: {condition}}}}}"));
+        cli.ok("install");
+        cli.ok("purge --table cases --where true").says(&["case_118"]);
+        assert_eq!(db.count("cases"), 1, "{condition}");
+    }
+}
+
+#[test]
+fn a_hold_guards_a_table_from_the_moment_that_its_view_reads_it() {
+    let db = Db::new(&format!(
+        "{NOTES} CREATE TABLE cases (note int); CREATE VIEW listed AS SELECT 0 AS note;
+         CREATE TABLE parents (id int PRIMARY KEY); INSERT INTO parents VALUES (1), (2); INSERT INTO cases VALUES (1), (2)"
+    ));
+    let link = "loose_foreign_keys: {cases: [{table: parents, column: note, on_delete: async_delete}]}";
+    let cli = Cli::new(&db, &format!("protect: {{case_118: {{table: notes, where: id IN (TABLE listed)}}}}\n{link}"));
+    cli.ok("install");
+    let _workers = cli.spawn("run");
+    db.run("DELETE FROM parents WHERE id = 2");
+    db.wait_until_empty("cases WHERE note = 2");
+    db.run("CREATE OR REPLACE VIEW listed AS TABLE cases; DELETE FROM parents");
+    db.wait_for("EXISTS (SELECT FROM pgsweep.jobs WHERE hold = 'protected') OR NOT EXISTS (TABLE cases)");
+    assert_eq!(db.count("cases"), 1);
+}
+
+#[test]
+fn values_become_text_as_in_psql_or_the_condition_is_refused() {
+    let db = Db::new(
+        "CREATE TABLE notes (id int, day date, span interval); INSERT INTO notes VALUES (1, now(), '1 day'), (2, now(), '2 days')",
+    );
+    let cli = Cli::new(&db, "");
+    let purge = |condition| cli.with(&["purge", "--table", "notes", "--where", condition]);
+    purge("span::text <> '1 day'").exits(0);
+    for (setting, condition) in [
+        ("DateStyle = German", "day::text NOT LIKE '%.%'"),
+        ("IntervalStyle = iso_8601", "span::text NOT LIKE 'P%'"),
+        ("array_nulls = off", "array_position('{NULL}'::text[], NULL) = 1"),
+    ] {
+        db.run(&format!("ALTER DATABASE {} SET {setting}", db.name()));
+        purge(condition).exits(2).says(&[setting.split(' ').next().unwrap()]);
+    }
+    assert_eq!(db.ids("notes"), "1");
+}
