@@ -179,8 +179,8 @@ fn a_purge_finds_a_row_that_its_own_cascade_or_trigger_moves() {
         setup.run(&format!("ALTER DATABASE {} SET application_name = pgsweep", setup.name()));
         setup.run("SET application_name = pgsweep");
         let db = setup.session();
-        let (cli, gate) = (Cli::new(&db, ""), Gate::close(&db));
-        let purge = cli.spawn(PURGE);
+        let (cli, gate) = (Cli::new(&db, "purges: {it: {table: items, where: is_doomed(id)}}"), Gate::close(&db));
+        let purge = cli.spawn("purge it");
         gate.wait_for_statement();
         db.wait_until_empty("items WHERE id = 1");
         assert_eq!(db.count("items WHERE id = 3 AND ctid > '(10,0)'"), 0, "the row did not move to the front");

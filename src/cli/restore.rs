@@ -112,9 +112,8 @@ fn kept_table(tables: &[KeptRows], [deleted, updated]: [&str; 2]) -> Vec<String>
 pub fn preview_lines(preview: &RestorePreview) -> Vec<String> {
     let mut lines = kept_table(&preview.tables, ["TO INSERT", "TO UPDATE"]);
     lines.extend(preview.resumes.then(|| "an earlier restore has put back the others".to_owned()));
-    lines.extend(
-        preview.pauses.iter().map(|purge| format!("{purge} would take these rows again, so it is paused first")),
-    );
+    lines
+        .extend(preview.pauses.iter().map(|purge| format!("{purge} may take these rows again, so it is paused first")));
     lines.extend(preview.notes.iter().map(|note| format!("note: {note}")));
     lines.extend(preview.conflicts.iter().map(conflict_line));
     lines
@@ -129,7 +128,7 @@ fn conflict_line(Conflict { table, cause, rows, sample, .. }: &Conflict) -> Stri
 fn paused_line(purge: &str) -> String {
     let word = crate::text::shell_word(purge);
     match purge.starts_with("purge:") || purge.starts_with("delete:") {
-        true => format!("{purge} is paused, since it would take these rows again: end it with `pgsweep cancel {word}`"),
+        true => format!("{purge} is paused, since it may take these rows again: end it with `pgsweep cancel {word}`"),
         false => format!("purge {purge} is paused: correct it, and run `pgsweep resume {word}`"),
     }
 }

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use progress::{Clearance, Count, GroupCursor, KeyCursor, PageCursor};
+use progress::{Clearance, Count, GroupCursor, KeyCursor, Origin, PageCursor};
 use serde::{Deserialize, Serialize};
 use tally::{ByTable, Hold, Obstacle, Tally, add_tables};
 use verdict::Verdict;
@@ -20,6 +20,8 @@ use crate::pg::Address;
 /// A request gives up on locked rows after so many tries, which take about 8 s.
 pub const LOCK_TRIES: i64 = 5;
 const SPARED_ROOTS: &str = "rows that stay, since they were changed or replaced and do not meet the condition now";
+const UNMATCHED_ROWS: &str = "chosen rows that stay, since they no longer meet the condition, perhaps because of the \
+                              purge's own deletes";
 const MAY_HAVE_LOST: &str = "a row that stays may have lost descendants, which go first if they fill a batch";
 
 /// Its fields, flattened, are columns of `pgsweep.jobs`.
@@ -98,6 +100,9 @@ pub struct Pass {
     pub table_pages: i64,
     pub clearance: Clearance,
     pub tally: Tally,
+    /// For a rule that takes one pass.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
 }
 
 /// How a pass finds its rows.
@@ -201,6 +206,8 @@ pub enum Fact {
     PagesToPrune,
     /// A command has asked for the purge again, and no whole pass has begun since.
     AskedAgain,
+    /// It has left rows that it was meant to take, and cannot tell whether it may. Its notes say which.
+    Incomplete,
 }
 
 /// The job after `event`. An event that does not apply to its state changes nothing.
@@ -312,6 +319,12 @@ impl History {
     pub fn note_spared_roots(&mut self, rows: i64) {
         let loss = if self.knows(Fact::DescendantsDeleted) { format!("; {MAY_HAVE_LOST}") } else { String::new() };
         self.notes.extend((rows > 0).then(|| format!("{SPARED_ROOTS}: {rows}{loss}")));
+        self.facts.extend((rows > 0 && !loss.is_empty()).then_some(Fact::Incomplete));
+    }
+
+    pub fn note_unmatched_rows(&mut self, rows: i64) {
+        self.notes.extend((rows > 0).then(|| format!("{UNMATCHED_ROWS}: {rows}")));
+        self.facts.extend((rows > 0).then_some(Fact::Incomplete));
     }
 
     fn is_at_guard(&self) -> bool {

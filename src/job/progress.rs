@@ -73,3 +73,12 @@ pub struct GroupCursor {
     /// Rows per statement.
     pub stride: i64,
 }
+
+/// What the addresses of a pass are good for, where nothing else tells its rows from others that meet the condition.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// Each leaf's oid and filenode when the crawl began.
+    pub files: Vec<(i64, i64)>,
+    /// A row that this transaction or a later one wrote is not one that was staged.
+    pub next_xid: i64,
+}

@@ -7,7 +7,7 @@ use super::{Coverage, Fact, History, NextPass, OnMiss, PagesBecause, Pass, Scan}
 pub(super) const MOST_PASSES: i64 = 20;
 const KEEPS_RETURNING: &str = "rows keep moving or coming back: is a trigger or the application re-creating them?";
 const LOST_TRACK: &str = "some of the chosen rows were changed or locked meanwhile, or stopped meeting the condition, and \
-                          the table has no unique key by which to find them; the same command chooses anew";
+                          the table has no lasting unique key by which to find them; the same command chooses anew";
 const NO_LAST_CHECK: &str = "no rows are left on any page, but the last check needs one snapshot of the table and \
                              ran out of time; add the index that `pgsweep check` names, or vacuum the table";
 

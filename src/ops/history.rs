@@ -16,8 +16,17 @@ use crate::store::kept;
 
 const USUAL_LIMIT: i64 = 100;
 /// A run has the first of these that one of its parts has.
-const OUTCOMES: [&str; 8] =
-    ["awaiting_approval", "interrupted", "running", "blocked", "protected", "failed", "cancelled", "superseded"];
+const OUTCOMES: [&str; 9] = [
+    "awaiting_approval",
+    "interrupted",
+    "running",
+    "blocked",
+    "protected",
+    "failed",
+    "incomplete",
+    "cancelled",
+    "superseded",
+];
 
 /// Which runs to list.
 #[derive(Clone, Debug, Default)]

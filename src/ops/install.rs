@@ -35,7 +35,8 @@ pub struct Install {
 }
 
 impl Install {
-    /// Retire rules that the config no longer has, even if that discards their pending work.
+    /// Retire rules that the config no longer has, even if that discards their pending work, and change links that
+    /// a request is waiting for.
     #[must_use]
     pub fn force(self, force: bool) -> Self {
         Self { force, ..self }
@@ -146,6 +147,9 @@ async fn prepare(survey: &Survey, request: &Install) -> Result<Prepared> {
     Finding::require_no_errors(&check::findings(survey))?;
     if !request.adopt {
         survey.require_paired()?;
+    }
+    if !request.force {
+        changes::require_no_request_overruled(survey)?;
     }
     let mut captures = BTreeMap::new();
     for (name, site) in &survey.sites {

@@ -32,6 +32,9 @@ use crate::store::{allowances, backlog};
 const CHOSEN_EARLIER: &str = "it takes only rows that it chose when it began, since its own deletes may change which rows \
                               meet its condition";
 
+const MAY_STOP_SHORT: &str = "a row that stops meeting the condition as others go will stay; `pgsweep delete` takes all \
+                              that meet it now";
+
 /// A request to purge.
 #[derive(Clone, Debug)]
 pub struct Purge {
@@ -312,6 +315,8 @@ async fn plan(engine: &Engine, config: &Config, survey: &Survey, exact: bool) ->
     let largest = rows_by_shard.iter().copied().max().unwrap_or_default();
     let mut warnings = unknown_links::warnings(config, survey, rules.iter().map(|rule| &**rule));
     warnings.extend((resumes && !matches!(rule.selection(), Selection::Live)).then(|| CHOSEN_EARLIER.to_owned()));
+    let may_stop_short = rule.is_frozen() && rule.has_queries() && largest > rule.batch_size;
+    warnings.extend(may_stop_short.then(|| MAY_STOP_SHORT.to_owned()));
     let plan = PurgePlan {
         name: rule.name.clone(),
         table: rule.table.label(),

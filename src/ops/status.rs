@@ -70,7 +70,14 @@ async fn gather(engine: &Engine) -> Result<Status> {
     for rule in &mut status.rules {
         let braked =
             status.brakes.iter().any(|brake| brake.database == rule.database && brake.holding && !brake.is_rate());
-        rule.state = rule.summary(delay(&survey, &rule.name), braked).to_owned();
+        let is_its_fault =
+            |problem: &Problem| problem.kind == ProblemKind::Broken && problem.rule.as_ref() == Some(&rule.name);
+        let is_broken = status.problems.iter().any(is_its_fault);
+        rule.state = match rule.summary(delay(&survey, &rule.name), braked) {
+            "working" if is_broken => "blocked".to_owned(),
+            state => state.to_owned(),
+        };
+        rule.seconds_left = rule.seconds_left.filter(|_| !is_broken);
     }
     status.rules.sort_by(|left, right| (&left.name, &left.database).cmp(&(&right.name, &right.database)));
     status.healthy = status.problems.is_empty();

@@ -52,3 +52,8 @@ pub async fn evidence(
     let statement = sql!(include_str!("moves.sql"), is_own = is_own_session());
     tx.one(statement, &[&leaves, &filenodes, &oldest_xid, &writes, &reading.start, &reading.end]).await
 }
+
+/// Every transaction that has ended has a lower id.
+pub async fn next_xid(tx: &Tx) -> Result<i64> {
+    tx.value("SELECT pg_snapshot_xmax(pg_current_snapshot())::text::int8", &[]).await
+}

@@ -20,7 +20,7 @@ pub use leaf::{Leaf, leaves, lock_leaf};
 pub use portion::{Portion, portions};
 pub use rewrites::Rewrites;
 use serde::Deserialize;
-pub use sources::{Code, Sources, with_ancestors};
+pub use sources::{Code, Sources, first_written, with_ancestors};
 pub use stamp::{
     CodeStamp, Stamp, definitions, lock_definitions, lock_with_partitions, outdated, stamps_of_plain_tables, verify,
 };

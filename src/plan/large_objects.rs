@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::action::{Archive, ObjectColumn};
 use super::cascade::Cascade;
 use super::finding::Notes;
+use super::protection::Protections;
 use super::rule::Rule;
 use crate::config::suggestion;
 use crate::pg::catalog::{Column, Table};
@@ -13,7 +14,7 @@ use crate::pg::catalog::{Column, Table};
 const MOST_PER_BATCH: i64 = 1000;
 
 /// Comes once the rule has its cascade.
-pub fn add(rule: &mut Rule, notes: &mut Notes<'_>) -> Option<()> {
+pub fn add(rule: &mut Rule, holds: Option<&Protections>, notes: &mut Notes<'_>) -> Option<()> {
     if !rule.change.deletes() || rule.is_adhoc() {
         return Some(());
     }
@@ -28,7 +29,14 @@ pub fn add(rule: &mut Rule, notes: &mut Notes<'_>) -> Option<()> {
         rule.batch_size = rule.batch_size.min(most_rows.max(1));
     }
     rule.large_objects = columns;
+    rule.held_objects =
+        holds.into_iter().flat_map(|holds| &holds.in_force).flat_map(|hold| object_columns(&hold.table)).collect();
     Some(())
+}
+
+fn object_columns(table: &Arc<Table>) -> impl Iterator<Item = ObjectColumn> {
+    let columns = table.columns.iter().filter(|column| holds_objects(column));
+    columns.map(|column| ObjectColumn { table: Arc::clone(table), name: column.name.clone() })
 }
 
 fn is_archived(rule: &Rule, column: &ObjectColumn) -> bool {

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use super::age::Age;
 use super::finding::Notes;
+use super::key::KeyColumn;
 use super::rule::{Kind, Rule};
 use super::safeguards::{Installed, InstalledMeaning};
 use super::schemas::Schema;
+use super::selection;
 use super::trial::Draft;
 use crate::config::{Config, NamedKeys};
 use crate::error::Result;
@@ -82,7 +84,10 @@ impl Meanings<'_> {
     }
 
     async fn own_context(&self, tx: &Tx, rule: &Rule, text: &str) -> Result<SqlContext> {
-        let mut context = SqlContext::read_for(tx, &rule.table, text).await?;
+        // A command may come to know its rows by these.
+        let key = selection::identity(&rule.table).filter(|_| rule.is_adhoc()).unwrap_or_default();
+        let with_key = format!("{text}\n{}", Sql::list(key.iter().map(KeyColumn::sql)));
+        let mut context = SqlContext::read_for(tx, &rule.table, &with_key).await?;
         if !rule.is_adhoc() && self.local_time(rule, text).is_some() {
             context.tie_to_database_zone(tx).await?;
         }

@@ -291,13 +291,14 @@ async fn complete(
         trial::consult_planner(&tx, &mut rule).await?;
         tx.rollback();
     }
-    if large_objects::add(&mut rule, notes).is_none() {
+    let database = rule.database.clone();
+    if large_objects::add(&mut rule, holds.get(&database), notes).is_none() {
         return Ok(None);
     }
     if let Some(schema) = read.get(&rule.database) {
         selection::settle(&mut rule, schema);
     }
-    Ok(safeguards::check(&rule, notes).map(|()| rule))
+    Ok(selection::require_repeatable(&rule, notes).and_then(|()| safeguards::check(&rule, notes)).map(|()| rule))
 }
 
 /// Ranks each delete above the rules of the tables that refer to its own by real keys.

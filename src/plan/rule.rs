@@ -44,6 +44,8 @@ pub struct Rule {
     pub ranking: Option<Arc<Ranking>>,
     /// Their objects are unlinked with their rows.
     pub large_objects: Vec<ObjectColumn>,
+    /// Those of the tables under a legal hold. An object that one of them names stays.
+    pub held_objects: Vec<ObjectColumn>,
     /// Those on the tables that it changes.
     pub holds: Protections,
     pub options: Options,
@@ -55,7 +57,11 @@ pub struct Rule {
     pub has_fixed_cost: bool,
     /// What its condition and its computed values may read.
     pub sources: Sources,
-    /// Set if those are all plain tables. A batch then treats them like its own, which costs less than to look afterwards.
+    /// They call a function that may write.
+    pub may_write: bool,
+    /// Its condition picks other rows each time that it is tested.
+    pub is_random: bool,
+    /// Set if its sources are all plain tables. A batch then treats them like its own, which costs less than to look afterwards.
     pub source_stamps: Option<Vec<Stamp>>,
     pub rewrites: Rewrites,
     /// For a tree: nothing that it changes can make a root stop meeting its condition.
@@ -240,12 +246,15 @@ impl Rule {
             unreferenced: None,
             ranking: None,
             large_objects: Vec::new(),
+            held_objects: Vec::new(),
             holds: Protections::default(),
             options: Options::default(),
             indexed: false,
             joins: false,
             has_fixed_cost: false,
             sources: Sources::OwnRow,
+            may_write: false,
+            is_random: false,
             source_stamps: None,
             rewrites: Rewrites::default(),
             retests_changed_roots: false,

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use super::finding::Notes;
 use super::key::KeyColumn;
 use super::rule::{Kind, Rule, Selection};
 use super::schemas::Schema;
@@ -15,7 +16,7 @@ pub fn settle(rule: &mut Rule, schema: &Schema) {
     if !rule.is_adhoc() || rule.is_frozen() || !may_alter_its_condition(rule, schema) {
         return;
     }
-    match identity(&rule.table) {
+    match lasting_identity(rule, schema) {
         Some(key) => freeze(rule, key),
         None => set(rule, Selection::OnePass),
     }
@@ -34,6 +35,21 @@ fn set(rule: &mut Rule, selection: Selection) {
     }
 }
 
+/// Fails for a random condition that is tested again. Each pass would draw more rows, until none were left.
+pub fn require_repeatable(rule: &Rule, notes: &mut Notes<'_>) -> Option<()> {
+    notes.require(!rule.is_random || rule.live_condition().is_none(), || {
+        "`where` is random, and each batch tests it again; pick rows by a hash, as in `hashtext(id::text) % 2 = 0`, \
+         or store their keys in a table first"
+            .into()
+    })
+}
+
+/// The table's identity, unless the rule's own triggers may renumber it.
+pub fn lasting_identity(rule: &Rule, schema: &Schema) -> Option<Vec<KeyColumn>> {
+    let writers = || fired(rule, schema).filter(|code| code.uses.overlap(&rule.table));
+    identity(&rule.table).filter(|key| !key.iter().any(|column| writers().any(|code| code.sets(&column.name))))
+}
+
 /// Columns that tell each row from every other. Under inheritance, no index does.
 pub fn identity(table: &Table) -> Option<Vec<KeyColumn>> {
     let columns = table.identity().filter(|_| table.kind == catalog::Kind::Partitioned || table.members.len() == 1)?;
@@ -50,7 +66,7 @@ pub fn can_test_again(rule: &Rule, schema: &Schema) -> bool {
         set_by_cascade(rule).any(|name| column.generated || *name == column.name)
             || writers.any(|code| column.generated || code.may_name(&column.name))
     };
-    !may_alter_its_sources(rule, schema) && !tested.any(may_be_set)
+    !rule.is_random && !may_alter_its_sources(rule, schema) && !tested.any(may_be_set)
 }
 
 fn may_alter_its_condition(rule: &Rule, schema: &Schema) -> bool {

@@ -31,7 +31,7 @@ pub fn plan(
     check_names(choices, read, &reach, notes)?;
     let link_cascades = link_cascades(&request, &reach, notes)?;
     let mut rule = Rule { cascade: (!cascade.edges.is_empty()).then(|| Arc::new(cascade)), ..roots.clone() };
-    if let Some(key) = selection::identity(&roots.table) {
+    if let Some(key) = selection::lasting_identity(&rule, read.get(&rule.database)?) {
         selection::freeze(&mut rule, key);
         rule = Rule { sources: Sources::OwnRow, source_stamps: None, ..rule.without_condition() };
     }

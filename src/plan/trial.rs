@@ -26,7 +26,9 @@ pub async fn find_sources(tx: &Tx, rule: &mut Rule) -> Result<()> {
     let values = rule.change.assignments.iter().map(|assignment| assignment.value.clone());
     let expressions = Sql::list(rule.filters.iter().cloned().chain(values));
     let code = Code::read(tx, expressions.as_str(), &[]).await?;
-    rule.sources = code.sources();
+    (rule.sources, rule.may_write) = (code.sources(), code.may_write());
+    rule.is_random =
+        code.is_random() && Code::read(tx, rule.live_condition().unwrap_or_default(), &[]).await?.is_random();
     if let Some(relations) = code.only_relations().filter(|_| rule.has_queries()) {
         let stamps = stamps_of_plain_tables(tx, &relations).await?;
         // They stand in for this test from now on, so they must not be newer than it.

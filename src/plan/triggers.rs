@@ -10,7 +10,7 @@ use super::rule::Rule;
 use crate::pg::catalog::{Event, Table};
 
 impl Rule {
-    /// Whether its change may fire a trigger or rule of the application, in any table.
+    /// Whether its change may run a trigger, a rule or a function of the application that writes, to any table.
     pub fn sets_off_code(&self) -> bool {
         if let Some(restore) = self.restore() {
             let event = |deleted| if deleted { Event::Insert } else { Event::Update };
@@ -18,6 +18,7 @@ impl Rule {
         }
         runs_code(&self.table, &self.change.assignments)
             || self.cascade.as_deref().is_some_and(Cascade::runs_code)
+            || self.may_write
             || self.blind_cascade.is_some()
             || self.archives().any(|archive| archive.runs_code)
     }

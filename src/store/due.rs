@@ -38,6 +38,8 @@ record! {
         pub paused: bool,
         /// Its staged rows have yet to be counted against the guard.
         pub uncounted: bool,
+        /// It runs under a request's choices, and is past the rows that the request found for it.
+        pub is_of_request: bool,
         pub served_at: Option<Timestamp>,
     }
 }

@@ -17,6 +17,7 @@ WITH mine AS MATERIALIZED (
 ), due AS (
   SELECT j.id, j.rule, {revision} AS revision, j.keyset, j.state, j.served_at, mine.paused,
     j.pass ->> 'clearance' IS NOT DISTINCT FROM 'pending' AS uncounted,
+    j.request IS NOT NULL AND (j.settle_from IS NOT NULL OR NOT starts_with(j.run, 'orphans-')) AS is_of_request,
     row_number() OVER (PARTITION BY j.rule ORDER BY j.served_at NULLS FIRST, j.id) AS turn
   FROM pgsweep.jobs j {request} JOIN mine ON mine.name = j.rule AND (j.newest <= mine.ripe OR q.skips_delay)
     AND j.id NOT IN (TABLE withheld)
@@ -39,5 +40,6 @@ WITH mine AS MATERIALIZED (
     WHEN j.state = 'blocked' THEN {blocked_is_due}
   END
 )
-SELECT id, rule, revision, CASE WHEN state <> 'deleting' OR uncounted THEN keyset END AS keyset, paused, uncounted, served_at
+SELECT id, rule, revision, CASE WHEN state <> 'deleting' OR uncounted THEN keyset END AS keyset, paused, uncounted,
+  is_of_request, served_at
 FROM due WHERE turn <= 4 ORDER BY turn, served_at NULLS FIRST, id

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::sweeps::{self, MOST_KEYS};
 use crate::error::Result;
-use crate::pg::{Database, Keys, Sql, Tx, record, sql, with_keys};
+use crate::pg::{Database, Keys, Param, Sql, Tx, record, sql, with_keys};
 use crate::plan::{Parent, Queue, Rule};
 use crate::sql::condition::{key_names, key_table};
 
@@ -18,6 +18,21 @@ record! {
         pub run: String,
         pub state: String,
         pub cause: Option<String>,
+    }
+}
+
+record! {
+    /// A link's job, as far as it takes to tell its keys from others.
+    pub struct Job {
+        id: i64,
+        runs: Vec<String>,
+        request: Option<String>,
+    }
+}
+
+impl Job {
+    pub async fn read(tx: &Tx, id: i64) -> Result<Option<Self>> {
+        tx.first("SELECT id, run || merged_runs AS runs, request FROM pgsweep.jobs WHERE id = $1", &[&id]).await
     }
 }
 
@@ -92,15 +107,42 @@ pub async fn recent_in_gitlab_queue(tx: &Tx, queue: &Queue, tables: &[String], d
     Ok(tx.column(statement, &[&tables, &delay.as_secs_f64(), &MOST_KEYS]).await?.into_iter().map(Keys).collect())
 }
 
-/// Keys that were deleted less than `delay` ago. It stops once it has a sweep's worth.
+/// The keys in the parent's database that the link has yet to get, and that are not of the job or its request.
+pub async fn others_on_their_way(tx: &Tx, source: &str, link: &Rule, job: &Job) -> Result<Vec<Keys>> {
+    let rows = sql!(
+        "SELECT coalesce(keys, ARRAY[ARRAY[key]::text]) AS keys, size FROM pgsweep.deleted \
+           WHERE source = $1 AND (request = $2) IS NOT TRUE \
+         UNION ALL SELECT keys, size FROM pgsweep.sweeps WHERE source = $1 AND (request = $2) IS NOT TRUE \
+           AND run <> ALL ($3) AND $4 <> ALL (handed) AND NOT settling ? $5"
+    );
+    let mark = sweeps::mark(&link.name, &link.database);
+    a_sweep_s_worth(tx, rows, &[&source, &job.request, &job.runs, &mark, &link.database]).await
+}
+
+pub async fn others_in_later_jobs(tx: &Tx, link: &Rule, job: &Job) -> Result<Vec<Keys>> {
+    let rows = sql!(
+        "SELECT keys, size FROM pgsweep.jobs j JOIN pgsweep.keysets k ON k.run = j.keyset \
+         WHERE rule = $1 AND id > $2 AND (request = $3) IS NOT TRUE"
+    );
+    a_sweep_s_worth(tx, rows, &[&link.name, &job.id, &job.request]).await
+}
+
+/// Keys that were deleted less than `delay` ago.
 async fn recent(tx: &Tx, rows: &'static str, name: &str, delay: Duration) -> Result<Vec<Keys>> {
+    let rows = sql!("SELECT * FROM ({rows}) waiting WHERE at > now() - $2 * interval '1 s'", rows = Sql::from(rows));
+    a_sweep_s_worth(tx, rows, &[&name, &delay.as_secs_f64()]).await
+}
+
+/// The `keys` of `rows`, until their `size` adds up to that.
+async fn a_sweep_s_worth(tx: &Tx, rows: Sql, params: &[&dyn Param]) -> Result<Vec<Keys>> {
     let statement = sql!(
         "SELECT keys FROM ( \
-           SELECT keys, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM ({rows}) waiting \
-           WHERE at > now() - $2 * interval '1 s' LIMIT $3) recent WHERE before < $3",
-        rows = Sql::from(rows)
+           SELECT keys, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM ({rows}) sets LIMIT {most}) first \
+         WHERE before < {most}",
+        rows,
+        most = MOST_KEYS
     );
-    Ok(tx.column(statement, &[&name, &delay.as_secs_f64(), &MOST_KEYS]).await?.into_iter().map(Keys).collect())
+    Ok(tx.column(statement, params).await?.into_iter().map(Keys).collect())
 }
 
 /// Compares as the parent's types, so `tx` is in its database.

@@ -6,6 +6,10 @@ use crate::support::*;
 const DOCS: &str = "CREATE TABLE docs (id int PRIMARY KEY, parent_id int, rank int);
     INSERT INTO docs SELECT n, nullif(greatest(n - 10, 0), 0), n FROM generate_series(1, 40) n;";
 const NO_KEY: &str = "ALTER TABLE docs DROP CONSTRAINT docs_pkey;";
+const BEHIND_A_FUNCTION: &str = "CREATE TABLE log (id int);
+    CREATE FUNCTION note(int) RETURNS void LANGUAGE sql AS 'INSERT INTO log VALUES ($1)';
+    CREATE FUNCTION promote() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN UPDATE docs SET rank = 1 WHERE parent_id = NEW.id; RETURN NULL; END';
+    CREATE TRIGGER promote AFTER INSERT ON log FOR EACH ROW EXECUTE FUNCTION promote();";
 const FIRST_TEN: &str = "id IN (SELECT id FROM docs ORDER BY id LIMIT 10)";
 
 fn purge(condition: &str) -> [&str; 7] {
@@ -29,6 +33,7 @@ fn it_takes_what_one_delete_would() {
         ("ALTER TABLE docs ADD FOREIGN KEY (parent_id) REFERENCES docs ON DELETE SET NULL".into(), "parent_id IS NULL"),
         (String::new(), "NOT EXISTS (SELECT FROM docs child WHERE child.parent_id = docs.id)"),
         (promote, "rank <= 10"),
+        (format!("{BEHIND_A_FUNCTION} {}", trigger("PERFORM note(OLD.id)")), "rank <= 10"),
         (mark.clone(), "rank <= 10"),
         (format!("{NO_KEY} {mark}"), "rank <= 10"),
     ] {
@@ -61,18 +66,54 @@ fn a_chosen_row_that_no_longer_meets_the_condition_stays() {
     let spared = db.number("SELECT max(id) FROM docs WHERE id <= 10");
     db.run(&format!("UPDATE docs SET rank = 99 WHERE id = {spared}"));
     lift_the_brake(&db, &cli, "");
-    cli.ok(command).says(&["deleted 9 rows"]);
+    cli.run(command).exits(3).says(&["deleted 9 rows", "no longer meet the condition"]);
+    assert_eq!(db.text("SELECT outcome FROM pgsweep.history"), "incomplete");
     assert_eq!(db.ids("docs WHERE id <= 10"), spared.to_string());
 }
 
 #[test]
-fn with_no_key_it_stops_when_it_loses_track_of_a_row() {
-    let db = Db::new(&format!("{DOCS} {NO_KEY}"));
-    let cli = Cli::new(&db, SLOW);
-    let command = "purge --table docs --where id=ANY(SELECT(id)FROM/**/docs/**/ORDER/**/BY(1)LIMIT(10)) --batch-size 3";
-    begun(&db, &cli, command).terminate().exits(1);
-    db.run("UPDATE docs SET rank = 0");
-    lift_the_brake(&db, &cli, "");
-    cli.run(command).exits(3).says(&["no unique key"]);
-    assert_eq!(db.count("docs WHERE id > 10"), 30);
+fn it_stops_when_it_loses_track_of_its_rows() {
+    let new_key = "ALTER TABLE docs DROP id; ALTER TABLE docs ADD id serial PRIMARY KEY";
+    for (setup, migration) in [(NO_KEY, "UPDATE docs SET id = id"), (NO_KEY, "VACUUM FULL docs"), ("", new_key)] {
+        let db = Db::new(&format!("{DOCS} {setup}"));
+        let cli = Cli::new(&db, SLOW);
+        let first_ten = "rank=ANY(SELECT(rank)FROM/**/docs/**/ORDER/**/BY(1)LIMIT(10))";
+        drop(begun(&db, &cli, &format!("purge --table docs --where {first_ten} --batch-size 3")));
+        db.run(migration);
+        lift_the_brake(&db, &cli, "");
+        cli.run("run --until-idle").exits(3);
+        assert_eq!(db.count("docs WHERE rank > 10"), 30, "{migration}");
+    }
+}
+
+#[test]
+fn rows_that_fit_a_batch_go_together() {
+    let db = Db::new(
+        "CREATE TABLE docs (id int PRIMARY KEY, folder int); INSERT INTO docs SELECT generate_series(1, 900), 1",
+    );
+    let cli = Cli::new(&db, "");
+    cli.with(&["purge", "--table", "docs", "--where", "folder IN (SELECT folder FROM docs WHERE id = 1)"]).exits(0);
+    assert_eq!(db.count("docs"), 0);
+}
+
+#[test]
+fn a_key_that_a_trigger_renumbers_is_no_key() {
+    let db = Db::new(&format!(
+        "{DOCS} {}",
+        trigger("UPDATE docs SET id = id - 3 WHERE id > 3").replace("EACH ROW", "EACH STATEMENT")
+    ));
+    Cli::new(&db, "").run("delete docs --where id<=10 --batch-size 3 --yes").exits(3);
+    assert_eq!(db.count("docs WHERE rank > 10"), 30);
+}
+
+#[test]
+fn a_random_condition_is_refused_unless_it_is_drawn_once() {
+    let db = Db::new(DOCS);
+    let cli = Cli::new(&db, "");
+    for condition in ["random() < 0.5", "id IN (SELECT id FROM docs TABLESAMPLE BERNOULLI (50))"] {
+        cli.with(&purge(condition)).exits(2).says(&["random"]);
+    }
+    cli.with(&["delete", "docs", "--where", "id IN (SELECT id FROM docs ORDER BY random() LIMIT 10)", "--yes"])
+        .exits(0);
+    assert_eq!(db.count("docs"), 30);
 }

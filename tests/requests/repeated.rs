@@ -230,7 +230,7 @@ fn a_new_row_with_the_key_of_a_root_that_someone_else_deleted_stays() {
     db.run("DELETE FROM docs WHERE tenant_id = 2; DELETE FROM tenants WHERE id = 2");
     db.run("INSERT INTO tenants VALUES (2, false); INSERT INTO docs VALUES (99, 2); UPDATE tenants SET id = id");
     lift_the_brake(&db, &cli, "");
-    cli.ok(&command).says(&["tenants: delete 1 row", "do not meet the condition now: 1"]);
+    cli.run(&command).exits(3).says(&["tenants: delete 1 row", "do not meet the condition now: 1"]);
     assert_eq!([db.ids("tenants"), db.ids("docs")], ["2", "99"]);
 }
 
@@ -278,4 +278,42 @@ fn a_repeated_restore_is_one_run() {
     lift_the_brake(&db, &cli, &config);
     cli.ok(restore).says(&["restored 21 rows"]);
     assert_eq!(db.text("SELECT outcome FROM pgsweep.history WHERE kind = 'restore'"), "done");
+}
+
+#[test]
+fn a_later_delete_of_the_same_key_is_not_under_the_flags_of_the_first() {
+    let db = Db::new(&TENANTS.replace(" REFERENCES tenants", ""));
+    let cli = Cli::new(&db, &format!("{UNDO}\n{LINK}\nsettle: 1h"));
+    cli.ok("install");
+    cli.ok("delete tenants --where id=1 --undo off --yes");
+    db.run("INSERT INTO tenants VALUES (1); INSERT INTO docs VALUES (99, 1); DELETE FROM tenants WHERE id = 1");
+    cli.configure(&format!("{UNDO}\n{LINK}"));
+    cli.ok("run --only crawl --until-idle");
+    assert_eq!(db.count("pgsweep.batches JOIN pgsweep.jobs j ON j.id = job WHERE request IS NOT NULL"), 0);
+    cli.drain();
+    cli.ok("restore tenants --where id=1 --yes");
+    assert_eq!(db.ids("docs WHERE tenant_id = 1"), "99");
+}
+
+#[test]
+fn a_finished_delete_stays_done_when_its_settling_is_cancelled() {
+    let db = Db::new(&TENANTS.replace(" REFERENCES tenants", ""));
+    let cli = Cli::new(&db, &format!("{LINK}\nsettle: 1h"));
+    cli.ok("install");
+    cli.ok("delete tenants --where id=1 --yes");
+    cli.ok("cancel");
+    assert_eq!(db.text("SELECT DISTINCT outcome FROM pgsweep.history WHERE kind IN ('tree', 'link')"), "done");
+}
+
+#[test]
+fn install_does_not_change_what_an_open_request_does_below_a_link() {
+    let db = Db::new(&TENANTS.replace(" REFERENCES tenants", ""));
+    let cli = Cli::new(&db, &format!("{SLOW}\n{UNDO}\n{LINK}\n{SMALL}"));
+    cli.ok("install");
+    drop(begun(&db, &cli, "delete tenants --where id=1 --yes"));
+    for config in [format!("undo: off\n{LINK}"), format!("{UNDO}\n{}", LINK.replace("async_delete", "async_nullify"))] {
+        cli.configure(&config);
+        cli.run("install").exits(1).says(&["delete:tenants:", "--force"]);
+    }
+    cli.ok("install --force");
 }

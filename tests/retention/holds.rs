@@ -656,3 +656,24 @@ fn a_table_that_it_reads_stays_guarded_under_another_name() {
         assert_eq!((db.count("lawsuits"), db.count("logs")), (1, 0), "{hold}");
     }
 }
+
+#[test]
+fn a_function_in_a_rule_changes_no_protected_row() {
+    let scrub = "ALTER TABLE accounts ADD done bool; CREATE FUNCTION scrub(int) RETURNS int LANGUAGE sql
+        AS 'UPDATE messages SET body = NULL WHERE account = $1; SELECT 0'";
+    let db = Db::new(&format!("{ACCOUNTS} {scrub}"));
+    let cli = protected(&db, HOLD, &config(&format!("{ALL_ACCOUNTS}, set: {{org: {{sql: scrub(id)}}, done: true}}")));
+    cli.run("purge --table accounts --where scrub(id)=0").exits(3).says(&["writes to messages"]);
+    assert_eq!(db.count("messages WHERE body IS NULL"), 0);
+    cli.ok("purge it").says(&["case_118", "messages: 30 rows updated"]);
+    assert_eq!(db.count("messages WHERE account = 2 AND body = 'hello'"), 10);
+}
+
+#[test]
+fn a_large_object_that_a_held_table_names_stays() {
+    let files = "CREATE TABLE files AS SELECT lo_from_bytea(0, 'x') AS body; CREATE TABLE evidence AS TABLE files";
+    let db = Db::new(files);
+    let purge = config("table: files, where: 'true', large_objects: [body]");
+    protected(&db, "protect: {case_118: {table: evidence}}\n", &purge).ok("purge it");
+    assert_eq!([db.count("files"), db.count("pg_largeobject_metadata")], [0, 1]);
+}

@@ -25,12 +25,12 @@ fn halfway(condition: &str) -> (Db, Cli, Process) {
 #[test]
 fn killed_and_run_again_it_resumes_on_its_frozen_roots() {
     // By the time of the second command, the condition is true of the other tenant alone.
-    let (db, cli, process) = halfway("closed");
+    let condition = "closed = EXISTS (TABLE gate)";
+    let (db, cli, process) = halfway(condition);
     process.signal(Signal::SIGKILL);
     assert_eq!(process.finish().code, None);
-    db.run("UPDATE tenants SET closed = NOT closed");
     cli.ok("resume");
-    delete(&cli, "tenants", "closed", "--yes").exits(0).says(&["resuming", "to meet the condition meanwhile"]);
+    delete(&cli, "tenants", condition, "--yes").exits(0).says(&["resuming", "to meet the condition meanwhile"]);
     assert_eq!((db.ids("tenants"), census(&db)), ("2".into(), [1, 3, 12, 60]));
 }
 

@@ -2,6 +2,7 @@
 
 mod clearance;
 mod count;
+mod newer;
 mod step;
 
 use std::sync::Arc;

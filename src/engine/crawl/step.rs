@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::count::{self, Counted};
+use super::newer;
 use crate::engine::scan::{self, Staging};
 use crate::engine::upkeep::vacuum;
 use crate::engine::{Engine, Stage};
@@ -41,6 +42,7 @@ pub async fn take(engine: &Engine, database: &Database, rule: &Rule, due: &Due) 
         Some(run) => sweeps::keyset(&tx, run).await?.unwrap_or_default(),
         None => Keys::default(),
     };
+    let keys = if due.is_of_request { newer::left_to(engine, &tx, rule, due.id, keys).await? } else { keys };
     let Some(row) = due::claim(&tx, due, rule).await? else {
         return Ok(Stepped::TakenByAnother);
     };
@@ -214,15 +216,18 @@ impl Step<'_> {
         Ok(verdict)
     }
 
-    /// For a set of a tree's roots that has no doomed row left.
+    /// For a set of frozen rows that has no doomed row left.
     async fn note_spared_roots(&mut self, keyset: &str) -> Result<()> {
         let keys = sweeps::keyset(self.tx, keyset).await?.unwrap_or_default();
-        if !self.rule.retests_changed_roots || keys.count() == 0 {
+        if (self.rule.tree().is_some() && !self.rule.retests_changed_roots) || keys.count() == 0 {
             return Ok(());
         }
         let count = crawl::count(&self.rule.by_key_alone(), &catalog::Portion::Whole, i64::MAX);
         let spared: i64 = self.tx.value(count, &with_keys(&[], &keys.literals())).await?;
-        self.job.history.note_spared_roots(spared);
+        match self.rule.tree() {
+            Some(_) => self.job.history.note_spared_roots(spared),
+            None => self.job.history.note_unmatched_rows(spared),
+        }
         Ok(())
     }
 

@@ -14,6 +14,7 @@ use crate::engine::scan::step_size::Setback;
 use crate::error::{Error, Fault, Result};
 use crate::job::tally::{Hold, Obstacle, Tally};
 use crate::pg::{Address, Keys, with_keys};
+use crate::plan::Selection;
 use crate::sql::cascade::rows_by_index;
 use crate::sql::keep;
 use crate::store::batches::{self, Batch, BatchState};
@@ -70,6 +71,12 @@ enum Then {
 impl Executor<'_> {
     pub(super) async fn work_on_rows(&self, batch: &mut Batch, has_resisted: bool) -> Result<BatchState> {
         let keys = Keys(std::mem::take(&mut batch.keys));
+        // Rows that go apart may make each other stop meeting the condition, and so end unlike one DELETE.
+        let goes_together = self.rule.live_condition().is_some() && !matches!(self.rule.selection(), Selection::Live);
+        if goes_together && batch.taken == 0 && batch.part_size.is_none() && self.try_all(batch, &keys).await? {
+            self.note_gone_roots(batch, &keys, 0).await?;
+            return Ok(next_state(batch));
+        }
         let share =
             |batch: &Batch| if self.rule.has_fixed_cost { self.admitted_rows as usize } else { self.share(batch) };
         let is_first_failure = !has_resisted && batch.part_size.is_none();
@@ -80,11 +87,7 @@ impl Executor<'_> {
             self.work_on_next(batch, &keys, share(batch), GivesUpAt::Nothing).await?;
         }
         self.note_gone_roots(batch, &keys, first).await?;
-        Ok(match batch.taken < batch.size {
-            true => BatchState::Staged,
-            false if batch.may_chase && batch.tally.0.missed > 0 => BatchState::Chasing,
-            false => BatchState::Done,
-        })
+        Ok(next_state(batch))
     }
 
     /// For frozen rows, whose batch this transaction has taken from the row `first` on.
@@ -328,5 +331,13 @@ impl Executor<'_> {
         }
         let rows = keys.rows();
         Ok(Keys::from_rows(keys.width(), positions.iter().map(|&position| rows.get(position))))
+    }
+}
+
+fn next_state(batch: &Batch) -> BatchState {
+    match batch.taken < batch.size {
+        true => BatchState::Staged,
+        false if batch.may_chase && batch.tally.0.missed > 0 => BatchState::Chasing,
+        false => BatchState::Done,
     }
 }

@@ -124,7 +124,7 @@ impl Footprint {
         }
         stamps.extend(rule.archives().filter_map(|archive| archive.stamp.clone()));
         stamps.extend(rule.source_stamps.iter().flatten().cloned());
-        pipeline(catalog::verify(tx, &stamps), rule.holds.code.verify(tx)).await.map(drop)
+        catalog::verify(tx, &stamps).await
     }
 }
 

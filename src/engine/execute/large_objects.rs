@@ -21,8 +21,12 @@ impl Executor<'_> {
 
     /// Comes after the delete.
     pub(super) async fn unlink(&self, mut objects: Vec<i64>) -> Result<()> {
-        let (columns, is_kept) = (&self.rule.large_objects, self.job.undo.is_some());
-        if !objects.is_empty() && !is_kept {
+        if objects.is_empty() {
+            return Ok(());
+        }
+        let (columns, is_kept) =
+            (&[&*self.rule.large_objects, &self.rule.held_objects].concat(), self.job.undo.is_some());
+        if !is_kept {
             let referrers: Vec<(Sql, Sql)> = columns.iter().map(|it| (it.table.sql(), Sql::ident(&it.name))).collect();
             // The other row of a shared object may be going in another batch just now, so that needs a second look.
             objects = self.tx.column(unlink_unused(&referrers), &[&objects]).await?;

@@ -6,11 +6,14 @@ use super::locking::{self, Locking, SINGLE_ROW_BOUND};
 use super::{ClaimedJob, Executor, Footprint, keeping, partitions};
 use crate::engine::{Engine, scan};
 use crate::error::{Error, Result};
+use crate::job::State;
+use crate::job::progress::Origin;
 use crate::job::tally::Tally;
-use crate::pg::{Bounds, Database, Tx, catalog, pipeline};
+use crate::pg::{Bounds, Database, Tx, catalog, pipeline, sql};
 use crate::plan::Rule;
+use crate::sql::written_since;
 use crate::store::batches::{self, Batch, BatchState, Ready};
-use crate::store::{holds, rules};
+use crate::store::{holds, jobs, rules};
 
 const SKIPS_TRIGGERS: &str = "pgsweep's sessions have session_replication_role = replica, under which no real key or \
                               trigger would act; set it to origin for pgsweep's role";
@@ -42,7 +45,11 @@ pub async fn run(
     if batch.safeguards.0 != rule.installed_safeguards || batch.holds != rule.holds.installed {
         return Err(catalog::outdated(&rule.name));
     }
+    // Before any change, since what this transaction's own triggers redefine would be rolled back with it.
+    rule.holds.code.verify(&tx).await?;
     let rule = &*rule.as_of(batch.as_of);
+    let rule =
+        if rule.takes_one_pass() && locked.is_ok() { &for_rows_as_staged(&tx, rule, &batch).await? } else { rule };
     let claimed = Claimed { engine, tx: &tx, rule, footprint, row_limit, has_resisted: batch.tally.0.resisted > 0 };
     // The batch keeps its count of missed rows, which a chase works down. The rest is this transaction's alone.
     let earlier = std::mem::take(&mut batch.tally.0);
@@ -64,6 +71,22 @@ pub async fn run(
         rules::end_turn(&tx, rule, interval).await?;
     }
     tx.commit().await.map(|()| Some(done))
+}
+
+/// The rule for only the very rows that were staged. Others may have their addresses by now.
+async fn for_rows_as_staged(tx: &Tx, rule: &Rule, batch: &Batch) -> Result<Rule> {
+    let origin = match jobs::peek(tx, batch.job).await?.map(|row| row.job.state) {
+        Some(State::Crawling(pass) | State::Deleting(pass)) => pass.origin.unwrap_or_default(),
+        _ => Origin::default(),
+    };
+    let leaves = catalog::leaves(tx, &rule.table).await?;
+    let is_same_file =
+        leaves.iter().any(|leaf| leaf.oid == batch.leaf && origin.files.contains(&(leaf.oid, leaf.filenode)));
+    Ok(rule.narrowed(if is_same_file {
+        sql!("NOT {is_new}", is_new = written_since(origin.next_xid))
+    } else {
+        sql!("false")
+    }))
 }
 
 /// Takes no snapshot yet.

@@ -12,10 +12,10 @@ use super::step_size::{Setback, Strides, shorten};
 use super::{FIRST_STRIDE, FIXED_COST_FACTOR, LONGEST_STATEMENT, MOST_BY_INDEX, PREFER_INDEX, most_by_index, moves};
 use crate::engine::{Engine, keys};
 use crate::error::{Error, Fault, Result};
-use crate::job::progress::{KeyCursor, PageCursor};
+use crate::job::progress::{KeyCursor, Origin, PageCursor};
 use crate::job::{Coverage, Fact, History, OnMiss, PagesBecause, Pass, Scan};
 use crate::pg::catalog::{self, Leaf};
-use crate::pg::{Keys, Literal, Tx, sql, with_keys};
+use crate::pg::{Keys, Literal, Tx, activity, sql, with_keys};
 use crate::plan::Rule;
 use crate::sql::{crawl, written_since};
 use crate::store::{batches, gaps};
@@ -74,6 +74,14 @@ impl Staging<'_> {
         }
         let before = pass.clone();
         let staged = rule.rewrites.around(tx, self.stage(pass)).await;
+        if rule.may_write
+            && staged.is_ok()
+            && let Some(table) = catalog::first_written(tx).await?
+        {
+            return Err(Error::failed(format!(
+                "its SQL writes to {table}, and is run more than once for a row; make that function only read"
+            )));
+        }
         if staged.as_ref().is_err_and(|error| error.is(Fault::Conflict)) {
             *pass = before;
         }
@@ -99,7 +107,13 @@ impl Staging<'_> {
                 return Ok(TRY_AGAIN);
             }
         }
-        self.scan(pass, &keys, &leaves).await
+        let staged = self.scan(pass, &keys, &leaves).await?;
+        if self.rule.takes_one_pass() {
+            let files = || leaves.iter().map(|leaf| (leaf.oid, leaf.filenode)).collect();
+            let origin = pass.origin.get_or_insert_with(|| Origin { files: files(), next_xid: 0 });
+            origin.next_xid = activity::next_xid(self.tx).await?;
+        }
+        Ok(staged)
     }
 
     fn bound_statements(&self, pass: &Pass) {

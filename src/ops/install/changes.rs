@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ops::count;
 use crate::store::rules::Registered;
 
@@ -108,6 +108,27 @@ pub fn list(survey: &Survey, renamed: &BTreeMap<String, String>, retired: &BTree
         );
     }
     changes.into_values().collect()
+}
+
+/// A person has agreed to what the request's links would do, and to how long that could be undone.
+pub fn require_no_request_overruled(survey: &Survey) -> Result<()> {
+    let action = |definition: &str| definition.split(" where ").next().map(str::to_owned);
+    for rule in &survey.plan.rules {
+        let Some(old) = survey.sites.get(&rule.database).and_then(|site| site.registered(&rule.name)) else { continue };
+        let Some(request) = survey.stored_requests().find(|request| request.links.contains(&rule.name)) else {
+            continue;
+        };
+        if action(&old.definition) != action(&rule.definition)
+            || rule.safeguards.undo.value() < old.safeguards.undo.value()
+        {
+            return Err(Error::failed(format!(
+                "this config changes what {} does or how long its rows are kept, and {} has not finished with it. \
+                 Let that finish under the old config, or pass --force to let it go on under this one",
+                rule.name, request.name
+            )));
+        }
+    }
+    Ok(())
 }
 
 pub async fn count_purges(engine: &Engine, survey: &Survey, changes: &mut [RuleChange]) -> Result<()> {

@@ -72,7 +72,7 @@ impl Ending {
         match outcome {
             "done" => Some(Self::Done),
             "protected" => Some(Self::Protected),
-            "blocked" | "awaiting_approval" => Some(Self::Blocked),
+            "blocked" | "awaiting_approval" | "incomplete" => Some(Self::Blocked),
             "cancelled" | "superseded" | "interrupted" => Some(Self::Cancelled),
             _ => None,
         }

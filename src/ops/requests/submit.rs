@@ -51,11 +51,22 @@ impl Submission<'_> {
             let registered = survey.sites.get(&rule.database).and_then(|site| site.registered(&rule.name));
             registered.is_some_and(|old| rule.is_adhoc() && !old.is_on_table_of(rule))
         };
-        if self.replaces || self.shards.iter().any(has_new_table) {
+        if self.replaces || self.shards.iter().any(has_new_table) || has_replaced_name(survey, earlier).await? {
             return Ok(Earlier::Replaced(earlier));
         }
         require_same_meaning(earlier, &self.request).map(|()| Earlier::TakenUp(earlier))
     }
+}
+
+/// Its frozen keys may be of a column that is gone.
+async fn has_replaced_name(survey: &Survey, request: &Request) -> Result<bool> {
+    for Session { database, context, .. } in request.asked.iter().flat_map(|asked| &asked.sessions) {
+        let Some(site) = survey.sites.get(database) else { continue };
+        if context.replaced_name(&site.database.begin().await?).await?.is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn sites<'a>(survey: &'a Survey, request: &Request) -> Result<Vec<&'a Site>> {
@@ -121,7 +132,7 @@ pub async fn submit(survey: &Survey, mut submission: Submission<'_>) -> Result<R
     for site in sites.into_iter().rev() {
         let given = &submission;
         let stored = site.database.retrying(|tx| async move {
-            register(&tx, survey, site, given).await?;
+            register(&tx, survey, site, given, replaced.is_some()).await?;
             let has_jobs_to_start = given.shards.iter().any(|rule| rule.database == site.database.name())
                 || given.shards.is_empty() && given.request.home() == site.database.name();
             let tag = requests::store(&tx, &Request { started: !has_jobs_to_start, ..given.request.clone() }, replaced)
@@ -163,7 +174,7 @@ fn require_same_meaning(earlier: &Request, request: &Request) -> Result<()> {
 }
 
 /// Sets up the schema if it is missing, and registers the request's rule.
-async fn register(tx: &Tx, survey: &Survey, site: &Site, submission: &Submission<'_>) -> Result<()> {
+async fn register(tx: &Tx, survey: &Survey, site: &Site, submission: &Submission<'_>, replaces: bool) -> Result<()> {
     let (name, database) = (&submission.request.name, site.database.name());
     if !site.is_installed() {
         tx.run(schema::atomically(&schema::migrate(survey.subscribers))).await?;
@@ -171,7 +182,8 @@ async fn register(tx: &Tx, survey: &Survey, site: &Site, submission: &Submission
     let Some(rule) = submission.shards.iter().find(|rule| rule.database == database) else {
         return rules::register_request(tx, name, submission.words, submission.tables.get(database).copied()).await;
     };
-    if site.registered(name).is_some_and(|old| rule.is_adhoc() && !old.is_on_table_of(rule)) {
+    // A blocked run gives way by itself, and hands its cause on.
+    if replaces && !submission.replaces {
         jobs::end_all(tx, std::slice::from_ref(name), "superseded").await?;
     }
     if rule.is_adhoc() || !survey.is_installed(rule) {

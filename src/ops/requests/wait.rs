@@ -116,7 +116,7 @@ impl<'a> Awaited<'a> {
 
     /// Works until the request is stuck or finished.
     pub async fn work(&self, report: impl FnMut(&Progress)) -> Result<Seen> {
-        let mut watcher = RequestWatcher { awaited: self, report, causes: Vec::new(), has_ended: false };
+        let mut watcher = RequestWatcher { awaited: self, report, done: 0, causes: Vec::new(), has_ended: false };
         let standing = work_and_watch(self.engine, &mut watcher).await?;
         let mut seen = Seen { causes: watcher.causes, ..self.seen(Ending::Done).await? };
         match standing {
@@ -129,8 +129,11 @@ impl<'a> Awaited<'a> {
         }
         // Another process may have ended it, or one of its jobs.
         let own = seen.entries.iter().filter(|entry| entry.rule == self.request.name);
+        let is_incomplete = own.clone().any(|entry| entry.outcome == "incomplete");
         match own.filter_map(|entry| Ending::named(&entry.outcome)).max() {
-            Some(recorded) if watcher.has_ended || recorded == Ending::Cancelled => seen.ending = recorded,
+            Some(recorded) if watcher.has_ended || is_incomplete || recorded == Ending::Cancelled => {
+                seen.ending = recorded
+            }
             None if watcher.has_ended && self.request.plans_own_rule => seen.ending = Ending::Cancelled,
             _ => {}
         }
@@ -164,7 +167,8 @@ impl<'a> Awaited<'a> {
         Ok(Seen { ending, is_finished: false, entries, causes: Vec::new(), notes })
     }
 
-    async fn progress(&self, look: &Look) -> Result<Progress> {
+    /// `done_before` is from before the look, so none of its rows is among the staged ones too.
+    async fn progress(&self, look: &Look, done_before: i64) -> Result<Progress> {
         let seen = self.seen(Ending::Done).await?;
         let done = if self.request.links.is_empty() { seen.rows() } else { all_rows(&seen.tables()) };
         let staged: i64 = look.jobs.iter().map(|(_, jobs)| jobs.staged_rows).sum();
@@ -184,7 +188,7 @@ impl<'a> Awaited<'a> {
         ];
         Ok(Progress {
             done,
-            total: self.request.estimated_rows.max(done + staged),
+            total: self.request.estimated_rows.max(done).max(done_before + staged),
             note: notes.into_iter().flatten().next(),
         })
     }
@@ -193,6 +197,7 @@ impl<'a> Awaited<'a> {
 struct RequestWatcher<'a, F> {
     awaited: &'a Awaited<'a>,
     report: F,
+    done: i64,
     causes: Vec<String>,
     has_ended: bool,
 }
@@ -211,8 +216,9 @@ impl<F: FnMut(&Progress)> Watcher for RequestWatcher<'_, F> {
         };
         self.causes = look.causes();
         if (workers == Workers::Busy || look.is_working())
-            && let Ok(progress) = self.awaited.progress(&look).await
+            && let Ok(progress) = self.awaited.progress(&look, self.done).await
         {
+            self.done = progress.done;
             (self.report)(&progress);
         }
         // The links may have other work for ever, so their workers need not be idle for the request to be over.

@@ -47,6 +47,14 @@ impl Sources {
     }
 }
 
+/// One of the application's tables to which this transaction has written.
+pub async fn first_written(tx: &Tx) -> Result<Option<String>> {
+    let statement = "SELECT relation::regclass::text FROM pg_locks JOIN pg_class c ON c.oid = relation \
+         WHERE pid = pg_backend_pid() AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock') AND relkind IN ('r', 'p', 'f') \
+           AND relpersistence <> 't' AND relnamespace <> 'pgsweep'::regnamespace LIMIT 1";
+    Ok(tx.column(statement, &[]).await?.pop())
+}
+
 /// The relations, and all that they are partitions or inheritance children of.
 pub async fn with_ancestors(tx: &Tx, relations: &[i64]) -> Result<Vec<i64>> {
     let statement = "WITH RECURSIVE family (oid) AS ( \
@@ -65,6 +73,9 @@ record! {
         is_materialized: bool,
         is_opaque: bool,
         tests_depth: bool,
+        is_random: bool,
+        has_writes: bool,
+        is_volatile: bool,
         tables: Vec<i64>,
         /// Its schema and name, if it is a table or a view.
         relation: Vec<String>,
@@ -101,6 +112,16 @@ impl Code {
     /// Whether it may call `pg_trigger_depth()`.
     pub fn tests_depth(&self) -> bool {
         self.0.iter().any(|piece| piece.tests_depth)
+    }
+
+    /// Whether it may pick other rows each time, although nothing has changed.
+    pub fn is_random(&self) -> bool {
+        self.running().any(|piece| piece.is_random)
+    }
+
+    /// Whether it calls a function that may write to a table.
+    pub fn may_write(&self) -> bool {
+        self.0.iter().any(|piece| piece.has_writes && piece.is_volatile)
     }
 
     /// The relations that it names, unless it may also call a function of the user's.

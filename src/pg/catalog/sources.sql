@@ -58,6 +58,12 @@ SELECT is_query, is_in_sight, is_materialized, ARRAY(SELECT oid::int8 FROM table
     WHERE oid = function AND lanname NOT IN ('sql', 'plpgsql') AND (lanname IN ('c', 'internal') OR provolatile <> 'i')
   ) AS is_opaque,
   text ~* 'pg_trigger_depth' AS tests_depth,
+  text ~* $$\m(random|random_normal|gen_random_\w+|uuid_generate_v[14]\w*|uuidv[47]|nextval)"?\s*\($$
+    OR text ~* $$\mtablesample\M$$ AND text !~* $$\mrepeatable\M$$ AS is_random,
+  text ~* $$\m(insert\s+into|update\s[^;]*\sset|delete\s+from|truncate|merge\s+into|execute)\M$$
+    OR (SELECT lanname <> 'sql' AND lanname <> 'plpgsql' OR prosqlbody::text ~ ':commandType [2-5]'
+        FROM functions JOIN pg_proc USING (oid) WHERE oid = function) IS TRUE AS has_writes,
+  EXISTS (SELECT FROM functions WHERE oid = function AND provolatile = 'v') AS is_volatile,
   coalesce((SELECT relname FROM pg_class WHERE oid = relation), (SELECT proname FROM pg_proc WHERE oid = function))::text AS name,
   coalesce(bare_names, '{}') AS bare_names, coalesce(session_words, '{}') AS session_words,
   ARRAY(SELECT lower(setting[1]) FROM regexp_matches(text, $$current_setting\s*\(\s*'+([^']+)'$$, 'gi') setting) AS settings

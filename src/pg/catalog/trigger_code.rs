@@ -22,6 +22,7 @@ pub struct TriggerCode {
     pub tests_depth: bool,
     /// `None` if it builds statements as it runs.
     words: Option<Vec<String>>,
+    set_columns: Vec<String>,
     /// `None` if it may read all of `OLD`.
     old_fields: Option<Vec<String>>,
 }
@@ -29,6 +30,11 @@ pub struct TriggerCode {
 impl TriggerCode {
     pub fn may_name(&self, column: &str) -> bool {
         may_be_among(column, self.words.as_deref())
+    }
+
+    /// Whether it has an `UPDATE` that is seen to set a column of this name.
+    pub fn sets(&self, column: &str) -> bool {
+        self.set_columns.contains(&column.to_lowercase())
     }
 
     /// Of the row that fires it.
@@ -55,6 +61,7 @@ record! {
         /// It selects from a table whose name it builds as it runs.
         computes_names: bool,
         words: Option<Vec<String>>,
+        set_columns: Vec<String>,
         old_fields: Option<Vec<String>>,
     }
 }
@@ -81,6 +88,7 @@ pub async fn trigger_code(tx: &Tx, relations: &[i64]) -> Result<Vec<TriggerCode>
             reads: tables(&code.text_without_counters),
             tests_depth: named.get(&code.text).is_some_and(Code::tests_depth),
             words: code.words.clone(),
+            set_columns: code.set_columns.clone(),
             old_fields: code.old_fields.clone(),
         }
     };

@@ -15,12 +15,19 @@ WITH RECURSIVE events (event, trigger_bit, rule_type) AS (
   FROM code WHERE relation::int8 = ANY ($1) AND event <> 'insert' GROUP BY event, name, body, arguments, tree
 ), fired (top, body, arguments, tree, follows_update) AS (
   SELECT top, body, arguments, tree, false FROM tops
-  -- What it writes fires more code.
-  UNION SELECT top, code.body, code.arguments, code.tree, follows_update OR event = 'update'
-  FROM fired
-    CROSS JOIN regexp_matches(fired.body, $$\m(insert|update|delete)\s+(?:into\s+|from\s+)?(?:only\s+)?(?:[\w"]+\.)?"?(\w+)$$, 'gi') write
-    JOIN pg_class c ON relname = ANY (ARRAY[write[2], lower(write[2])]::name[])
-    JOIN code ON relation = c.oid AND event = lower(write[1])
+  UNION SELECT top, next.body, next.arguments, next.tree, follows_update OR next.is_update FROM fired, LATERAL (
+    -- What it writes fires more code, and computes defaults.
+    SELECT code.body, code.arguments, code.tree, event = 'update'
+    FROM regexp_matches(fired.body, $$\m(insert|update|delete)\s+(?:into\s+|from\s+)?(?:only\s+)?(?:[\w"]+\.)?"?(\w+)$$, 'gi') write
+      JOIN pg_class c ON relname = ANY (ARRAY[write[2], lower(write[2])]::name[])
+      JOIN (SELECT relation, event, body, arguments, tree FROM code
+            UNION ALL SELECT adrelid, 'insert', '', '', adbin::text FROM pg_attrdef) code
+        ON relation = c.oid AND event = lower(write[1])
+    -- So does what its functions write.
+    UNION ALL SELECT prosrc, '', NULL, false FROM regexp_matches(fired.body, $$(\w+)"?\s*\($$, 'g') called
+      JOIN pg_proc p ON proname = ANY (ARRAY[called[1], lower(called[1])]::name[])
+    WHERE p.oid >= 16384 AND provolatile = 'v' AND prosrc ~* $$\m(insert|update|delete|perform|call|select)\s$$
+  ) next (body, arguments, tree, is_update)
 ), whole AS (
   -- Its own dynamic SQL is judged by the names that it spells.
   SELECT top, regexp_replace(string_agg(body, ' '), $$\mexecute\M$$, '', 'gi') AS body, bool_or(body ~* $$\mexecute\M$$) AS is_dynamic,
@@ -40,6 +47,7 @@ SELECT relations, event = 'delete' AS deletes, name, text,
   ELSE text END AS text_without_counters,
   is_dynamic AND whole.body ~* $$(?<!distinct )\m(from|join)\s+(only\s+)?[\w."]*[%']$$ AS computes_names,
   CASE WHEN NOT is_dynamic THEN regexp_split_to_array(lower(text), $$\W+$$) END AS words,
+  ARRAY(SELECT assigned[1] FROM regexp_matches(lower(whole.body), $$(?:\mset\s|,)\s*"?(\w+)"?\s*=$$, 'g') assigned) AS set_columns,
   CASE WHEN NOT hides_old AND regexp_replace(tops.body, $$\mreturn\s+(old|coalesce\s*\([\w\s,]*\))\s*;$$, '', 'gi') !~* $$\mold\M(?!"?\s*\.\s*"?\w)$$
     THEN ARRAY(SELECT field[1] FROM regexp_matches(lower(tops.body), $$\mold"?\s*\.\s*"?(\w+)$$, 'g') field) END AS old_fields
 FROM tops JOIN whole USING (top) CROSS JOIN concat_ws(' ', 'SELECT', whole.body, parsed, whole.arguments) text
