@@ -442,3 +442,34 @@ fn a_row_s_trigger_sees_the_column_that_a_key_from_below_would_null() {
     Cli::new(&db, "").ok("delete users --where id=1 --batch-size 5 --yes");
     assert_eq!(db.ids("seen"), "3");
 }
+
+#[test]
+fn a_row_that_its_archive_would_drop_stays() {
+    let body = "IF NEW.id = 2 THEN RETURN NULL; END IF; RETURN NEW";
+    let db = Db::new(&format!("{ITEMS} {}", trigger("BEFORE INSERT", "old_items", body)));
+    let cli = Cli::new(&db, "purges: {old: {table: items, where: id <= 3, archive_to: old_items}}");
+    cli.run("purge old").exits(3).says(&["archive old_items drops the row"]);
+    assert_eq!([db.ids("items WHERE id <= 3"), db.ids("old_items")], ["2", "1 3"]);
+    db.run("CREATE RULE unless AS ON INSERT TO old_items DO ALSO DELETE FROM items WHERE false");
+    cli.run("check").says(&["the archive table old_items cannot take the rows"]);
+}
+
+#[test]
+fn a_row_that_one_key_deletes_is_not_first_nulled_by_another() {
+    let db = Db::new(
+        "CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users VALUES (1);
+         CREATE TABLE tasks (assignee int REFERENCES users ON DELETE SET NULL, owner int REFERENCES users ON DELETE CASCADE);
+         CREATE INDEX ON tasks (assignee); CREATE INDEX ON tasks (owner); INSERT INTO tasks SELECT 1, 1 FROM generate_series(1, 60)",
+    );
+    let report = Cli::new(&db, "").ok("purge --table users --where id=1 --batch-size 7 --json").json();
+    let tasks = table(&report, "tasks");
+    assert_eq!(tasks["deleted"], 60);
+    // The last batch may hold rows of both keys.
+    assert!(tasks["updated"].as_i64().unwrap() < 7, "{tasks}");
+}
+
+#[test]
+fn a_root_that_a_trigger_puts_back_is_not_called_gone() {
+    let db = Db::new(&format!("{ITEMS} {}", trigger("AFTER DELETE", "items", "INSERT INTO items SELECT OLD.*")));
+    Cli::new(&db, "").run("delete items --where id=1 --yes").exits(3).says(&["have inserted rows there"]);
+}

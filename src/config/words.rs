@@ -6,6 +6,13 @@ use super::{ColumnValue, KeepNewest, Link, OlderThan, OnDelete, Options, Purge, 
 use crate::pg::TableName;
 
 impl Link {
+    /// Those of its conditions and its action, with the values that they are to have.
+    pub fn named_columns(&self) -> Vec<String> {
+        let target = if let OnDelete::Update { column, .. } = &self.on_delete { Some(column.clone()) } else { None };
+        let tested = self.conditions.iter().flat_map(|it| it.values.iter().map(|value| with_value(&it.column, value)));
+        tested.flatten().chain(target).collect()
+    }
+
     pub fn words(&self, safeguards: Safeguards) -> String {
         let (child, columns) = (&self.child, self.columns.join(", "));
         let action = match &self.on_delete {
@@ -27,6 +34,13 @@ impl Link {
 }
 
 impl Purge {
+    /// Those that it names outside its SQL, with the values that they are to have.
+    pub fn named_columns(&self) -> Vec<String> {
+        let ranked = self.keep_newest.iter().flat_map(|keep| keep.per.iter().chain([&keep.by]));
+        let tested = ranked.chain(self.older_than.iter().map(|age| &age.column)).cloned();
+        tested.chain(self.set.iter().flat_map(|(column, value)| with_value(column, value))).collect()
+    }
+
     pub fn words(&self, safeguards: Safeguards) -> String {
         let table = &self.table;
         let set: Vec<String> = self.set.iter().map(|(column, value)| assignment(column, value)).collect();
@@ -80,6 +94,11 @@ impl Options {
             list("with the setting", &settings),
         ]
     }
+}
+
+fn with_value(column: &str, value: &ColumnValue) -> impl Iterator<Item = String> + use<> {
+    let plain = if let ColumnValue::Plain(text) = value { text.clone() } else { None };
+    [column.to_owned()].into_iter().chain(plain)
 }
 
 fn assignment(column: &str, value: &ColumnValue) -> String {

@@ -125,8 +125,8 @@ impl Engine {
 fn installed_meanings(sites: &BTreeMap<String, Site>) -> BTreeMap<(String, String), InstalledMeaning> {
     let mut meanings = BTreeMap::new();
     for (database, site) in sites {
-        for Registered { name, fingerprint, context, named_keys, .. } in site.rules.iter().cloned() {
-            meanings.insert((database.clone(), name), InstalledMeaning { fingerprint, context, named_keys });
+        for Registered { name, fingerprint, context, named_keys, bindings, .. } in site.rules.iter().cloned() {
+            meanings.insert((database.clone(), name), InstalledMeaning { fingerprint, context, named_keys, bindings });
         }
     }
     meanings

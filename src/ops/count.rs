@@ -24,14 +24,14 @@ pub async fn exactly(pacer: &Pacer, rule: &Rule) -> Result<i64> {
 
 /// The rule's own rows that no hold keeps, and all that would change by table, real cascades included.
 /// `frozen` are the keysets of a run that is being resumed.
-pub async fn by_table(forecast: &mut Forecast<'_>, frozen: Vec<String>) -> Result<(i64, ByTable)> {
+pub async fn by_table(forecast: &mut Forecast<'_>, frozen: Option<Vec<String>>) -> Result<(i64, ByTable)> {
     let Forecast { engine, rule, .. } = *forecast;
     let pacer = &engine.pacer(&engine.database_of(rule)?);
     let alone = |rows: i64| {
         let counts = if rule.change.deletes() { Counts::new(rows, 0) } else { Counts::new(0, rows) };
         (rows, ByTable::from_iter((rows > 0).then(|| (rule.table.label(), counts))))
     };
-    if rule.cascade.is_none() && rule.holds.in_force.is_empty() && frozen.is_empty() {
+    if rule.cascade.is_none() && rule.holds.in_force.is_empty() && frozen.is_none() {
         return exactly(pacer, rule.chooser()).await.map(alone);
     }
     let mut census = rule.cascade.as_ref().map(Census::new);

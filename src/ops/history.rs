@@ -88,12 +88,15 @@ pub struct HistoryRun {
     pub started_at: Timestamp,
     /// `None` while it goes on.
     pub finished_at: Option<Timestamp>,
-    /// `done`, `running`, `awaiting_approval`, `blocked`, `protected`, `failed`, `interrupted`, `cancelled` or `superseded`.
+    /// `done`, `running`, `awaiting_approval`, `blocked`, `protected`, `failed`, `incomplete`, `interrupted`,
+    /// `cancelled` or `superseded`.
     pub outcome: String,
     /// Until when its rows are sure to be kept, if they are.
     pub restorable_until: Option<Timestamp>,
     /// Its rows, with those of real cascades.
     pub tables: Vec<HistoryTable>,
+    /// What else it did or noticed.
+    pub notes: Vec<String>,
 }
 
 /// What one run did to one table.
@@ -139,6 +142,15 @@ pub async fn history(engine: &Engine, filter: &HistoryFilter) -> Result<History>
     runs.sort_by_key(|run| std::cmp::Reverse((run.finished_at.unwrap_or(Timestamp::MAX), run.started_at)));
     let has_more = runs.len() as i64 > limit;
     runs.truncate(limit as usize);
+    for run in runs.iter_mut().filter(|run| run.outcome == "running") {
+        let Some(request) = survey.requests().find(|request| request.id == run.id && !request.is_attended) else {
+            continue;
+        };
+        if let Err(error) = engine.plan_request(&survey, request).await.rules {
+            run.outcome = "blocked".into();
+            run.notes.push(error.to_string());
+        }
+    }
     Ok(History { runs, has_more })
 }
 
@@ -227,6 +239,7 @@ fn fold(parts: &[(String, Entry)], restorable_until: Option<Timestamp>) -> Optio
             .map(|entry| entry.finished_at)
             .collect::<Option<Vec<_>>>()
             .and_then(|times| times.into_iter().max()),
+        notes: entries().flat_map(|entry| entry.notes.clone()).collect(),
         outcome: outcome.unwrap_or("done").to_owned(),
         restorable_until,
         tables: tables.into_iter().map(table).collect(),

@@ -28,6 +28,7 @@ use crate::plan::{Rule, Selection, fingerprint};
 use crate::store::history::Event;
 use crate::store::requests::Request;
 use crate::store::{allowances, backlog};
+use crate::text::shell_word;
 
 const CHOSEN_EARLIER: &str = "it takes only rows that it chose when it began, since its own deletes may change which rows \
                               meet its condition";
@@ -291,6 +292,7 @@ async fn start_time(engine: &Engine, survey: &Survey, rule: &Rule) -> Result<(Op
 /// `config` is the whole of it, of which `engine` knows only the purge.
 async fn plan(engine: &Engine, config: &Config, survey: &Survey, exact: bool) -> Result<(PurgePlan, Vec<Arc<Rule>>)> {
     let rules = &survey.checked(engine.config.purges.first().map_or("", |purge| &purge.name))?;
+    rules.iter().try_for_each(|rule| require_as_begun(survey, rule))?;
     let mut rows_by_shard = Vec::new();
     let mut tables = ByTable::new();
     let mut protected = BTreeSet::new();
@@ -298,10 +300,10 @@ async fn plan(engine: &Engine, config: &Config, survey: &Survey, exact: bool) ->
     for rule in rules {
         let (started_at, now) = start_time(engine, survey, rule).await?;
         let frozen = roots::frozen_earlier(engine, survey, rule).await?;
-        resumes |= started_at.is_some() || !frozen.is_empty();
+        resumes |= started_at.is_some() || frozen.is_some();
         let rule = rule.as_of(started_at.unwrap_or(now));
         let mut forecast = Forecast { engine, rule: &rule, causes: &mut protected };
-        let (rows, by_table) = match exact || !frozen.is_empty() {
+        let (rows, by_table) = match exact || frozen.is_some() {
             true => count::by_table(&mut forecast, frozen).await?,
             false => {
                 (count::roughly(&engine.pacer(&engine.database_of(&rule)?), rule.chooser()).await?, ByTable::new())
@@ -335,6 +337,29 @@ async fn plan(engine: &Engine, config: &Config, survey: &Survey, exact: bool) ->
         warnings,
     };
     Ok((plan, rules.clone()))
+}
+
+/// Fails where to go on would take other rows than were installed or asked for.
+fn require_as_begun(survey: &Survey, rule: &Rule) -> Result<()> {
+    let registered = survey.sites.get(&rule.database).and_then(|site| site.registered(&rule.name));
+    let elsewhere =
+        registered.filter(|old| !rule.is_adhoc() && old.fingerprint == rule.fingerprint && !old.is_on_table_of(rule));
+    if let Some(table) = elsewhere.and_then(|old| old.target_name.as_ref()) {
+        return Err(Error::invalid(format!(
+            "{} was installed on {table}, and here means {}; give its `table` a schema, or run `pgsweep install`",
+            rule.name,
+            rule.table.sql()
+        )));
+    }
+    let is_from_version_2 = survey.request(&rule.name).is_some_and(|earlier| earlier.asked.is_none());
+    if is_from_version_2 && !matches!(rule.selection(), Selection::Live) {
+        return Err(Error::invalid(format!(
+            "nothing was changed: it was begun before the upgrade, and its deletes may have changed which rows meet its \
+             condition; to choose anew, run `pgsweep cancel {}` first",
+            shell_word(&rule.name)
+        )));
+    }
+    Ok(())
 }
 
 fn expected_time(engine: &Engine, rule: &Rule, rows: i64, batches: i64) -> Duration {

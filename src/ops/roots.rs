@@ -8,7 +8,7 @@ use crate::engine::survey::Survey;
 use crate::engine::{Engine, Pacer};
 use crate::error::Result;
 use crate::pg::{Keys, Sql, Tx, with_keys};
-use crate::plan::Rule;
+use crate::plan::{Rule, Selection};
 use crate::sql::cascade as statements;
 use crate::store::requests::{self, Request};
 use crate::store::sweeps::{self, KeyBuffer};
@@ -21,11 +21,11 @@ pub enum RootRows {
 }
 
 impl RootRows {
-    /// Those of the `frozen` keysets, or with none those that meet the condition.
-    pub async fn find(pacer: &Pacer, rule: &Rule, frozen: Vec<String>, outputs: &[Sql]) -> Result<Self> {
-        match frozen.is_empty() {
-            true => Rows::find(pacer, rule.chooser(), outputs).await.map(Self::Matching),
-            false => Ok(Self::Frozen(frozen)),
+    /// Those of the `frozen` keysets, or else those that meet the condition.
+    pub async fn find(pacer: &Pacer, rule: &Rule, frozen: Option<Vec<String>>, outputs: &[Sql]) -> Result<Self> {
+        match frozen {
+            Some(keysets) => Ok(Self::Frozen(keysets)),
+            None => Rows::find(pacer, rule.chooser(), outputs).await.map(Self::Matching),
         }
     }
 
@@ -42,12 +42,21 @@ impl RootRows {
     }
 }
 
-/// The keysets that an earlier attempt has yet to finish.
-pub async fn frozen_earlier(engine: &Engine, survey: &Survey, rule: &Rule) -> Result<Vec<String>> {
+/// The keysets that an earlier attempt has yet to finish, which may be none. `None` unless it has chosen its rows.
+pub async fn frozen_earlier(engine: &Engine, survey: &Survey, rule: &Rule) -> Result<Option<Vec<String>>> {
     if !survey.is_installed(rule) {
-        return Ok(Vec::new());
+        return Ok(None);
     }
-    roots::remaining(&engine.databases.get(&rule.database)?.begin().await?, rule).await
+    keysets_left(&engine.databases.get(&rule.database)?.begin().await?, rule).await
+}
+
+async fn keysets_left(tx: &Tx, rule: &Rule) -> Result<Option<Vec<String>>> {
+    if matches!(rule.selection(), Selection::Live) {
+        return Ok(None);
+    }
+    let keysets = roots::remaining(tx, rule).await?;
+    let has_chosen = !keysets.is_empty() || requests::own_outcome(tx, &rule.name).await?.is_some();
+    Ok(has_chosen.then_some(keysets))
 }
 
 /// Makes the request's job in the rule's database, or takes up the one that is there, and runs `then` in the same
@@ -59,7 +68,7 @@ pub async fn start<F: Future<Output = Result<()>>>(
     then: impl Fn(Arc<Tx>) -> F,
 ) -> Result<bool> {
     let database = engine.database_of(rule)?;
-    let resumes = rule.is_frozen() && !roots::remaining(&database.begin().await?, rule).await?.is_empty();
+    let resumes = keysets_left(&database.begin().await?, rule).await?.is_some();
     // The job is made only once every key is stored, so a kill leaves either all of them or no run.
     let first = if rule.is_frozen() && !resumes { Some(freeze(&engine.pacer(&database), rule).await?) } else { None };
     let (first, then) = (first.as_deref(), &then);

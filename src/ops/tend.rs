@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 
-use super::requests::{self, Advance, Look, Standing};
+use super::requests::{self, Advance, Ending, Look, Standing};
 use super::{orphans, purge, tree, undo};
 use crate::config::Task;
 use crate::engine::Engine;
@@ -100,7 +100,12 @@ async fn step(engine: &Arc<Engine>, request: &Request) -> Result<bool> {
         Task::Restore => undo::advance_unwatched,
     };
     let step = async {
-        let standing = advance(engine, &look).await?;
+        let mut standing = advance(engine, &look).await?;
+        if matches!(standing, Standing::Finished(..)) && is_incomplete(engine, request).await? {
+            // No command is there to say so, so it stays for `status` to.
+            requests::set_paused(engine, request, true).await?;
+            standing = Standing::Stuck(Ending::Blocked);
+        }
         requests::record_standing(engine, &look.request, &standing).await?;
         if let Standing::Finished(ending, notes) = &standing {
             tree::forget_if_asked(engine, engine.served().survey()?, request).await?;
@@ -111,4 +116,14 @@ async fn step(engine: &Arc<Engine>, request: &Request) -> Result<bool> {
     };
     let moved: Result<bool> = requests::attending(engine, request, Attendant::Worker, Box::pin(step)).await;
     moved.map_err(|error| error.context(&request.name))
+}
+
+async fn is_incomplete(engine: &Engine, request: &Request) -> Result<bool> {
+    for database in &request.databases {
+        let outcome = stored::own_outcome(&engine.databases.get(database)?.begin().await?, &request.name).await?;
+        if outcome.as_deref() == Some("incomplete") {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

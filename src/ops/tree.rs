@@ -258,19 +258,28 @@ impl PendingDelete {
         Unkept::begin(&self.engine, &self.survey, &reach, table, condition).await.map(Some)
     }
 
-    /// The last check for roots that could not be frozen, or that an earlier command froze.
+    /// The last check for roots that could not be frozen, that an earlier command froze, or that a trigger may have put back.
     async fn count_roots_left(&self, seen: &mut Seen) -> Result<()> {
-        for Shard { rule, .. } in self.shards.iter().filter(|it| self.preview.resumes || !it.rule.is_frozen()) {
+        let is_refilled = seen.tables().get(&self.preview.table).is_some_and(|counts| counts.by_triggers.inserted > 0);
+        for Shard { rule, .. } in
+            self.shards.iter().filter(|it| self.preview.resumes || is_refilled || !it.rule.is_frozen())
+        {
             let pacer = self.engine.pacer(self.engine.databases.get(&rule.database)?);
             let left = super::count::exactly(&pacer, rule.chooser()).await?;
             let found = format!("{} came to meet the condition meanwhile", plural(left, "row"));
-            if left > 0 && !matches!(rule.selection(), Selection::Live) {
-                seen.notes
-                    .push(format!("{found}, after the roots were chosen; the same command would delete those too"));
-            } else if left > 0 {
-                seen.ending = Ending::Blocked;
-                seen.causes.push(format!("{found}; run it again"));
+            match rule.selection() {
+                _ if left == 0 => continue,
+                _ if is_refilled => {
+                    seen.causes.push(format!("{found}, and triggers or rules have inserted rows there"))
+                }
+                Selection::Live => seen.causes.push(format!("{found}; run it again")),
+                _ => {
+                    seen.notes
+                        .push(format!("{found}, after the roots were chosen; the same command would delete those too"));
+                    continue;
+                }
             }
+            seen.ending = Ending::Blocked;
         }
         Ok(())
     }

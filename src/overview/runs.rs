@@ -42,6 +42,7 @@ pub fn details(run: &HistoryRun) -> Vec<String> {
     let mut details: Vec<String> = run.definition.iter().map(|words| shortened(words)).collect();
     details.extend(run.reason.iter().map(|reason| format!("reason: {reason}")));
     details.extend(run.tables.iter().map(table_line));
+    details.extend(run.notes.iter().map(|note| shortened(note)));
     details.extend(
         run.restorable_until.map(|until| format!("`pgsweep restore --run {}` undoes it, until {until:.0}", run.id)),
     );

@@ -7,10 +7,12 @@ use super::{Sql, sql};
 pub struct Archive {
     pub table: Sql,
     pub label: String,
-    /// Whether an insert fires a trigger or rule.
+    /// Whether an insert fires a trigger or rule, or calls a function that writes.
     pub runs_code: bool,
     pub names: Vec<String>,
     pub columns: Sql,
+    /// Of the columns that it alone has.
+    pub defaults: Sql,
     /// Only the rows that meet these are kept.
     pub filters: Vec<Sql>,
     pub stamp: Option<Stamp>,

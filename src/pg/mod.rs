@@ -27,6 +27,7 @@ mod value;
 pub mod writers;
 
 pub use begin::{local_zone, local_zones};
+pub use bindings::Bindings;
 pub use conninfo::ConnInfo;
 pub use context::SqlContext;
 pub use database::{Database, Databases, FROZEN};

@@ -35,6 +35,11 @@ impl Trial {
         Self { query: sql!("EXPLAIN {statement}", statement), subject, if_false: String::new(), quoted: None }
     }
 
+    /// For one that runs inside `WITH`, where most rewrite rules are refused.
+    pub fn substatement(statement: &Sql, subject: String) -> Self {
+        Self::statement(&sql!("WITH part AS ({statement}) SELECT", statement), subject)
+    }
+
     pub fn update(table: &Table, column: &Column, value: &Sql, subject: String) -> Self {
         let (source, name) = (Self::source(table), column.sql());
         Self::statement(&sql!("UPDATE {source} SET {name} = {value}", source, name, value), subject)

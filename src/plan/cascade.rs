@@ -36,7 +36,7 @@ pub struct Level {
     pub shared: bool,
     /// How many levels of real keys are below it. The tables of a cycle share a height.
     pub height: i64,
-    /// The edges that its rows set off, those to the tables that nothing refers to first.
+    /// The edges that its rows set off, those to the tables that nothing refers to first, and those that update last.
     pub edges: Vec<usize>,
     /// The columns that those edges refer to.
     pub carried: Vec<String>,

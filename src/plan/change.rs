@@ -196,12 +196,11 @@ pub fn archive(
         runs_code: archive.runs_code_on(Event::Insert),
         names: shared.iter().map(|column| column.name.clone()).collect(),
         columns: Sql::list(shared.iter().map(|column| column.sql())),
+        defaults: Sql::list(own.iter().map(|column| column.default_value())),
         filters: Vec::new(),
         stamp: archive.members.first().map(Member::stamp),
     };
-    trials.push(Trial::statement(
-        &archive.insert_from(&sql!("ONLY {table}", table = table.sql())),
-        format!("the archive table {name} cannot take the rows"),
-    ));
+    let insert = archive.insert_from(&sql!("ONLY {table}", table = table.sql()));
+    trials.push(Trial::substatement(&insert, format!("the archive table {name} cannot take the rows")));
     Some(archive)
 }

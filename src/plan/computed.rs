@@ -99,11 +99,17 @@ async fn why_it_varies(tx: &Tx, table: &Table, value: &Sql, changed: &[&String])
         Some("reads the whole row")
     } else if aliases.any(is_reread) {
         Some("has a subquery that reads a column that is being set")
+    } else if nodes.iter().any(|node| node["Relation Name"].is_string()) && is_carried_by_a_key(table, changed) {
+        Some("has a subquery that may read what an ON UPDATE action copies")
     } else if Code::read(tx, &text, &[]).await?.sources().overlap(table) {
         Some("calls a function that may read a column that is being set")
     } else {
         None
     })
+}
+
+fn is_carried_by_a_key(table: &Table, changed: &[&String]) -> bool {
+    table.members.iter().flat_map(|member| &member.cascading_columns).any(|name| changed.contains(&name))
 }
 
 fn scans(node: &Value, table: &Table) -> bool {

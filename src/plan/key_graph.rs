@@ -161,7 +161,10 @@ impl Builder {
             let child = schema.tables.get(&key.child_name)?;
             self.real_edge((&database, zone), &table, child, key, effect(key, &self.zones[zone]), notes)
         };
-        keys.into_iter().map(edge).collect()
+        let mut edges: Vec<usize> = keys.into_iter().map(edge).collect::<Option<_>>()?;
+        // Otherwise a row that one key deletes could first be updated by another.
+        edges.sort_by_key(|&edge| !self.cascade.edges[edge].assignments().is_empty());
+        Some(edges)
     }
 
     /// A real key on a link's columns acts first. So that edge stands for both, and fills the link's archive.

@@ -10,11 +10,11 @@ use super::safeguards::{Installed, InstalledMeaning};
 use super::schemas::Schema;
 use super::selection;
 use super::trial::Draft;
-use crate::config::{Config, NamedKeys};
+use crate::config::{Config, Link, NamedKeys};
 use crate::error::Result;
 use crate::pg::catalog::{Column, ForeignKey};
 use crate::pg::trial::Trial;
-use crate::pg::{Databases, Sql, SqlContext, Tx};
+use crate::pg::{Bindings, Databases, Sql, SqlContext, Tx};
 
 pub struct Meanings<'a> {
     pub config: &'a Config,
@@ -32,6 +32,7 @@ impl Meanings<'_> {
         let old = old.filter(|old| old.fingerprint == rule.fingerprint && !rule.is_adhoc());
         rule.named_keys = named_keys(rule, self.schemas);
         rule.shifts = old.map(|old| old.named_keys.shifts(&rule.named_keys)).unwrap_or_default();
+        self.bind_columns(rule, old).await?;
         if let Some((then, now)) = rule.shifts.first().filter(|_| !self.installed.is_replaced) {
             return Ok(notes.error(format!("it was installed with {then}, and now finds {now}; {FIX}")));
         }
@@ -49,6 +50,26 @@ impl Meanings<'_> {
         let Kind::Purge(purge) = &mut rule.kind else { return Ok(Some(())) };
         let Some(age) = &mut purge.age else { return Ok(Some(())) };
         age.read_zones(&self.connections.get(&rule.database)?.within(rule.context.as_ref()).begin().await?, notes).await
+    }
+
+    /// For the columns that the config names outside any SQL. A link's key is meant to be followed by its name.
+    async fn bind_columns(&self, rule: &mut Rule, old: Option<&InstalledMeaning>) -> Result<()> {
+        let names = match rule.purge() {
+            Some(purge) => purge.config.named_columns(),
+            None => {
+                self.config.links.iter().filter(|link| link.name == rule.name).flat_map(Link::named_columns).collect()
+            }
+        };
+        if names.is_empty() {
+            return Ok(());
+        }
+        let tx = self.connections.get(&rule.database)?.begin().await?;
+        rule.bindings = Bindings::read(&tx, "", names.into_iter(), [rule.table.full_name()].into(), &[]).await?;
+        if let Some(old) = old {
+            rule.shifts.extend(old.bindings.shifts(&rule.bindings));
+            rule.shifts.extend(old.bindings.replaced(&tx).await?.map(replacement));
+        }
+        Ok(())
     }
 
     /// Returns why the installed context does not work here, if it is the one to take.
@@ -78,7 +99,7 @@ impl Meanings<'_> {
             then.date_order.clone_from(&own.date_order);
         }
         rule.shifts.extend(then.differences(&own));
-        rule.shifts.extend(then.replaced_name(&tx).await?.map(|now| ("the one that had its name".to_owned(), now)));
+        rule.shifts.extend(then.replaced_name(&tx).await?.map(replacement));
         rule.context = Some(own);
         Ok(None)
     }
@@ -117,6 +138,10 @@ impl Meanings<'_> {
 }
 
 const FIX: &str = "put that right, or run `pgsweep install` to take the rule as it reads now";
+
+fn replacement(now: String) -> (String, String) {
+    ("the one that had that name".to_owned(), now)
+}
 
 fn named_keys(rule: &Rule, schemas: &BTreeMap<String, Schema>) -> NamedKeys {
     let of_tree = rule.purge().and_then(|purge| purge.config.tree.clone());

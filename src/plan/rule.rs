@@ -19,7 +19,7 @@ use super::ranking::Ranking;
 use crate::config::{self, ColumnValue, Guard, NamedKeys, Options, Safeguards};
 use crate::error::Result;
 use crate::pg::catalog::{Column, Rewrites, Sources, Stamp, Table};
-use crate::pg::{Sql, SqlContext, Tx};
+use crate::pg::{Bindings, Sql, SqlContext, Tx};
 
 /// One rule in one database. A sharded table has one per shard, all with the same name.
 #[derive(Clone, Debug)]
@@ -84,7 +84,9 @@ pub struct Rule {
     /// What its SQL is read under, if it has a user's: that of its `install`, or of its request.
     pub context: Option<SqlContext>,
     pub named_keys: NamedKeys,
-    /// How those two differ from the installed ones: each as it was and as it is, in words.
+    /// Of the columns that its config names.
+    pub bindings: Bindings,
+    /// How those three differ from the installed ones: each as it was and as it is, in words.
     pub shifts: Vec<(String, String)>,
     pub kind: Kind,
 }
@@ -268,6 +270,7 @@ impl Rule {
             revision: None,
             context: None,
             named_keys: NamedKeys::default(),
+            bindings: Bindings::default(),
             shifts: Vec::new(),
             kind,
         }

@@ -10,8 +10,8 @@ use super::holds::StoredHold;
 use super::homes::Schemas;
 use super::rule::Rule;
 use crate::config::{Config, NamedKeys, Safeguards};
-use crate::pg::SqlContext;
 use crate::pg::catalog::{ForeignKey, KeyAction, Table};
+use crate::pg::{Bindings, SqlContext};
 
 /// What binds the rules although the config may be silent on it.
 #[derive(Default)]
@@ -32,6 +32,7 @@ pub struct InstalledMeaning {
     /// Schema version 2 stored none.
     pub context: Option<SqlContext>,
     pub named_keys: NamedKeys,
+    pub bindings: Bindings,
 }
 
 /// A table whose deletes by the application are kept.

@@ -20,6 +20,9 @@ pub struct Draft {
 
 /// Finds what the rule's condition and its computed values may read.
 pub async fn find_sources(tx: &Tx, rule: &mut Rule) -> Result<()> {
+    if let Some(archive) = &mut rule.change.archive {
+        archive.runs_code |= Code::read(tx, archive.defaults.as_str(), &[]).await?.may_write();
+    }
     if !rule.may_raise() {
         return Ok(());
     }

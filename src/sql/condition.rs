@@ -113,9 +113,12 @@ pub fn ranked_rows(ranking: &Ranking) -> Sql {
 
 /// Like NULL, a value that stands for "not yet" is neither older nor newer than any.
 fn has_rank(ranking: &Ranking) -> Sql {
+    let by = ranking.by.sql();
     match Age::not_yet(&ranking.by) {
+        Some(not_yet) if ranking.by.category == 'D' => sql!("NOT {not_yet} AND {by} < '9999-01-01'", not_yet, by),
         Some(not_yet) => sql!("NOT {not_yet}", not_yet),
-        None => sql!("{by} IS NOT NULL", by = ranking.by.sql()),
+        None if ranking.by.type_name == "uuid" => sql!("{by} <> '00000000-0000-0000-0000-000000000000'", by),
+        None => sql!("{by} IS NOT NULL", by),
     }
 }
 

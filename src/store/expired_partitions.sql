@@ -27,6 +27,9 @@ SELECT c.oid::int8, nspname::text AS schema, relname::text AS name, attached, pe
        AND tgfoid IS DISTINCT FROM to_regproc('pgsweep.keep_deleted') LIMIT 1),
     (SELECT format('has rule %s, which must see its deletes', rulename)
      FROM pg_rewrite JOIN related r ON r.oid = ev_class WHERE top = c.oid AND ev_type = '4' AND ev_enabled IN ('O', 'A') LIMIT 1),
+    (SELECT format('would fire event trigger %s, which a legal hold cannot bind', evtname)
+     FROM pg_event_trigger JOIN pg_proc p ON p.oid = evtfoid WHERE evtenabled IN ('O', 'A') AND EXISTS (SELECT FROM pgsweep.holds)
+       AND prosrc ~* $$\m(update|delete|truncate|merge|execute|perform|call)\M$$ LIMIT 1),
     (SELECT 'is needed by ' || pg_describe_object(classid, objid, 0)
      FROM pg_depend JOIN below b ON refclassid = 'pg_class'::regclass AND refobjid = b.oid
      WHERE top = c.oid AND deptype = 'n' AND classid IN ('pg_rewrite'::regclass, 'pg_proc'::regclass) LIMIT 1),

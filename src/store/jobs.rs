@@ -113,7 +113,7 @@ pub async fn create_for_sweep(tx: &Tx, rules: &[Arc<Rule>], run: &str, origin: &
 pub(super) async fn read(tx: &Tx, clauses: impl Into<Sql>, params: &[&dyn Param]) -> Result<Vec<JobRow>> {
     let statement = sql!(
         "SELECT to_jsonb(j) - 'merged_runs' || jsonb_build_object('now', clock_timestamp(), 'safeguards', safeguards, \
-           'is_agreed', j.request IS NOT NULL AND kind <> 'purge') \
+           'is_agreed', j.request IS NOT NULL AND j.request NOT LIKE '%:withdrawn' AND kind <> 'purge') \
          FROM pgsweep.jobs j JOIN pgsweep.rules r ON r.name = j.rule {clauses}",
         clauses = clauses.into()
     );
@@ -175,6 +175,14 @@ pub async fn retry(tx: &Tx, rules: &[String]) -> Result<i64> {
 /// Ends every job of these rules, once those who work on them have committed.
 pub async fn end_all(tx: &Tx, rules: &[String], outcome: &str) -> Result<()> {
     end(tx, &lock_all(tx, rules, None).await?, outcome, None).await
+}
+
+/// Gives a request's jobs another tag. Those with rows left start over, and so meet their guard and their delay.
+pub(super) async fn withdraw(tx: &Tx, tag: &str, new_tag: &str) -> Result<()> {
+    let jobs = lock_with_batches(tx, "request = $1", &[&tag]).await?;
+    let statement = "UPDATE pgsweep.jobs SET request = $2, fingerprint = CASE state WHEN 'settling' THEN fingerprint ELSE '' END \
+                     WHERE id = ANY ($1)";
+    tx.execute(statement, &[&jobs, &new_tag]).await.map(drop)
 }
 
 /// A command has taken up the purge's run, and means the rows that have come since that began too.

@@ -59,7 +59,8 @@ pub struct Request {
 }
 
 /// It travels with the keys that a request deletes, as `ID` or `ID:SECONDS`, so that their children are counted and
-/// kept as its own even if it has ended by then. Zero seconds is `--undo off`.
+/// kept as its own even if it has ended by then. Zero seconds is `--undo off`. A third field marks the keys of one that
+/// was [withdrawn](withdraw).
 pub struct Tag {
     pub id: String,
     pub undo: Setting<Duration>,
@@ -67,7 +68,8 @@ pub struct Tag {
 
 impl Tag {
     pub fn parse(text: &str) -> Self {
-        let (id, seconds) = text.split_once(':').unwrap_or((text, ""));
+        let mut fields = text.split(':');
+        let (id, seconds) = (fields.next().unwrap_or_default(), fields.next().unwrap_or_default());
         let undo = match seconds.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()) {
             None => Setting::Unset,
             Some(Duration::ZERO) => Setting::Off,
@@ -275,4 +277,22 @@ pub async fn cancelled_link(tx: &Tx, request: &Request) -> Result<Option<String>
     let statement = "SELECT r.name FROM pgsweep.requests q, pgsweep.gaps g JOIN pgsweep.rules r ON r.name = g.rule \
          WHERE q.id = $1 AND r.name = ANY ($2) AND g.reason = $3 AND g.at > greatest(q.created_at, r.verified_at) LIMIT 1";
     Ok(tx.column(statement, &[&request.id, &request.links, &super::gaps::CANCELLED]).await?.pop())
+}
+
+/// `done` or `incomplete`, if the open request of this name has had a job of its own here that ran to its end.
+pub async fn own_outcome(tx: &Tx, name: &str) -> Result<Option<String>> {
+    let statement = "SELECT outcome FROM pgsweep.requests q JOIN pgsweep.history h ON (h.id, h.rule) = (q.id, q.name) \
+                     WHERE name = $1 AND outcome IN ('done', 'incomplete')";
+    Ok(tx.column(statement, &[&name]).await?.pop())
+}
+
+/// What is left of its links' work goes on as those are configured, but for a window of its own.
+pub async fn withdraw(tx: &Tx, request: &Request) -> Result<()> {
+    let Tag { id, undo } = Tag::parse(&request.tag);
+    let seconds = undo.value().map(|window| window.as_secs_f64().to_string()).unwrap_or_default();
+    let tag = format!("{id}:{seconds}:withdrawn");
+    let statement = "WITH queued AS (UPDATE pgsweep.deleted SET request = $2 WHERE request = $1) \
+                     UPDATE pgsweep.sweeps SET request = $2 WHERE request = $1";
+    tx.execute(statement, &[&request.tag, &tag]).await?;
+    super::jobs::withdraw(tx, &request.tag, &tag).await
 }

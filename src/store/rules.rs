@@ -9,7 +9,7 @@ use super::jobs;
 use crate::config::{NamedKeys, Safeguards, ShownKey};
 use crate::error::Result;
 use crate::pg::catalog::Table;
-use crate::pg::{Sql, SqlContext, Tx, sql};
+use crate::pg::{Bindings, Sql, SqlContext, Tx, sql};
 use crate::plan::Rule;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -33,6 +33,7 @@ pub struct Registered {
     pub safeguards: Safeguards,
     pub context: Option<SqlContext>,
     pub named_keys: NamedKeys,
+    pub bindings: Bindings,
 }
 
 impl Registered {
@@ -89,20 +90,21 @@ pub fn register(rule: &Rule, holds_target: bool, source: Option<&str>) -> Sql {
     let context = rule.context.as_ref().filter(|_| holds_target);
     sql!(
         "{stale}\nINSERT INTO pgsweep.rules AS r (name, kind, fingerprint, source, shards, target, target_name, columns, adhoc,\n    \
-         definition, safeguards, all_tables, all_keys, context, named_keys, paused)\n  \
+         definition, safeguards, all_tables, all_keys, context, named_keys, bindings, paused)\n  \
          VALUES ({name}, {kind}, {fingerprint}, {source}, {shards}, {target}, {target}, {columns}, {adhoc},\n    \
-         {definition}, {safeguards}, {all}, {context}, {named_keys},\n    \
+         {definition}, {safeguards}, {all}, {context}, {named_keys}, {bindings},\n    \
          coalesce((SELECT paused FROM pgsweep.controls), '{{}}'))\n  \
          ON CONFLICT (name) DO UPDATE SET (kind, fingerprint, source, shards, target, target_name, columns, definition, safeguards,\n    \
-         all_tables, all_keys, context, named_keys) =\n    \
+         all_tables, all_keys, context, named_keys, bindings) =\n    \
          (excluded.kind, excluded.fingerprint, excluded.source, excluded.shards, excluded.target, excluded.target_name,\n    \
          excluded.columns, excluded.definition, excluded.safeguards, excluded.all_tables, excluded.all_keys,\n    \
-         excluded.context, excluded.named_keys),\n    \
+         excluded.context, excluded.named_keys, excluded.bindings),\n    \
          applied_until = CASE r.fingerprint WHEN excluded.fingerprint THEN r.applied_until END;",
         stale = if holds_target { end_stale_work(rule) } else { Sql::default() },
         all = if holds_target && rule.follows_all() { all_key_values(rule) } else { sql!("NULL, NULL") },
         context = Sql::optional(context.map(|context| serde_json::json!(context).to_string()).as_deref()),
         named_keys = Sql::literal(&serde_json::json!(rule.named_keys).to_string()),
+        bindings = Sql::literal(&serde_json::json!(rule.bindings).to_string()),
         adhoc = Sql::from(if rule.is_adhoc() { "true" } else { "false" }),
         definition = Sql::literal(&rule.definition),
         safeguards = Sql::literal(&serde_json::json!(rule.safeguards).to_string()),

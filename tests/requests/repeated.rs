@@ -317,3 +317,46 @@ fn install_does_not_change_what_an_open_request_does_below_a_link() {
     }
     cli.ok("install --force");
 }
+
+#[test]
+fn a_repeated_delete_chooses_no_more_roots_once_its_own_are_gone() {
+    let db = Db::new(&TENANTS.replace(" REFERENCES tenants", ""));
+    let cli = Cli::new(&db, &format!("{SLOW}\n{LINK}\n{SMALL}"));
+    cli.ok("install");
+    let command = "delete tenants --where id=(SELECT(min(id))FROM/**/tenants) --yes";
+    let process = begun(&db, &cli, command);
+    db.wait_until_empty("pgsweep.jobs WHERE run = 'purge'");
+    process.terminate().exits(1);
+    lift_the_brake(&db, &cli, LINK);
+    cli.ok(command);
+    assert_eq!((db.ids("tenants"), db.count("docs")), ("2".into(), 20));
+}
+
+#[test]
+fn the_links_of_a_cancelled_delete_have_their_own_guard_and_undo_again() {
+    let db = Db::new(&TENANTS.replace(" REFERENCES tenants", ""));
+    let config = format!("{UNDO}\n{LINK}\nguard: {{max_rows: 3}}\n{SMALL}");
+    let cli = Cli::new(&db, &format!("{SLOW}\n{config}"));
+    cli.ok("install");
+    begun(&db, &cli, "delete tenants --where id=1 --undo off --yes").terminate().exits(1);
+    lift_the_brake(&db, &cli, &config);
+    cli.ok(&format!("cancel {}", request_name(&cli)));
+    let left = db.count("docs WHERE tenant_id = 1");
+    cli.run("run --until-idle").exits(3).says(&["approv"]);
+    cli.ok("approve --yes");
+    cli.drain();
+    assert_eq!((db.count("docs"), db.number("SELECT sum(size) FROM pgsweep.kept")), (20, left));
+}
+
+#[test]
+fn run_does_not_end_a_delete_in_silence_that_has_left_a_root_half_emptied() {
+    let db = Db::new(&format!("{TENANTS} ALTER TABLE tenants ADD closed bool; UPDATE tenants SET closed = id = 1"));
+    let (cli, command) = (Cli::new(&db, SLOW), DELETE.replace("id=1", "closed"));
+    drop(begun(&db, &cli, &command));
+    db.run("UPDATE tenants SET closed = false");
+    lift_the_brake(&db, &cli, "");
+    cli.run("run --until-idle").exits(3).says(&["it has left rows"]);
+    cli.ok("history").says(&["blocked", "may have lost descendants"]);
+    cli.run(&command).exits(3);
+    cli.assert_idle();
+}

@@ -677,3 +677,21 @@ fn a_large_object_that_a_held_table_names_stays() {
     protected(&db, "protect: {case_118: {table: evidence}}\n", &purge).ok("purge it");
     assert_eq!([db.count("files"), db.count("pg_largeobject_metadata")], [0, 1]);
 }
+
+#[test]
+fn neither_an_archive_s_default_nor_an_event_trigger_deletes_a_protected_row() {
+    let logs = "CREATE TABLE logs (id int, at date) PARTITION BY RANGE (at);
+        CREATE TABLE older PARTITION OF logs FOR VALUES FROM ('2020-01-01') TO ('2021-01-01'); INSERT INTO logs VALUES (1, '2020-06-01');
+        CREATE FUNCTION wipe() RETURNS int LANGUAGE sql AS 'DELETE FROM public.messages; SELECT 1';
+        CREATE TABLE old_logs (id int, wiped int DEFAULT wipe())";
+    let on_drop =
+        "CREATE FUNCTION on_drop() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN PERFORM public.wipe(); END';
+        CREATE EVENT TRIGGER on_drop ON sql_drop EXECUTE FUNCTION on_drop()";
+    for how in ["archive_to: old_logs", "drop_partitions: true"] {
+        let db = Db::new(&format!("{ACCOUNTS} {logs}"));
+        let cli = protected(&db, HOLD, &config(&format!("table: logs, older_than: {{column: at, age: 1d}}, {how}")));
+        db.admin().run(on_drop);
+        cli.ok("purge it");
+        assert_eq!(db.count("messages WHERE id = 15"), 1, "{how}");
+    }
+}

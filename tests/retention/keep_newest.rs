@@ -119,3 +119,16 @@ fn mistakes_are_named() {
     installed(&db, KEEP).ok("explain --analyze").says(&["rank a share of the groups", "WindowAgg"]);
     check(&db, KEEP).exits(0).says(&["CREATE INDEX", r#"("doc", "at")"#]);
 }
+
+#[test]
+fn neither_a_cascade_nor_a_time_that_stands_for_never_takes_the_newest() {
+    let db = Db::new(
+        "CREATE TABLE versions (id int PRIMARY KEY, at date, previous int CONSTRAINT chain REFERENCES versions ON DELETE CASCADE);
+         INSERT INTO versions VALUES (1, '2020-01-01', NULL), (2, '2021-01-01', 1), (3, '9999-12-31', NULL)",
+    );
+    let cli = Cli::new(&db, "purges: {it: {table: versions, keep_newest: {rows: 1, by: at}}}");
+    cli.run("purge it").exits(2).says(&["by the key chain"]);
+    db.run("ALTER TABLE versions DROP CONSTRAINT chain");
+    cli.ok("purge it");
+    assert_eq!(db.ids("versions"), "2 3");
+}

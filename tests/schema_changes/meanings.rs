@@ -122,3 +122,42 @@ fn values_become_text_as_in_psql_or_the_condition_is_refused() {
     }
     assert_eq!(db.ids("notes"), "1");
 }
+
+#[test]
+fn a_rule_stops_when_a_column_of_its_config_becomes_another() {
+    let swap = |column: &str, definition: &str| {
+        format!("ALTER TABLE notes RENAME {column} TO former; ALTER TABLE notes ADD {column} {definition}")
+    };
+    let purge = |keys: &str| format!("purges: {{it: {{table: notes, every: 1d, {keys}}}}}");
+    let link = "loose_foreign_keys: {notes: [{table: owners, column: id, on_delete: async_delete, conditions: [{column: state, value: free}]}]}";
+    for (config, migration) in [
+        (purge("keep_newest: {rows: 1, per: [kept], by: id}"), swap("kept", "bool")),
+        (purge("older_than: {column: at, age: 100y}"), swap("at", "timestamp DEFAULT '1800-01-01'")),
+        (purge("where: id < 3, set: {kept: true}"), swap("kept", "bool")),
+        (
+            link.into(),
+            "ALTER TYPE state RENAME VALUE 'free' TO 'open'; ALTER TYPE state RENAME VALUE 'held' TO 'free'".into(),
+        ),
+    ] {
+        let db = Db::new(&format!("{NOTES} CREATE TABLE owners (id int PRIMARY KEY); INSERT INTO owners VALUES (1)"));
+        let cli = Cli::new(&db, &config);
+        cli.ok("install");
+        db.run(&format!("{migration}; DELETE FROM owners"));
+        let before = db.contents();
+        cli.run("run --until-idle").exits(2).says(&["pgsweep install"]);
+        assert_eq!(db.contents(), before, "{migration}");
+        cli.ok("install");
+        cli.drain();
+        assert_ne!(db.contents(), before, "{migration}");
+    }
+}
+
+#[test]
+fn a_purge_by_name_takes_no_namesake_of_its_table() {
+    let db = Db::new("CREATE TABLE notes AS SELECT 1 AS id; CREATE SCHEMA app; CREATE TABLE app.notes AS TABLE notes");
+    let cli = Cli::new(&db, "purges: {it: {table: notes, where: id = 1}}");
+    cli.ok("install");
+    db.run(&format!("ALTER DATABASE {} SET search_path = app", db.name()));
+    cli.run("purge it").exits(2).says(&["was installed on"]);
+    assert_eq!(db.count("app.notes"), 1);
+}

@@ -40,6 +40,7 @@ impl Executor<'_> {
         let (planned, written) = self.watching(change).await?;
         let tables = true_counts(self.rule, &planned, &written);
         self.require_moved_rows_arrived(&tables)?;
+        self.require_archived(&tables, &written)?;
         // Where planned rows were spared, a trigger's own writes may have taken their place in the counts.
         let is_short = all_rows(&tables) < all_rows(&planned);
         let is_suspect = |written: &&Written| {
@@ -58,6 +59,19 @@ impl Executor<'_> {
         let may_lose_rows = self.rule.change.moves_rows(table) && table.may_skip_rows_on(Event::Insert);
         let has_lost = |counts: &Counts| counts.by_triggers.deleted > counts.by_triggers.inserted;
         if may_lose_rows && tables.get(&table.label()).is_some_and(has_lost) { Err(suppressed(table)) } else { Ok(()) }
+    }
+
+    /// The archive's own trigger may put a row into another table, but must not drop it.
+    fn require_archived(&self, tables: &ByTable, written: &[Written]) -> Result<()> {
+        let Some(archive) = self.rule.change.archive.as_ref().filter(|archive| archive.runs_code) else {
+            return Ok(());
+        };
+        let deleted = tables.get(&self.rule.table.label()).map_or(0, |counts| counts.deleted);
+        let stored: i64 = written.iter().map(|leaf| leaf.rows.inserted + leaf.rows.updated).sum();
+        if stored >= deleted || written.iter().any(|leaf| leaf.rows.uncounted) {
+            return Ok(());
+        }
+        Err(Error::rejected(format!("a trigger or rule on the archive {} drops the row", archive.label)))
     }
 
     /// Also returns all that `change` wrote, in any of the application's tables.

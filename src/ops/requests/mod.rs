@@ -102,6 +102,9 @@ pub async fn end(engine: &Engine, request: &Request, ending: Ending, notes: &[St
         let end_here = |tx: Arc<Tx>| async move {
             let own = if request.plans_own_rule { std::slice::from_ref(&request.name) } else { &[] };
             jobs::end_all(&tx, own, ending.name()).await?;
+            if ending == Ending::Cancelled && !request.links.is_empty() {
+                requests::withdraw(&tx, request).await?;
+            }
             let has_entry = request.plans_own_rule || ending == Ending::Cancelled;
             requests::remove(&tx, &request.id, has_entry.then_some(ending.name()), notes).await
         };

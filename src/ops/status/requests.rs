@@ -23,11 +23,15 @@ async fn problem(engine: &Engine, survey: &Survey, site: &Site, request: &Reques
     let (name, word) = (&request.name, shell_word(&request.name));
     if request.is_stopped() {
         let is_restore = site.registered(name).is_some_and(|rule| rule.kind == "restore");
-        let cause =
-            if request.asked.is_some() { "some rows cannot return" } else { "it was cut off before the upgrade" };
-        let advice = format!("repeat its command, or run `pgsweep cancel {word}`. Its rows do not expire until then");
-        return (is_restore && request.stuck.is_some())
-            .then(|| (ProblemKind::Blocked, format!("{name}: {cause}; {advice}")));
+        let cause = match (&request.asked, &request.stuck) {
+            (None, _) if is_restore || !request.changed_links.is_empty() => "it was cut off before the upgrade",
+            (Some(_), Some(_)) if is_restore => "some rows cannot return",
+            (Some(_), Some(_)) => "it has left rows, as `pgsweep history` shows",
+            _ => return None,
+        };
+        let until_then = if is_restore { ". Its rows do not expire until then" } else { "" };
+        let advice = format!("repeat its command, or run `pgsweep cancel {word}`{until_then}");
+        return Some((ProblemKind::Blocked, format!("{name}: {cause}; {advice}")));
     }
     if let Err(error) = survey.require_config_of(request) {
         return Some((ProblemKind::Broken, error.to_string()));

@@ -48,7 +48,7 @@ impl TreeCount {
         rule: &Rule,
         tree: &Tree,
         holds: &BTreeMap<String, Protections>,
-        frozen: Vec<String>,
+        frozen: Option<Vec<String>>,
     ) -> Result<Self> {
         let pacer = &engine.pacer(engine.databases.get(&rule.database)?);
         let mut count = Self::new(Census::new(&tree.reach), holds);

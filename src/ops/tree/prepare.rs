@@ -108,7 +108,7 @@ impl Planned {
         let mut counts = Vec::new();
         for (rule, tree) in &self.shards {
             let frozen = roots::frozen_earlier(&self.engine, &self.survey, rule).await?;
-            let resumes = !frozen.is_empty();
+            let resumes = frozen.is_some();
             counts.push((
                 TreeCount::take(&self.engine, &self.survey.as_begun(rule), tree, &self.survey.plan.holds, frozen)
                     .await?,

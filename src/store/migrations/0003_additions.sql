@@ -33,6 +33,9 @@ ALTER TABLE pgsweep.rules ADD IF NOT EXISTS all_tables regclass[], ADD IF NOT EX
 -- What a rule's SQL is read under, and the keys that each name in `follow` and `nullify` stands for.
 ALTER TABLE pgsweep.rules ADD IF NOT EXISTS context jsonb, ADD IF NOT EXISTS named_keys jsonb;
 
+-- What the columns that its config names were: their numbers, and the kinds of their types.
+ALTER TABLE pgsweep.rules ADD IF NOT EXISTS bindings jsonb;
+
 -- A job's state is one of ready, crawling, deleting, settling and blocked. `pass` is the one under way, or how the
 -- next is to begin. The others are what it remembers between passes.
 ALTER TABLE pgsweep.jobs
