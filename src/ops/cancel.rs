@@ -3,9 +3,11 @@
 use super::control::{record, select};
 use super::requests::{self, Ending};
 use super::tree;
+use crate::config::Setting;
 use crate::engine::survey::{Site, Survey};
 use crate::engine::{Engine, Stage};
 use crate::error::Result;
+use crate::store::requests::{Request, Tag};
 use crate::store::{gaps, gitlab, jobs, sweeps};
 
 /// Returns how many jobs it has discarded. A link that loses keys gets a known gap.
@@ -35,7 +37,9 @@ pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage
     let mut has_ended_one = false;
     for request in survey.stored_requests().filter(|request| is_cancelled(&request.name)) {
         tree::forget_if_asked(engine, survey, request).await?;
-        requests::end(engine, request, Ending::Cancelled, &[]).await?;
+        let notes = Vec::from_iter(copies_from_now_on(request));
+        requests::end(engine, request, Ending::Cancelled, &notes).await?;
+        notes.iter().for_each(|note| tracing::warn!(rule = request.name, "{note}"));
         if !request.links.is_empty() {
             tracing::warn!(rule = request.name, "its links still clean up below the rows that it has deleted");
         }
@@ -45,6 +49,13 @@ pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage
         record(survey, "cancel", selector, rules, stage).await;
     }
     survey.require_reachable().map(|()| cancelled.len() as i64)
+}
+
+/// What to say of a request whose `--undo off` ends with it.
+fn copies_from_now_on(request: &Request) -> Option<String> {
+    let note = "it kept no copy until it was cancelled. From then on a link that has `undo` keeps the rows that it takes: \
+        `restore` needs their parents made again, and `forget` on their own table erases them";
+    (matches!(Tag::parse(&request.tag).undo, Setting::Off) && !request.links.is_empty()).then(|| note.to_owned())
 }
 
 /// Returns the rule of each job.

@@ -81,12 +81,14 @@ async fn prepare_to_resume(engine: &Engine, survey: &Survey, rules: &[String]) -
     Ok(())
 }
 
-async fn warn_of_paused_requests(survey: &Survey) -> Result<()> {
+async fn warn_of_stopped_requests(survey: &Survey) -> Result<()> {
     for request in survey.stored_requests().filter(|request| request.paused) {
         let Some(home) = survey.sites.get(request.home()) else { continue };
         if stored::read(&home.database.begin().await?, Some(&request.name)).await?.iter().any(|now| now.paused) {
             let name = shell_word(&request.name);
             tracing::warn!("a stopped command stays paused; use `pgsweep resume {name}` or `pgsweep cancel {name}`");
+        } else {
+            tracing::warn!(rule = request.name, "a stopped command goes on wherever `pgsweep run` runs");
         }
     }
     Ok(())
@@ -122,7 +124,7 @@ pub async fn set_paused(
         }
     }
     if !paused && selector.is_none() {
-        warn_of_paused_requests(&survey).await?;
+        warn_of_stopped_requests(&survey).await?;
     }
     record(&survey, if paused { "pause" } else { "resume" }, selector, names, stage).await;
     let reached: Vec<&str> = survey.installed().map(|site| site.database.name()).collect();

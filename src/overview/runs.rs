@@ -44,7 +44,8 @@ pub fn details(run: &HistoryRun) -> Vec<String> {
     details.extend(run.tables.iter().map(table_line));
     details.extend(run.notes.iter().map(|note| shortened(note)));
     details.extend(
-        run.restorable_until.map(|until| format!("`pgsweep restore --run {}` undoes it, until {until:.0}", run.id)),
+        run.restorable_until
+            .map(|until| format!("`pgsweep restore --run {}` puts back what it kept, until {until:.0}", run.id)),
     );
     details
 }

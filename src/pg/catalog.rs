@@ -238,6 +238,12 @@ impl Column {
         sql!("{name}{cast} IS DISTINCT FROM {value}{cast}", name = self.sql(), cast, value)
     }
 
+    /// `IS NOT NULL` would be false of a composite value that has a NULL field.
+    pub fn has_value(&self, value: &Sql) -> Sql {
+        let test = Sql::from(if self.category == 'C' { "IS DISTINCT FROM NULL" } else { "IS NOT NULL" });
+        sql!("{value} {test}", value, test)
+    }
+
     pub fn loose_collation(&self) -> Option<Sql> {
         self.loose_collation.as_ref().map(Sql::trusted)
     }

@@ -182,9 +182,11 @@ impl SqlContext {
         self.bindings.replaced(tx).await
     }
 
-    /// Makes it a fault if the database moves to another time zone.
+    /// If it names a column with no time zone, makes it a fault when the database moves to another.
     pub async fn tie_to_database_zone(&mut self, tx: &Tx) -> Result<()> {
-        self.database_zone = Some(database_zone(tx).await?);
+        if self.bindings.kinds().contains(&"timestamp without time zone") {
+            self.database_zone = Some(database_zone(tx).await?);
+        }
         Ok(())
     }
 

@@ -5,13 +5,22 @@ WITH RECURSIVE columns (word, label, type, collation_id) AS (
   FROM jsonb_to_recordset($1) wanted (schema name, name name) JOIN pg_namespace n ON nspname = schema
     JOIN pg_class c ON relnamespace = n.oid AND relname = name
     JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND attname = ANY ($2::name[])
-  UNION ALL SELECT word, label, typbasetype, collation_id FROM columns JOIN pg_type t ON t.oid = type WHERE typbasetype <> 0
+  UNION ALL SELECT inside.* FROM columns JOIN pg_type t ON t.oid = type, LATERAL (
+    SELECT word, label, typbasetype, collation_id WHERE typbasetype <> 0 UNION ALL
+    SELECT attname, label || '.' || attname, atttypid, attcollation FROM pg_attribute
+    WHERE attrelid = typrelid AND attnum > 0 AND attname = ANY ($2::name[])) inside
 )
 SELECT word::text, 'the column ' || label AS what, concat_ws(' ',
-  CASE WHEN t.oid < 16384 AND typcategory = 'N' THEN 'a number' WHEN typname IN ('text', 'varchar') THEN 'text'
+  CASE WHEN typname IN ('int2', 'int4', 'int8') THEN 'an integer' WHEN typname IN ('text', 'varchar') THEN 'text'
     ELSE (pg_identify_object(t.tableoid, t.oid, 0)).identity END,
-  (SELECT 'under ' || collname FROM pg_collation WHERE oid = collation_id AND NOT collisdeterministic)) AS kind
+  (SELECT 'under ' || collname FROM pg_collation WHERE oid = collation_id AND collname <> 'default')) AS kind
 FROM columns JOIN pg_type t ON t.oid = type WHERE typbasetype = 0
+UNION ALL
+-- An enum may gain and lose labels, but those that stay must keep their order.
+SELECT own.enumlabel, format('the label %s of %s, beside %s,', own.enumlabel, label, other.enumlabel),
+  CASE WHEN own.enumsortorder < other.enumsortorder THEN 'the earlier' ELSE 'the later' END
+FROM columns JOIN pg_enum own ON enumtypid = type JOIN pg_enum other USING (enumtypid)
+WHERE own.enumlabel = ANY ($2::name[]) AND other.oid <> own.oid
 UNION ALL
 -- After a dot, a column hides a function of the row.
 SELECT proname, 'the name ' || proname, concat_ws(' or ', string_agg(identity, ' or ' ORDER BY identity COLLATE "C"),

@@ -126,7 +126,7 @@ pub fn require_no_rule_below(cascade: &Cascade, notes: &mut Notes<'_>) -> Option
 fn assignment(table: &Table, column: &Column, value: Option<&str>, trials: &mut Vec<Trial>) -> Assignment {
     let name = column.sql();
     let (value, pending) = match value {
-        None => (sql!("NULL"), sql!("{name} IS NOT NULL", name)),
+        None => (sql!("NULL"), column.has_value(&name)),
         // The time never equals itself later, so such a mark is made once.
         Some(word) if column.category == 'D' && ["now", "now()"].contains(&word.to_lowercase().as_str()) => {
             (sql!("'now'"), is_unmarked(table, column))
@@ -137,7 +137,7 @@ fn assignment(table: &Table, column: &Column, value: Option<&str>, trials: &mut 
             let stored = sql!("{value}::{full}", value, full = column.full_type());
             let whole = match key::is_text(column) {
                 true => sql!("{stored} = {value}::{base}", stored, value, base = column.base_type()),
-                false => sql!("{stored} IS NOT NULL", stored),
+                false => column.has_value(&stored),
             };
             trials.push(Trial::value(column, text, &whole));
             (value, column.differs_from(&stored))

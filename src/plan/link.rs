@@ -156,7 +156,7 @@ fn filter(table: &Table, condition: &Condition, trials: &mut Vec<Trial>, notes: 
             ColumnValue::Plain(None) => return sql!("{name} IS NULL", name),
             ColumnValue::Plain(Some(text)) => {
                 let value = sql!("{text}::{base}", text = Sql::literal(text), base = column.base_type());
-                trials.push(Trial::value(column, text, &sql!("{value} IS NOT NULL", value)));
+                trials.push(Trial::value(column, text, &column.has_value(&value)));
                 value
             }
             ColumnValue::Computed { sql } => computed::comparand(column, sql, trials),

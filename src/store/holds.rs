@@ -19,16 +19,21 @@ const DETACHED: &str = "SELECT oid::regclass FROM pg_class WHERE oid = ANY (memb
      AND relpersistence <> 't' AND relnamespace <> 'pgsweep'::regnamespace AND oid <> ALL (target || successors) \
      AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = oid AND inhparent = ANY (target || successors || members))";
 
-/// The columns that a hold names and has not recorded. A dump and restore renumbers them, and changes the `origin`.
-fn new_columns() -> Sql {
+/// The tables that a hold's condition is read on by their own columns.
+fn read_tables() -> Sql {
+    sql!("target || successors || sources || ARRAY({detached})", detached = Sql::from(DETACHED))
+}
+
+/// The columns of `tables` that a hold names and has not recorded. A dump and restore renumbers them, and changes the `origin`.
+fn new_columns(tables: &Sql) -> Sql {
     sql!(
         "SELECT entry || jsonb_build_object('number', attnum) FROM pg_attribute, \
            jsonb_build_object('origin', holds.tableoid::int8, 'relation', attrelid::int8, 'name', attname) entry \
-         WHERE attrelid = ANY (target || successors || sources || ARRAY({detached})) AND attnum > 0 \
+         WHERE attrelid = ANY ({tables}) AND attnum > 0 \
            AND (attname::text = ANY (regexp_split_to_array(lower(condition), '[^[:alnum:]_$]+')) \
              OR strpos(condition, '\"' || attname || '\"') > 0 OR context -> 'words' ? attname::text) \
-           AND NOT named_columns @> jsonb_build_array(entry)",
-        detached = Sql::from(DETACHED)
+           AND entry NOT IN (SELECT value - 'number' FROM jsonb_array_elements(named_columns))",
+        tables
     )
 }
 
@@ -40,7 +45,7 @@ pub fn bind_parts() -> Sql {
            UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = oid) SELECT oid::regclass FROM tree);\n\
          UPDATE pgsweep.holds SET named_columns = named_columns || to_jsonb(ARRAY(\n  {columns}));",
         named = Sql::from(NAMED_SOURCES),
-        columns = new_columns()
+        columns = new_columns(&sql!("members || sources"))
     )
 }
 
@@ -51,7 +56,8 @@ pub async fn all(tx: &Tx) -> Result<Vec<StoredHold>> {
            missing (context, successors, sources, members, named_columns), LATERAL ( \
            SELECT jsonb_build_object('id', id, 'name', name, 'condition', condition, 'written_for', target_name ->> 'name', \
              'context', jsonb_set(context, '{{bindings,numbered}}', coalesce(context #> '{{bindings,numbered}}', '[]') || to_jsonb(ARRAY( \
-               SELECT value FROM jsonb_array_elements(named_columns) WHERE value ->> 'origin' = holds.tableoid::text))), \
+               SELECT value FROM jsonb_array_elements(named_columns) WHERE value ->> 'origin' = holds.tableoid::text \
+                 AND (value ->> 'relation')::oid = ANY (({tables})::oid[])))), \
              'detached', ARRAY(SELECT jsonb_build_object('schema', nspname, 'name', relname) \
                FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY (ARRAY({detached}))), \
              'has_unbound_part', NOT ARRAY({named}) <@ sources OR EXISTS ({columns}), \
@@ -62,7 +68,8 @@ pub async fn all(tx: &Tx) -> Result<Vec<StoredHold>> {
            FROM pgsweep.holds) stored (hold, id) ORDER BY id",
         named = Sql::from(NAMED_SOURCES),
         detached = Sql::from(DETACHED),
-        columns = new_columns()
+        tables = read_tables(),
+        columns = new_columns(&read_tables())
     );
     let mut holds: Vec<StoredHold> = tx.documents(statement, &[]).await?;
     for hold in &mut holds {

@@ -191,3 +191,15 @@ fn an_installed_purge_keeps_its_settings() {
     assert_eq!(db.count("logs"), 10);
     cli.ok("install --yes").says(&["changed old", "transform_null_equals on"]);
 }
+
+#[test]
+fn a_composite_value_is_cleared_whichever_of_its_fields_are_null() {
+    let db = Db::new(
+        "CREATE TYPE address AS (street text, flat text); CREATE TABLE people (id int PRIMARY KEY, home address);
+         INSERT INTO people VALUES (1, ('High', '2a')), (2, ('Low', NULL)), (3, (NULL, NULL)), (4, NULL)",
+    );
+    Cli::new(&db, "purges: {homes: {table: people, where: id > 0, set: {home: null}}}")
+        .ok("purge homes")
+        .says(&["3 rows"]);
+    assert_eq!(db.count("people WHERE num_nulls(home) = 1"), 4);
+}

@@ -340,7 +340,7 @@ fn the_links_of_a_cancelled_delete_have_their_own_guard_and_undo_again() {
     cli.ok("install");
     begun(&db, &cli, "delete tenants --where id=1 --undo off --yes").terminate().exits(1);
     lift_the_brake(&db, &cli, &config);
-    cli.ok(&format!("cancel {}", request_name(&cli)));
+    cli.ok(&format!("cancel {}", request_name(&cli))).says(&["kept no copy until it was cancelled"]);
     let left = db.count("docs WHERE tenant_id = 1");
     cli.run("run --until-idle").exits(3).says(&["approv"]);
     cli.ok("approve --yes");

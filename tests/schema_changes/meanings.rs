@@ -4,13 +4,26 @@ use crate::support::*;
 
 /// Row 1 is held, and row 2 is not.
 const NOTES: &str = "CREATE EXTENSION citext; CREATE TYPE state AS ENUM ('held', 'free');
-    CREATE TABLE notes (id int PRIMARY KEY, tag citext, state state, at timestamp, kept bool);
-    INSERT INTO notes VALUES (1, 'Held', 'held', '2020-01-01 10:00', true), (2, 'free', 'free', '2021-01-01', false);
+    CREATE TYPE pair AS (x int, y int);
+    CREATE TABLE notes (id int PRIMARY KEY, tag citext, state state, at timestamp, kept bool, rank int, name text COLLATE \"C\", pair pair);
+    INSERT INTO notes VALUES (1, 'Held', 'held', '2020-01-01 10:00', true, 3, 'Z', (1, 2)),
+        (2, 'free', 'free', '2021-01-01', false, 9, 'x', (2, 1));
     CREATE FUNCTION is_first(bigint) RETURNS bool LANGUAGE sql AS 'SELECT $1 = 1';
     CREATE FUNCTION first(notes) RETURNS bool LANGUAGE sql AS 'SELECT $1.id = 1';";
 
 /// Each condition is true of row 1 alone, until its migration.
-const MIGRATIONS: [(&str, &str); 7] = [
+const MIGRATIONS: [(&str, &str); 11] = [
+    ("rank / 2 = 1", "ALTER TABLE notes ALTER rank TYPE numeric"),
+    (
+        "name < 'm'",
+        "CREATE COLLATION words (provider = icu, locale = 'und'); ALTER TABLE notes ALTER name TYPE text COLLATE words",
+    ),
+    ("(pair).x = 1", "ALTER TYPE pair RENAME ATTRIBUTE x TO z; ALTER TYPE pair ADD ATTRIBUTE x int"),
+    (
+        "state <= 'held'",
+        "ALTER TYPE state RENAME TO was; CREATE TYPE state AS ENUM ('free', 'held');
+        ALTER TABLE notes ALTER state TYPE state USING state::text::state",
+    ),
     ("tag = 'held'", "CREATE SCHEMA ext; ALTER EXTENSION citext SET SCHEMA ext"),
     ("tag = 'held'", "ALTER TABLE notes ALTER tag TYPE text"),
     ("at = '2020-01-01 10:00'", "SET TimeZone = 'Asia/Tokyo'; ALTER TABLE notes ALTER at TYPE timestamptz"),
@@ -160,4 +173,29 @@ fn a_purge_by_name_takes_no_namesake_of_its_table() {
     db.run(&format!("ALTER DATABASE {} SET search_path = app", db.name()));
     cli.run("purge it").exits(2).says(&["was installed on"]);
     assert_eq!(db.count("app.notes"), 1);
+}
+
+#[test]
+fn a_hold_knows_the_columns_of_a_partition_that_leaves_with_a_migration() {
+    let db = Db::new(
+        "CREATE TABLE notes (id int, kept bool) PARTITION BY RANGE (id);
+         CREATE TABLE early PARTITION OF notes FOR VALUES FROM (1) TO (9); INSERT INTO notes VALUES (1, true)",
+    );
+    let cli = Cli::new(&db, "protect: {case_118: {table: notes, where: kept}}");
+    cli.ok("install");
+    db.run("ALTER TABLE notes DETACH PARTITION early; ALTER TABLE early RENAME kept TO was; ALTER TABLE early ADD kept bool");
+    cli.ok("purge --table early --where true").says(&["case_118"]);
+    assert_eq!(db.ids("early"), "1");
+}
+
+#[test]
+fn a_purge_that_reads_another_tables_local_times_stops_when_the_database_moves() {
+    let db = Db::new("CREATE TABLE users (id int); INSERT INTO users VALUES (1); CREATE TABLE visits (ends timestamp)");
+    let cli =
+        Cli::new(&db, "purges: {idle: {table: users, where: NOT EXISTS (SELECT FROM visits WHERE ends > now())}}");
+    cli.ok("install");
+    db.run(&format!("ALTER DATABASE {} SET TimeZone = 'America/Los_Angeles'", db.name()));
+    db.run("INSERT INTO visits VALUES ((now() + '1h') AT TIME ZONE 'America/Los_Angeles')");
+    cli.run("purge idle").exits(2).says(&["America/Los_Angeles"]);
+    assert_eq!(db.ids("users"), "1");
 }

@@ -15,6 +15,8 @@ pub struct Owed {
     pub done: ByTable,
     /// All that their last preview counted, if their links have work left.
     foreseen: ByTable,
+    /// Their links have work left, and an older version began them, which stored no count.
+    is_uncounted: bool,
 }
 
 impl Owed {
@@ -23,11 +25,17 @@ impl Owed {
             |look: Look| look.has_queued_keys || look.jobs.iter().any(|(_, it)| it.rule != earlier.name);
         let is_owing = Look::take(engine, earlier).await?.is_some_and(has_link_work);
         let done = requests::tables_so_far(engine, earlier).await?;
-        Ok(Self { done, foreseen: if is_owing { foreseen.clone() } else { ByTable::new() } })
+        let foreseen = if is_owing { foreseen.clone() } else { ByTable::new() };
+        Ok(Self { done, is_uncounted: is_owing && earlier.asked.is_none(), foreseen })
     }
 
     /// Comes once the preview has counted all that is below the roots which are left.
     pub fn add_to<'a>(&self, preview: &mut Preview, levels: impl Iterator<Item = &'a Level>) {
+        if self.is_uncounted {
+            preview.warnings.push(
+                "its links will also change rows below those that have gone already, which are not counted here".into(),
+            );
+        }
         let mut owed = ByTable::new();
         for table in levels.filter(|level| level.linked).map(|level| level.table.label()) {
             let [foreseen, done, counted] =
