@@ -18,7 +18,7 @@ const MIGRATIONS: [(&str, &str); 11] = [
         "name < 'm'",
         "CREATE COLLATION words (provider = icu, locale = 'und'); ALTER TABLE notes ALTER name TYPE text COLLATE words",
     ),
-    ("(pair).x = 1", "ALTER TYPE pair RENAME ATTRIBUTE x TO z; ALTER TYPE pair ADD ATTRIBUTE x int"),
+    ("(pair).x IS NOT DISTINCT FROM 1", "ALTER TYPE pair RENAME ATTRIBUTE x TO z; ALTER TYPE pair ADD ATTRIBUTE x int"),
     (
         "state <= 'held'",
         "ALTER TYPE state RENAME TO was; CREATE TYPE state AS ENUM ('free', 'held');
