@@ -20,7 +20,7 @@ const MIGRATIONS: [(&str, &str); 11] = [
     ),
     ("(pair).x IS NOT DISTINCT FROM 1", "ALTER TYPE pair RENAME ATTRIBUTE x TO z; ALTER TYPE pair ADD ATTRIBUTE x int"),
     (
-        "state <= 'held'",
+        "state < 'free'",
         "ALTER TYPE state RENAME TO was; CREATE TYPE state AS ENUM ('free', 'held');
         ALTER TABLE notes ALTER state TYPE state USING state::text::state",
     ),
