@@ -473,3 +473,38 @@ fn a_root_that_a_trigger_puts_back_is_not_called_gone() {
     let db = Db::new(&format!("{ITEMS} {}", trigger("AFTER DELETE", "items", "INSERT INTO items SELECT OLD.*")));
     Cli::new(&db, "").run("delete items --where id=1 --yes").exits(3).says(&["have inserted rows there"]);
 }
+
+#[test]
+fn a_triggers_output_styles_do_not_change_what_undo_keeps() {
+    let db = Db::new(
+        "CREATE TABLE facts (id int PRIMARY KEY, day date, span interval, share float8, note text);
+         INSERT INTO facts VALUES (1, '2024-03-01', '-1 day -2 hours', 0.12345678901234568, 'a');
+         CREATE TABLE expected AS TABLE facts;
+         CREATE FUNCTION restyle() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+           SET LOCAL DateStyle = 'SQL, DMY'; SET LOCAL IntervalStyle = sql_standard; SET LOCAL extra_float_digits = 0;
+           RETURN coalesce(NEW, OLD); END $$;
+         CREATE TRIGGER restyle BEFORE DELETE OR UPDATE ON facts FOR EACH ROW EXECUTE FUNCTION restyle()",
+    );
+    let cli = Cli::new(
+        &db,
+        "undo: 1d\npurges: {clear: {table: facts, where: id = 1, set: {day: null, span: null, share: null}}}",
+    );
+    for command in ["purge --table facts --where id=1", "delete facts --where id=1 --yes", "purge clear"] {
+        cli.ok(command);
+        assert_eq!(db.count("facts WHERE day IS NOT NULL"), 0, "{command}");
+        cli.ok("restore facts --where true --yes");
+        assert_eq!(db.count("facts NATURAL JOIN expected"), 1, "{command}");
+    }
+}
+
+#[test]
+fn a_triggers_search_path_ends_with_its_statement() {
+    let db = Db::new(&format!(
+        "{ITEMS} INSERT INTO old_items VALUES (2); CREATE SCHEMA tenant; CREATE TABLE tenant.old_items (id int);
+         CREATE FUNCTION switch() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN SET LOCAL search_path = tenant, public; RETURN OLD; END $$;
+         CREATE TRIGGER switch AFTER DELETE ON items FOR EACH ROW EXECUTE FUNCTION switch()"
+    ));
+    let purge = "purges: {rest: {table: items, where: id NOT IN (SELECT old_items.id FROM old_items), batch_size: 7}}";
+    Cli::new(&db, purge).ok("purge rest");
+    assert_eq!(db.ids("items"), "2");
+}

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::begin::DATABASE_ZONE;
 use super::bindings::Bindings;
 use super::catalog::{self, Code, Table};
-use super::{Database, Sql, TableName, Tx, pipeline, sql};
+use super::{Database, Sql, TableName, Tx, pipeline, settings, sql};
 use crate::error::Result;
 
 /// The other settings that can change what an expression gives, and that no transaction has pinned. Each comes with
@@ -58,6 +58,22 @@ pub struct SqlContext {
     /// The database's own time zone, if the SQL reads local times and the config does not say whose.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     database_zone: Option<String>,
+}
+
+/// For [`RESTORE`]: the search path, the time zone and `others`.
+fn save<'a>(others: impl Iterator<Item = &'a str>) -> Sql {
+    sql!(
+        "SELECT FROM unnest({names}) name HAVING set_config('pgsweep.saved', \
+           json_object_agg(name, nullif(current_setting(name, true), ''))::text, true) IS NULL",
+        names = Sql::text_array(others.chain(["search_path", "TimeZone"]))
+    )
+}
+
+impl Tx {
+    /// Runs `work`, and then takes back what the application's triggers have set in it.
+    pub async fn keeping_settings<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.between(save(settings::pinned_names()), work, RESTORE).await
+    }
 }
 
 async fn database_zone(tx: &Tx) -> Result<String> {
@@ -135,13 +151,7 @@ impl SqlContext {
 
     /// Puts it in force for `work` alone. If that fails, the rollback of a savepoint has to undo it.
     pub async fn apply<T>(&self, tx: &Tx, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let names =
-            ["search_path", "TimeZone", "DateStyle"].into_iter().chain(self.settings.keys().map(String::as_str));
-        let save = sql!(
-            "SELECT FROM unnest({names}) name HAVING set_config('pgsweep.saved', \
-               json_object_agg(name, nullif(current_setting(name, true), ''))::text, true) IS NULL",
-            names = Sql::text_array(names)
-        );
+        let save = save(self.settings.keys().map(String::as_str).chain(["DateStyle"]));
         let value = tx.between(Sql::join([save, self.set()], "; "), work, RESTORE).await?;
         // Only now are its tables locked against a migration.
         self.verify_names(tx).await.map(|()| value)

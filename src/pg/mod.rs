@@ -36,7 +36,7 @@ pub use fragment::{Fragment, Sql};
 pub use identity::Identity;
 pub use keys::Keys;
 pub use name::{TableName, parse_column, stem_before};
-pub use settings::Bounds;
+pub use settings::{Bounds, in_own_styles};
 #[cfg(feature = "cli")]
 pub use transaction::finish_rollbacks;
 pub use transaction::{Tx, before_exit, pipeline};

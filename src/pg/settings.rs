@@ -50,6 +50,9 @@ const PINNED: [(&str, &str); 15] = [
     ("max_parallel_workers_per_gather", "0"),
 ];
 
+/// Those of [`PINNED`] under which a value is written so that it reads back the same.
+const OUTPUT_STYLES: [&str; 3] = ["DateStyle", "IntervalStyle", "extra_float_digits"];
+
 /// `SHOW` takes no snapshot, so a transaction can still lock its tables first.
 const SHOW_INHERITED: &str =
     "SHOW in_hot_standby; SHOW transaction_read_only; SHOW synchronous_commit; SHOW session_replication_role";
@@ -69,6 +72,19 @@ pub fn prologue(bounds: Bounds, is_frozen: bool) -> Sql {
         pinned = Sql::join(PINNED.map(pin), "; "),
         show = Sql::from(SHOW_INHERITED),
     )
+}
+
+pub fn pinned_names() -> impl Iterator<Item = &'static str> {
+    PINNED.into_iter().map(|(name, _)| name)
+}
+
+/// A true condition that pins the output styles again, once, for a statement whose triggers may have set others.
+pub fn in_own_styles() -> Sql {
+    let set = |(name, value)| {
+        sql!("set_config({name}, {value}, true)", name = Sql::literal(name), value = Sql::literal(value))
+    };
+    let styles = PINNED.into_iter().filter(|(name, _)| OUTPUT_STYLES.contains(name));
+    sql!("(SELECT concat({all}) IS NOT NULL)", all = Sql::list(styles.map(set)))
 }
 
 /// What a transaction found on the server.

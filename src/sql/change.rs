@@ -125,7 +125,7 @@ fn own_rows(rule: &Rule, leaf: &Leaf, rows: &Sql, chunk: Option<&Chunk<'_>>) -> 
         return change;
     }
     let archived = archive.map(|archive| sql!("pgsweep_kept AS (\n  {insert}\n)", insert = archive.insert_from(&gone)));
-    let kept = chunk.map(|chunk| sql!("pgsweep_undo AS (\n  {insert}\n)", insert = chunk.insert_from(&gone)));
+    let kept = chunk.map(|chunk| sql!("pgsweep_undo AS (\n  {insert}\n)", insert = chunk.insert_changed(&gone)));
     sql!(
         "WITH pgsweep_gone AS (\n{change}\nRETURNING {columns}\n), {inserts}\nSELECT FROM pgsweep_gone",
         change,
@@ -215,7 +215,7 @@ fn keep_changed(chunk: &Chunk<'_>) -> Sql {
         olds = Sql::list(chunk.shape.columns.iter().zip(old_names(chunk)).map(renamed)),
         news = Sql::list(chunk.others.iter().cloned())
     );
-    sql!("pgsweep_undo AS ({insert})", insert = chunk.insert_from(&kept))
+    sql!("pgsweep_undo AS ({insert})", insert = chunk.insert_changed(&kept))
 }
 
 /// Keeps the rows at the addresses `$1`.

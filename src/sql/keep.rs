@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::pg::catalog::{Event, Kind, Member, PlainColumn, Table};
-use crate::pg::{Sql, sql, stem_before};
+use crate::pg::{Sql, in_own_styles, sql, stem_before};
 use crate::plan::{Assignment, Rule, Shape};
 
 /// A position in a chunk has to fit an address.
@@ -59,6 +59,11 @@ impl<'a> Chunk<'a> {
 
     pub fn columns(&self) -> Sql {
         Sql::idents(self.shape.columns.iter().map(|column| &column.name))
+    }
+
+    /// As [`Self::insert_from`], inside the statement that changes the rows and so fires their `BEFORE` triggers.
+    pub fn insert_changed(&self, source: &Sql) -> Sql {
+        self.insert_from(&sql!("{source} WHERE {styled}", source, styled = in_own_styles()))
     }
 
     /// `source` has [`Self::columns`].

@@ -12,7 +12,8 @@ const NOTES: &str = "CREATE EXTENSION citext; CREATE TYPE state AS ENUM ('held',
     CREATE FUNCTION first(notes) RETURNS bool LANGUAGE sql AS 'SELECT $1.id = 1';";
 
 /// Each condition is true of row 1 alone, until its migration.
-const MIGRATIONS: [(&str, &str); 11] = [
+const MIGRATIONS: [(&str, &str); 12] = [
+    ("state::text = 'held'", "ALTER TYPE state RENAME VALUE 'held' TO 'legal'"),
     ("rank / 2 = 1", "ALTER TABLE notes ALTER rank TYPE numeric"),
     (
         "name < 'm'",

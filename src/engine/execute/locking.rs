@@ -66,12 +66,15 @@ impl Executor<'_> {
     /// Runs a statement that changes rows, for good or as a rehearsal.
     pub(super) async fn changing<T>(&self, statement: impl Future<Output = Result<T>>) -> Result<T> {
         let with_all_triggers = async {
-            let value = self.taking_locks(statement).await?;
-            if self.rule.sets_off_code() {
-                // At the commit they would act after every count and test.
-                self.taking_locks(self.tx.run(FIRE_DEFERRED)).await?;
+            if !self.rule.sets_off_code() {
+                return self.taking_locks(statement).await;
             }
-            Ok(value)
+            let fire_all = async {
+                let value = self.taking_locks(statement).await?;
+                // At the commit they would act after every count and test.
+                self.taking_locks(self.tx.run(FIRE_DEFERRED)).await.map(|()| value)
+            };
+            self.tx.keeping_settings(Box::pin(fire_all)).await
         };
         self.lifting_no_hold(Box::pin(with_all_triggers)).await
     }
