@@ -40,7 +40,7 @@ pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage
         let notes = Vec::from_iter(copies_from_now_on(request));
         requests::end(engine, request, Ending::Cancelled, &notes).await?;
         notes.iter().for_each(|note| tracing::warn!(rule = request.name, "{note}"));
-        if !request.links.is_empty() {
+        if request.plans_own_rule && !request.links.is_empty() {
             tracing::warn!(rule = request.name, "its links still clean up below the rows that it has deleted");
         }
         has_ended_one = true;

@@ -95,7 +95,7 @@ async fn step(engine: &Arc<Engine>, request: &Request) -> Result<bool> {
     let Some(asked) = &look.request.asked else { return Ok(false) };
     let advance: Advance = match asked.task {
         Task::Purge { .. } => purge::advance,
-        Task::Tree(_) => tree::advance,
+        Task::Tree(_) => tree::advance_unwatched,
         Task::Fix { .. } => orphans::advance,
         Task::Restore => undo::advance_unwatched,
     };

@@ -22,8 +22,8 @@ use holders::Recheck;
 pub use prepare::prepare;
 pub use preview::{Preview, TreeEdge};
 pub use receipt::{DatabaseIdentity, Receipt};
-use steps::Findings;
-pub use steps::{advance, forget_if_asked};
+use steps::{Findings, advance};
+pub use steps::{advance_unwatched, forget_if_asked};
 
 use super::requests::wait::{Awaited, Seen};
 use super::requests::{self, Ending, Progress, Submission};
@@ -183,11 +183,15 @@ impl PendingDelete {
         let engine = Arc::new(self.engine.with_config(self.engine.config.without_purges()));
         let links = request.links.clone();
         let awaited = Awaited::new(&engine, request, advance, links);
-        let (seen, survivors) = match awaited.unless_stopped(self.see_through(&awaited, &mut progress), stop).await? {
+        let (seen, gaps) = match awaited.unless_stopped(self.see_through(&awaited, &mut progress), stop).await? {
             Some(seen) => seen,
-            None => (awaited.seen(Ending::Interrupted).await?, self.foreseen_survivors()),
+            None => {
+                let seen = awaited.seen(Ending::Interrupted).await?;
+                let gaps = self.not_covered(&seen, &self.foreseen_survivors()).await?;
+                (seen, gaps)
+            }
         };
-        Box::pin(self.receipt(&awaited.request, seen, &survivors)).await
+        Box::pin(self.receipt(&awaited.request, seen, gaps)).await
     }
 
     /// The request ends only after the last checks, so that the history says what they have found.
@@ -195,7 +199,7 @@ impl PendingDelete {
         &self,
         awaited: &Awaited<'_>,
         progress: &mut impl FnMut(&Progress),
-    ) -> Result<(Seen, Survivors)> {
+    ) -> Result<(Seen, Vec<Gap>)> {
         let mut seen = awaited.work(&mut *progress).await?;
         if seen.ending == Ending::Blocked && !awaited.request.links.is_empty() {
             steps::retry_links(awaited.engine, &awaited.request).await?;
@@ -210,8 +214,10 @@ impl PendingDelete {
             survivors = Box::pin(self.count_survivors(&mut seen)).await?;
         }
         forget_if_asked(&self.engine, &self.survey, &awaited.request).await?;
-        awaited.end(&seen).await?;
-        Ok((Seen { entries: awaited.seen(seen.ending).await?.entries, ..seen }, survivors))
+        let gaps = Box::pin(self.not_covered(&seen, &survivors)).await?;
+        let notes: Vec<String> = seen.notes.iter().cloned().chain(gaps::in_doubt(&gaps)).collect();
+        awaited.end_with_notes(&seen, &notes).await?;
+        Ok((Seen { entries: awaited.seen(seen.ending).await?.entries, ..seen }, gaps))
     }
 
     /// Those in which it may change rows.
@@ -245,7 +251,14 @@ impl PendingDelete {
         // What is forgotten cannot be had back.
         submission.check(&self.survey).await?;
         let unkept = self.begin_forgetting().await?;
-        let findings = Findings { taken: self.taken.clone(), survivors: self.foreseen_survivors(), foreseen, unkept };
+        let findings = Findings {
+            taken: self.taken.clone(),
+            survivors: self.foreseen_survivors(),
+            unchecked: self.unchecked(),
+            is_strict: self.request.is_strict,
+            foreseen,
+            unkept,
+        };
         requests::submit(&self.survey, Submission { findings: Some(serde_json::json!(findings)), ..submission }).await
     }
 

@@ -360,3 +360,17 @@ fn run_does_not_end_a_delete_in_silence_that_has_left_a_root_half_emptied() {
     cli.run(&command).exits(3);
     cli.assert_idle();
 }
+
+#[test]
+fn the_history_has_what_a_delete_that_run_finished_did_not_check() {
+    let db = Db::new(&TENANTS.replace(" REFERENCES tenants", ""));
+    let cli = Cli::new(&db, SLOW);
+    drop(begun(&db, &cli, "delete tenants --where id=1 --also docs.tenant_id --strict --yes"));
+    lift_the_brake(&db, &cli, "");
+    cli.run("run --until-idle");
+    assert_eq!(db.count("tenants WHERE id = 1"), 0);
+    cli.ok("history").says(&["tree in main: blocked", "docs.tenant_id was not searched again"]);
+
+    cli.ok("delete tenants --where id=2 --yes");
+    cli.ok("history --limit 1").says(&["tree in main: done", "docs.tenant_id"]);
+}

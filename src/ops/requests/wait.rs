@@ -153,9 +153,13 @@ impl<'a> Awaited<'a> {
     }
 
     pub async fn end(&self, seen: &Seen) -> Result<()> {
+        self.end_with_notes(seen, &seen.notes).await
+    }
+
+    pub async fn end_with_notes(&self, seen: &Seen, notes: &[String]) -> Result<()> {
         if seen.is_finished {
             let is_new = |note: &&String| !seen.entries.iter().any(|entry| entry.notes.contains(note));
-            let notes: Vec<String> = seen.notes.iter().filter(is_new).cloned().collect();
+            let notes: Vec<String> = notes.iter().filter(is_new).cloned().collect();
             super::end(self.engine, &self.request, seen.ending, &notes).await?;
         }
         Ok(())

@@ -11,7 +11,8 @@ use crate::text::shell_word;
 pub async fn describe(engine: &Engine, survey: &Survey, status: &mut Status) {
     let mut seen = BTreeSet::new();
     for site in survey.installed() {
-        for request in site.requests.iter().filter(|request| !request.is_attended && seen.insert(&request.id)) {
+        let left_alone = site.requests.iter().filter(|request| request.paused || !request.is_attended);
+        for request in left_alone.filter(|request| seen.insert(&request.id)) {
             if let Some((kind, message)) = problem(engine, survey, site, request).await {
                 status.complain(kind, Some(site.database.name()), Some(&request.name), message);
             }

@@ -68,6 +68,11 @@ impl Gap {
     }
 }
 
+/// The messages of those that may leave rows.
+pub fn in_doubt(gaps: &[Gap]) -> impl Iterator<Item = String> {
+    gaps.iter().filter(|gap| gap.kind.leaves_rows()).map(|gap| gap.message.clone())
+}
+
 pub struct Coverage {
     pub candidates: Vec<Candidate>,
     /// Each applies only if rows go from the table that it is filed under.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::PendingDelete;
-use super::gaps::{Gap, GapKind, Survivors};
+use super::gaps::{Gap, GapKind, Survivors, in_doubt};
 use super::keyless;
 use crate::config::Setting;
 use crate::error::Result;
@@ -79,7 +79,7 @@ pub struct DatabaseIdentity {
 }
 
 impl PendingDelete {
-    pub(super) async fn receipt(&self, request: &Request, seen: Seen, survivors: &Survivors) -> Result<Receipt> {
+    pub(super) async fn receipt(&self, request: &Request, seen: Seen, not_covered: Vec<Gap>) -> Result<Receipt> {
         let ids = [request.id.clone()];
         let mut tables = seen.tables();
         if tables.is_empty() {
@@ -91,7 +91,6 @@ impl PendingDelete {
             databases.push(identify(database).await?);
             kept_until = kept_until.max(kept::kept_until(&database.begin().await?, &ids).await?);
         }
-        let not_covered = self.not_covered(seen.ending, &tables, survivors).await?;
         let entry = seen.entries.iter().filter(|entry| entry.rule == request.name).min_by_key(|entry| entry.started_at);
         let matched = self.preview.matches() || all_rows(&tables) > 0;
         let is_done = seen.ending == Ending::Done;
@@ -124,23 +123,29 @@ impl PendingDelete {
         })
     }
 
-    async fn not_covered(&self, ending: Ending, changed: &ByTable, survivors: &Survivors) -> Result<Vec<Gap>> {
+    pub(super) async fn not_covered(&self, seen: &Seen, survivors: &Survivors) -> Result<Vec<Gap>> {
         // GitLab's links are not counted, so the preview may know of more tables.
-        let mut reached = changed.clone();
+        let mut reached = seen.tables();
         add_tables(&mut reached, &self.preview.by_table);
         let mut gaps = self.coverage.gaps(survivors, &reached);
-        if ending == Ending::Done {
+        if seen.ending == Ending::Done {
             gaps.extend(self.skipped_rows().await?);
-            gaps.extend(self.searched_in_part());
+            gaps.extend(self.searched_in_part().into_iter().filter(|_| self.preview.resumes));
         }
         gaps.extend(self.kept_by_triggers(&reached));
         Ok(gaps)
     }
 
+    /// What is in doubt if `run` finishes it.
+    pub(super) fn unchecked(&self) -> Vec<String> {
+        let foreseen = self.coverage.gaps(&self.foreseen_survivors(), &self.preview.by_table);
+        in_doubt(&[foreseen, self.searched_in_part()].concat()).collect()
+    }
+
     /// The keys of the rows that an earlier attempt deleted are known no longer.
     fn searched_in_part(&self) -> Vec<Gap> {
         let mut columns = Vec::from_iter(self.coverage.searched());
-        columns.retain(|column| self.preview.resumes && self.coverage.follows(column));
+        columns.retain(|column| self.coverage.follows(column));
         let gap = |column| {
             let message =
                 format!("{column} was not searched again for the keys that went before the command was resumed");
@@ -152,7 +157,8 @@ impl PendingDelete {
     fn verified(&self, seen: &Seen, gaps: &[Gap]) -> Vec<String> {
         let is_clean = |name: &str| !gaps.iter().any(|gap| gap.kind.leaves_rows() && gap.name == name);
         let table = &self.preview.table;
-        let has_spared = seen.entries.iter().any(|entry| entry.rule == self.preview.name && !entry.notes.is_empty());
+        let mut notes = seen.entries.iter().filter(|entry| entry.rule == self.preview.name).flat_map(|it| &it.notes);
+        let has_spared = notes.any(|note| gaps.iter().all(|gap| gap.message != *note));
         let or_spared = if has_spared { ", but as noted" } else { "" };
         let mut checks = vec![match self.shards.first().map(|shard| shard.rule.selection()) {
             Some(Selection::Frozen(_)) => {

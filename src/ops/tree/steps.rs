@@ -27,6 +27,9 @@ pub struct Findings {
     pub survivors: Survivors,
     /// All that it is to change, with what has changed already.
     pub foreseen: ByTable,
+    /// What may be left if no command makes the last checks, in words.
+    pub unchecked: Vec<String>,
+    pub is_strict: bool,
     /// Under `--undo off`.
     pub unkept: Option<Unkept>,
 }
@@ -47,6 +50,17 @@ pub fn advance<'a>(engine: &'a Arc<Engine>, look: &'a Look) -> BoxFuture<'a, Res
             roots::start(engine, &look.request, &rule, |_| async { Ok(()) }).await?;
         }
         Ok(Standing::Moved)
+    })
+}
+
+/// With no command to make the last checks and print a receipt, the history has to say what is in doubt.
+pub fn advance_unwatched<'a>(engine: &'a Arc<Engine>, look: &'a Look) -> BoxFuture<'a, Result<Standing>> {
+    Box::pin(async move {
+        let standing = advance(engine, look).await?;
+        let Standing::Finished(Ending::Done, notes) = standing else { return Ok(standing) };
+        let Findings { unchecked, is_strict, .. } = findings(engine, &look.request).await?.unwrap_or_default();
+        let ending = if is_strict && !unchecked.is_empty() { Ending::Blocked } else { Ending::Done };
+        Ok(Standing::Finished(ending, [notes, unchecked].concat()))
     })
 }
 
