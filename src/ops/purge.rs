@@ -292,7 +292,7 @@ async fn start_time(engine: &Engine, survey: &Survey, rule: &Rule) -> Result<(Op
 /// `config` is the whole of it, of which `engine` knows only the purge.
 async fn plan(engine: &Engine, config: &Config, survey: &Survey, exact: bool) -> Result<(PurgePlan, Vec<Arc<Rule>>)> {
     let rules = &survey.checked(engine.config.purges.first().map_or("", |purge| &purge.name))?;
-    rules.iter().try_for_each(|rule| require_as_begun(survey, rule))?;
+    rules.iter().try_for_each(|rule| require_as_begun(config, survey, rule))?;
     let mut rows_by_shard = Vec::new();
     let mut tables = ByTable::new();
     let mut protected = BTreeSet::new();
@@ -340,7 +340,7 @@ async fn plan(engine: &Engine, config: &Config, survey: &Survey, exact: bool) ->
 }
 
 /// Fails where to go on would take other rows than were installed or asked for.
-fn require_as_begun(survey: &Survey, rule: &Rule) -> Result<()> {
+fn require_as_begun(config: &Config, survey: &Survey, rule: &Rule) -> Result<()> {
     let registered = survey.sites.get(&rule.database).and_then(|site| site.registered(&rule.name));
     let elsewhere =
         registered.filter(|old| !rule.is_adhoc() && old.fingerprint == rule.fingerprint && !old.is_on_table_of(rule));
@@ -351,15 +351,20 @@ fn require_as_begun(survey: &Survey, rule: &Rule) -> Result<()> {
             rule.table.sql()
         )));
     }
-    let is_from_version_2 = survey.request(&rule.name).is_some_and(|earlier| earlier.asked.is_none());
-    if is_from_version_2 && !matches!(rule.selection(), Selection::Live) {
-        return Err(Error::invalid(format!(
-            "nothing was changed: it was begun before the upgrade, and its deletes may have changed which rows meet its \
-             condition; to choose anew, run `pgsweep cancel {}` first",
-            shell_word(&rule.name)
-        )));
+    if survey.request(&rule.name).is_none_or(|earlier| earlier.asked.is_some()) {
+        return Ok(());
     }
-    Ok(())
+    let doubt = match &rule.context {
+        _ if !matches!(rule.selection(), Selection::Live) => {
+            "its deletes may have changed which rows meet its condition"
+        }
+        Some(context) if !context.is_in(config.timezone_name()) => "read its condition in another time zone",
+        _ => return Ok(()),
+    };
+    Err(Error::invalid(format!(
+        "nothing was changed: it was begun before the upgrade, and {doubt}; to choose anew, run `pgsweep cancel {}` first",
+        shell_word(&rule.name)
+    )))
 }
 
 fn expected_time(engine: &Engine, rule: &Rule, rows: i64, batches: i64) -> Duration {

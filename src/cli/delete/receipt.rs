@@ -35,6 +35,11 @@ fn database(DatabaseIdentity { name, database, identity, role }: &DatabaseIdenti
 
 fn undo(receipt: &Receipt) -> String {
     match (receipt.kept_until, receipt.undo_keeps_copy) {
+        (Some(time), _) if receipt.ending == Ending::Interrupted => {
+            format!(
+                "undo: keeps a copy until {time:.0} or later, since it is unfinished; `pgsweep forget` erases it sooner"
+            )
+        }
         (Some(time), _) => format!("undo: keeps a copy until {time:.0}; `pgsweep forget` erases it sooner"),
         (None, true) => "undo: keeps a copy of the rows of the tables named above".into(),
         (None, false) => "undo: keeps no copy of these rows".into(),

@@ -135,6 +135,8 @@ ON CONFLICT (id) DO UPDATE SET (name, tag, databases, asked_by, created_at, paus
   SELECT name, tag, databases, asked_by, created_at, paused, stuck, chunks FROM (SELECT excluded.*) new);
 DELETE FROM pgsweep.jobs j USING pgsweep.rules r, pgsweep.requests q
 WHERE r.name = j.rule AND q.name = j.rule AND kind = 'restore' AND asked IS NULL;
+-- Its command may still be running. When that fails, it removes the rule that has its fingerprint.
+UPDATE pgsweep.rules r SET fingerprint = kind FROM pgsweep.requests q WHERE q.name = r.name AND kind = 'restore' AND asked IS NULL;
 
 -- Any other unfinished command becomes a request that waits to be told what it asked for. So does its hold on the
 -- links' jobs, which was a row `TAG/LINK` in the databases of those.

@@ -259,6 +259,25 @@ fn a_killed_restore_keeps_its_rows_past_their_window() {
 }
 
 #[test]
+fn an_old_restore_that_fails_at_the_upgrade_stays_open() {
+    let scene = Scene::load();
+    scene.db.run("CREATE TABLE its_rule AS SELECT name, fingerprint FROM pgsweep.rules WHERE kind = 'restore'");
+    scene.cli.ok("install");
+    // The last thing that its command does.
+    scene.db.run("DELETE FROM pgsweep.rules WHERE (name, fingerprint) IN (TABLE its_rule)");
+    scene.cli.assert_unhealthy(&["restore:restoring_parents", "cut off"]);
+}
+
+#[test]
+fn a_killed_purge_does_not_go_on_in_another_time_zone() {
+    let scene = Scene::upgraded();
+    scene.db.run(&format!("ALTER DATABASE {} SET TimeZone = 'America/New_York'", scene.db.name()));
+    let left = scene.left("killed_purge");
+    scene.cli.run(KILLED_PURGE).exits(2).says(&["another time zone", "pgsweep cancel"]);
+    assert_eq!(scene.left("killed_purge"), left);
+}
+
+#[test]
 fn a_killed_command_is_ended_by_cancel() {
     let scene = Scene::load();
     let before = scene.left("killed_purge");
