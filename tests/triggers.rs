@@ -446,12 +446,31 @@ fn a_row_s_trigger_sees_the_column_that_a_key_from_below_would_null() {
 #[test]
 fn a_row_that_its_archive_would_drop_stays() {
     let body = "IF NEW.id = 2 THEN RETURN NULL; END IF; RETURN NEW";
-    let db = Db::new(&format!("{ITEMS} {}", trigger("BEFORE INSERT", "old_items", body)));
+    let audit = trigger("AFTER DELETE", "items", "INSERT INTO audit VALUES (OLD.id)");
+    let db = Db::new(&format!(
+        "{ITEMS} CREATE TABLE audit (id int); {audit} {}",
+        trigger("BEFORE INSERT", "old_items", body)
+    ));
     let cli = Cli::new(&db, "purges: {old: {table: items, where: id <= 3, archive_to: old_items}}");
     cli.run("purge old").exits(3).says(&["archive old_items drops the row"]);
     assert_eq!([db.ids("items WHERE id <= 3"), db.ids("old_items")], ["2", "1 3"]);
     db.run("CREATE RULE unless AS ON INSERT TO old_items DO ALSO DELETE FROM items WHERE false");
     cli.run("check").says(&["the archive table old_items cannot take the rows"]);
+}
+
+#[test]
+fn an_archive_may_pass_rows_to_its_heirs_and_one_that_it_drops_keeps_its_children() {
+    let body = "IF NEW.id <> 2 THEN INSERT INTO older_items VALUES (NEW.id); END IF; RETURN NULL";
+    let db = Db::new(&format!(
+        "{ITEMS} CREATE TABLE older_items () INHERITS (old_items); {}
+         CREATE TABLE parts (item int REFERENCES items ON DELETE CASCADE); CREATE INDEX ON parts (item);
+         INSERT INTO parts SELECT n % 3 + 1 FROM generate_series(1, 90) n",
+        trigger("BEFORE INSERT", "old_items", body)
+    ));
+    let cli = Cli::new(&db, "purges: {old: {table: items, where: id <= 3, archive_to: old_items, batch_size: 8}}");
+    cli.run("purge old").exits(3).says(&["archive old_items drops the row"]);
+    assert_eq!([db.ids("items WHERE id <= 3"), db.ids("older_items")], ["2", "1 3"]);
+    assert_eq!(db.count("parts"), 30);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! A user's table that takes copies of deleted rows.
 
 use super::catalog::Stamp;
-use super::{Sql, sql};
+use super::{Sql, Tx, sql};
+use crate::error::Result;
 
 #[derive(Clone, Debug)]
 pub struct Archive {
@@ -19,6 +20,13 @@ pub struct Archive {
 }
 
 impl Archive {
+    /// The table and all below it now, since its trigger may have just made one.
+    pub async fn members(&self, tx: &Tx) -> Result<Vec<i64>> {
+        let statement = "WITH RECURSIVE tree (oid) AS (SELECT $1::text::regclass::oid \
+                         UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = oid) SELECT oid::int8 FROM tree";
+        tx.column(statement, &[&self.table.as_str()]).await
+    }
+
     pub fn insert_from(&self, source: &Sql) -> Sql {
         let (table, columns) = (&self.table, &self.columns);
         sql!(

@@ -1,4 +1,4 @@
--- What each of the words $2 stands for: as a column of the tables $1, and as a function of the user's in the schemas $3
+-- What each of the words $2 stands for: as a column of the tables $1, and as a function or type of the user's in the schemas $3
 -- or in one that is among the words. Types that compare alike, such as the widths of integers, are of one kind.
 WITH RECURSIVE columns (word, label, type, collation_id) AS (
   SELECT attname, concat_ws('.', nspname, relname, attname), atttypid, attcollation
@@ -27,3 +27,15 @@ SELECT proname, 'the name ' || proname, concat_ws(' or ', string_agg(identity, '
   (SELECT 'the column ' || min(label COLLATE "C") FROM columns WHERE word = proname))
 FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace, pg_identify_object(p.tableoid, p.oid, 0)
 WHERE p.oid >= 16384 AND proname = ANY ($2::name[]) AND nspname = ANY (($3 || $2)::name[]) GROUP BY proname
+UNION ALL
+SELECT typname, 'the type ' || typname, string_agg(concat_ws(' ', nspname,
+  (SELECT 'over ' || identity FROM pg_identify_object(t.tableoid, nullif(typbasetype, 0), 0) WHERE typbasetype <> 0),
+  nullif(typtypmod, -1)), ' or ' ORDER BY nspname)
+FROM pg_type t JOIN pg_namespace n ON n.oid = typnamespace
+WHERE t.oid >= 16384 AND typrelid = 0 AND typname = ANY ($2::name[]) AND nspname = ANY (($3 || $2)::name[]) GROUP BY typname
+UNION ALL
+-- A function may have a search path of its own.
+(SELECT DISTINCT ON (p.oid, relname) relname, format('%s in the function %s', relname, proname), nspname || '.' || relname
+FROM pg_proc p, unnest(proconfig) setting, unnest(string_to_array(substring(setting FROM '^search_path=(.*)'), ', ')) WITH ORDINALITY path (schema, place)
+  JOIN pg_namespace n ON nspname = btrim(schema, '"') JOIN pg_class ON relnamespace = n.oid AND relname = ANY ($2::name[])
+WHERE p.oid >= 16384 AND proname = ANY ($2::name[]) ORDER BY p.oid, relname, place)

@@ -106,20 +106,22 @@ impl Trial {
     pub fn of_styles(table: &Table, text: &str) -> Vec<Self> {
         let text = text.to_lowercase();
         let makes_text = ["::text", "::varchar", "as text", "as varchar", "||", "concat", "format("];
-        let spells = |category| {
-            let mut columns = table.columns.iter().filter(|column| column.category == category);
+        let spells = |is_of_kind: fn(&&Column) -> bool| {
+            let mut columns = table.columns.iter().filter(is_of_kind);
             makes_text.iter().any(|word| text.contains(word))
                 && columns.any(|it| text.contains(&it.name.to_lowercase()))
         };
         let has_null_element = text.split('\'').skip(1).step_by(2).any(|it| it.contains('{') && it.contains("null"));
         let styles = [
-            (spells('D'), "DateStyle", "ISO", "turn a time into text with to_char"),
-            (spells('T'), "IntervalStyle", "postgres", "turn an interval into text with to_char"),
+            (spells(|it| it.category == 'D'), "DateStyle", "ISO", "turn a time into text with to_char"),
+            (spells(|it| it.category == 'T'), "IntervalStyle", "postgres", "turn an interval into text with to_char"),
+            (spells(|it| it.type_name.starts_with("float")), "extra_float_digits", "3", "round a float as numeric"),
             (has_null_element, "array_nulls", "on", "write the array as ARRAY[...]"),
         ];
         let trial = |(_, name, pinned, fix): (bool, &str, &str, &str)| {
             let is_alike = sql!(
-                "split_part(reset_val, ',', 1) = {pinned} FROM pg_settings WHERE name = {name}",
+                // Each positive number of digits means the same.
+                "split_part(reset_val, ',', 1) = {pinned} OR reset_val ~ '^[1-9]' FROM pg_settings WHERE name = {name}",
                 pinned = Sql::literal(pinned),
                 name = Sql::literal(name)
             );

@@ -286,8 +286,17 @@ pub fn lock_part(part: &Part<'_>) -> Sql {
 
 /// Archives the rows at the addresses `$1` without deleting them.
 pub fn copy_to_archive(rows: &Part<'_>, archive: &Archive) -> Sql {
+    archive.insert_from(&wanted_by(archive, rows))
+}
+
+/// How many rows [`copy_to_archive`] would copy.
+pub fn count_for_archive(rows: &Part<'_>, archive: &Archive) -> Sql {
+    sql!("SELECT count(*) FROM {rows}", rows = wanted_by(archive, rows))
+}
+
+fn wanted_by(archive: &Archive, rows: &Part<'_>) -> Sql {
     let wanted = Sql::all(archive.filters.iter().cloned());
-    archive.insert_from(&sql!("{rows} AND {wanted}", rows = rows_at(rows.table, rows.leaf), wanted))
+    sql!("{rows} AND {wanted}", rows = rows_at(rows.table, rows.leaf), wanted)
 }
 
 /// Starts the error that ends [`until_cascade`]. The number of rows that were let through follows.

@@ -8,11 +8,16 @@ const NOTES: &str = "CREATE EXTENSION citext; CREATE TYPE state AS ENUM ('held',
     CREATE TABLE notes (id int PRIMARY KEY, tag citext, state state, at timestamp, kept bool, rank int, name text COLLATE \"C\", pair pair);
     INSERT INTO notes VALUES (1, 'Held', 'held', '2020-01-01 10:00', true, 3, 'Z', (1, 2)),
         (2, 'free', 'free', '2021-01-01', false, 9, 'x', (2, 1));
+    CREATE DOMAIN word AS text; CREATE SCHEMA legal; CREATE TABLE legal.listed AS SELECT 1 AS id;
+    CREATE FUNCTION is_listed(int) RETURNS bool STABLE LANGUAGE sql SET search_path = public, legal
+        AS 'SELECT EXISTS (SELECT FROM listed WHERE listed.id = $1)';
     CREATE FUNCTION is_first(bigint) RETURNS bool LANGUAGE sql AS 'SELECT $1 = 1';
     CREATE FUNCTION first(notes) RETURNS bool LANGUAGE sql AS 'SELECT $1.id = 1';";
 
 /// Each condition is true of row 1 alone, until its migration.
-const MIGRATIONS: [(&str, &str); 12] = [
+const MIGRATIONS: [(&str, &str); 14] = [
+    ("is_listed(id)", "CREATE TABLE public.listed (id int); GRANT SELECT ON public.listed TO PUBLIC"),
+    ("tag::word = 'Held'", "DROP DOMAIN word; CREATE DOMAIN word AS varchar(2)"),
     ("state::text = 'held'", "ALTER TYPE state RENAME VALUE 'held' TO 'legal'"),
     ("rank / 2 = 1", "ALTER TABLE notes ALTER rank TYPE numeric"),
     (
@@ -199,4 +204,13 @@ fn a_purge_that_reads_another_tables_local_times_stops_when_the_database_moves()
     db.run("INSERT INTO visits VALUES ((now() + '1h') AT TIME ZONE 'America/Los_Angeles')");
     cli.run("purge idle").exits(2).says(&["America/Los_Angeles"]);
     assert_eq!(db.ids("users"), "1");
+}
+
+#[test]
+fn a_float_is_not_spelled_in_other_digits_than_its_owner_sees() {
+    let db = Db::new("CREATE TABLE notes (share float8); INSERT INTO notes VALUES (0.1::float8 + 0.2::float8)");
+    let cli = Cli::new(&db, "protect: {case_118: {table: notes, where: share::text = '0.3'}}");
+    cli.ok("check");
+    db.run(&format!("ALTER DATABASE {} SET extra_float_digits = 0", db.name()));
+    cli.run("install").exits(2).says(&["extra_float_digits"]);
 }

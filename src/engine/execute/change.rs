@@ -56,8 +56,12 @@ impl Executor<'_> {
         self.require_unprotected(&touched).await?;
         let objects = self.large_objects_of(&touched).await?;
         let is_watched = self.rule.sets_off_code() && !matches!(change, Change::Partition { .. });
+        let due = if let Change::Listed { parts, .. } = &change { Some(self.due_from(parts).await?) } else { None };
         let made = self.make(change);
-        let tables = if is_watched { self.counting_truly(made).await? } else { made.await? };
+        let (tables, written) = if is_watched { self.counting_truly(made).await? } else { (made.await?, Vec::new()) };
+        for (archive, rows) in due.unwrap_or_else(|| self.due_from_own(&tables)).into_values().filter(|_| is_watched) {
+            self.require_archived(archive, rows, &written).await?;
+        }
         self.unlink(objects).await.map(|()| tables)
     }
 

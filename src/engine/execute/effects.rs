@@ -23,7 +23,7 @@ pub(super) struct Written {
     /// For a partition, its whole table.
     table: TableName,
     #[serde(flatten)]
-    rows: Writes,
+    pub rows: Writes,
 }
 
 impl Written {
@@ -35,12 +35,14 @@ impl Written {
 }
 
 impl Executor<'_> {
-    /// Makes a change, which returns the counts that it expects, and returns the true ones.
-    pub(super) async fn counting_truly(&self, change: impl Future<Output = Result<ByTable>>) -> Result<ByTable> {
+    /// Makes a change, which returns the counts that it expects, and returns the true ones with all that it wrote.
+    pub(super) async fn counting_truly(
+        &self,
+        change: impl Future<Output = Result<ByTable>>,
+    ) -> Result<(ByTable, Vec<Written>)> {
         let (planned, written) = self.watching(change).await?;
         let tables = true_counts(self.rule, &planned, &written);
         self.require_moved_rows_arrived(&tables)?;
-        self.require_archived(&tables, &written)?;
         // Where planned rows were spared, a trigger's own writes may have taken their place in the counts.
         let is_short = all_rows(&tables) < all_rows(&planned);
         let is_suspect = |written: &&Written| {
@@ -50,7 +52,7 @@ impl Executor<'_> {
             rows.deleted + rows.updated > 0
         };
         self.footprint.changed_by_triggers.lock().extend(written.iter().filter(is_suspect).map(|it| it.leaf));
-        Ok(tables)
+        Ok((tables, written))
     }
 
     /// A row that an update moves to another partition is lost if an insert trigger there skips it.
@@ -59,19 +61,6 @@ impl Executor<'_> {
         let may_lose_rows = self.rule.change.moves_rows(table) && table.may_skip_rows_on(Event::Insert);
         let has_lost = |counts: &Counts| counts.by_triggers.deleted > counts.by_triggers.inserted;
         if may_lose_rows && tables.get(&table.label()).is_some_and(has_lost) { Err(suppressed(table)) } else { Ok(()) }
-    }
-
-    /// The archive's own trigger may put a row into another table, but must not drop it.
-    fn require_archived(&self, tables: &ByTable, written: &[Written]) -> Result<()> {
-        let Some(archive) = self.rule.change.archive.as_ref().filter(|archive| archive.runs_code) else {
-            return Ok(());
-        };
-        let deleted = tables.get(&self.rule.table.label()).map_or(0, |counts| counts.deleted);
-        let stored: i64 = written.iter().map(|leaf| leaf.rows.inserted + leaf.rows.updated).sum();
-        if stored >= deleted || written.iter().any(|leaf| leaf.rows.uncounted) {
-            return Ok(());
-        }
-        Err(Error::rejected(format!("a trigger or rule on the archive {} drops the row", archive.label)))
     }
 
     /// Also returns all that `change` wrote, in any of the application's tables.

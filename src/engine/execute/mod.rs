@@ -22,6 +22,7 @@
 //! | `transaction`, `footprint`, `locking` | what a batch's transaction locks, verifies and waits for |
 //! | `parts`, `sizes`, `bytes` | how rows are grouped in a statement, and how many make a batch |
 
+mod archives;
 mod attempt;
 mod batch;
 mod branches;

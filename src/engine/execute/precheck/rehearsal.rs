@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
+
 use super::Finding;
 use super::walk::{Walk, can_rehearse_alone};
 use crate::engine::cascade::{ChildQuery, MOST_ROWS, Roots, Row, RowGraph, RowId};
@@ -15,7 +17,7 @@ use crate::pg::catalog::KeyAction;
 use crate::pg::{Keys, Param};
 use crate::plan::{Archive, Cascade};
 use crate::sql::cascade::Scope;
-use crate::sql::change::{Part, copy_to_archive};
+use crate::sql::change::{Part, copy_to_archive, count_for_archive};
 
 const ROOT_TOO_SLOW: &str = "deleting the row itself hits the statement timeout; look for a slow trigger, or a key to \
                              its table that has no index";
@@ -65,7 +67,15 @@ impl Executor<'_> {
     pub(super) async fn try_archive(&self, rows: &Part<'_>, archive: Option<&Archive>) -> Result<()> {
         let Some(archive) = archive else { return Ok(()) };
         let params: [&dyn Param; 1] = [&rows.addresses];
-        self.tx.rehearse(self.changing(self.tx.execute(copy_to_archive(rows, archive), &params))).await.map(drop)
+        let copy = self.changing(self.tx.execute(copy_to_archive(rows, archive), &params));
+        if !archive.runs_code {
+            return self.tx.rehearse(copy).await.map(drop);
+        }
+        let copy_all = async {
+            let due = self.tx.value(count_for_archive(rows, archive), &params).await?;
+            self.require_archived(archive, due, &self.watching(copy).await?.1).await
+        };
+        self.tx.rehearse(copy_all.boxed()).await
     }
 
     /// Rehearses a batch's worth of the listed rows. They stay listed if it is the moment that is wrong.
