@@ -16,6 +16,8 @@ pub struct Bindings {
     /// Each column and function in words, with what it is.
     kinds: BTreeMap<String, String>,
     numbered: Vec<Numbered>,
+    /// The columns that a rule's archive takes, with their numbers.
+    pub archived: BTreeMap<String, i64>,
 }
 
 /// A column by its table and number, or with the number 0 an enum label by its oid.

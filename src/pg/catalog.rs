@@ -180,6 +180,12 @@ impl Table {
         self.has_member(other.oid) || other.has_member(self.oid)
     }
 
+    /// Also true of two tables that a third inherits from.
+    pub fn shares_rows_with(&self, other: &Self) -> bool {
+        let may_share_heir = self.kind == Kind::Plain && other.kind == Kind::Plain;
+        self.overlaps(other) || (may_share_heir && self.members.iter().any(|member| other.has_member(member.oid)))
+    }
+
     pub fn has_member(&self, oid: i64) -> bool {
         self.members.iter().any(|member| member.oid == oid)
     }

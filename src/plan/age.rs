@@ -21,7 +21,7 @@ pub(super) const PLAUSIBLE: Range<f64> = 1.6e8..7.3e9;
 /// Go, .NET and Python write the year 1 for "not yet".
 const AFTER_YEAR_ONE: &str = "0002-01-01";
 /// Others write the epoch, which is somewhere between these on any clock.
-const AROUND_EPOCH: [&str; 2] = ["1969-12-31 12:00:00+00", "1970-01-01 14:00:01+00"];
+const AROUND_EPOCH: [&str; 2] = ["1969-12-31 10:00:00+00", "1970-01-01 14:00:01+00"];
 /// The first that is dated later than that.
 const FIRST_DATED_UUID: &str = "00000526-5c00-0000-0000-000000000000";
 

@@ -220,7 +220,7 @@ pub fn apply(rule: &mut Rule, all: &Protections, keys: &[ForeignKey], notes: &mu
     let concerns = |hold: &&Arc<Protection>| {
         // A trigger may write to any table.
         rule.sets_off_code()
-            || rule.changed_tables().any(|table| hold.table.overlaps(table) || hold.reads(table))
+            || rule.changed_tables().any(|table| hold.table.shares_rows_with(table) || hold.reads(table))
             || (writes_elsewhere && hold.sources != Sources::OwnRow)
     };
     let in_force = all.in_force.iter().filter(concerns).cloned().collect();

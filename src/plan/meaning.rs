@@ -33,6 +33,7 @@ impl Meanings<'_> {
         rule.named_keys = named_keys(rule, self.schemas);
         rule.shifts = old.map(|old| old.named_keys.shifts(&rule.named_keys)).unwrap_or_default();
         self.bind_columns(rule, old).await?;
+        bind_archive(rule, old);
         if let Some((then, now)) = rule.shifts.first().filter(|_| !self.installed.is_replaced) {
             return Ok(notes.error(format!("it was installed with {then}, and now finds {now}; {FIX}")));
         }
@@ -138,6 +139,21 @@ impl Meanings<'_> {
 }
 
 const FIX: &str = "put that right, or run `pgsweep install` to take the rule as it reads now";
+
+/// An archive takes columns by name, so a rename on either side would lose a column's values in silence.
+fn bind_archive(rule: &mut Rule, old: Option<&InstalledMeaning>) {
+    let Some(archive) = &rule.change.archive else { return };
+    let (taken, left): (Vec<&Column>, Vec<&Column>) =
+        rule.table.columns.iter().partition(|column| archive.names.contains(&column.name));
+    rule.bindings.archived = taken.iter().map(|column| (column.name.clone(), column.number)).collect();
+    for (name, &number) in old.iter().flat_map(|old| &old.bindings.archived).filter(|it| !archive.names.contains(it.0))
+    {
+        if let Some(column) = left.iter().find(|column| column.name == *name || column.number == number) {
+            let label = &archive.label;
+            rule.shifts.push((format!("{name} archived in {label}"), format!("no column there for {}", column.name)));
+        }
+    }
+}
 
 fn replacement(now: String) -> (String, String) {
     ("the one that had that name".to_owned(), now)

@@ -50,7 +50,7 @@ pub struct Protections {
 impl Protections {
     /// Those that may hold rows of `table`.
     pub fn on<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = &'a Arc<Protection>> {
-        self.in_force.iter().filter(|hold| hold.table.overlaps(table))
+        self.in_force.iter().filter(|hold| hold.table.shares_rows_with(table))
     }
 
     /// Those whose conditions may read other rows in `table` than the one that they are about.

@@ -695,3 +695,15 @@ fn neither_an_archive_s_default_nor_an_event_trigger_deletes_a_protected_row() {
         assert_eq!(db.count("messages WHERE id = 15"), 1, "{how}");
     }
 }
+
+#[test]
+fn a_hold_binds_a_rule_on_another_parent_of_its_rows() {
+    let db = Db::new(
+        "CREATE TABLE evidence (id int); CREATE TABLE files (id int); CREATE TABLE scans () INHERITS (evidence, files);
+         INSERT INTO scans VALUES (1), (2); INSERT INTO files VALUES (3)",
+    );
+    let cli = Cli::new(&db, "protect: {case_118: {table: evidence, where: id <> 2}}");
+    cli.ok("install");
+    cli.ok("purge --table files --where true").says(&["case_118"]);
+    assert_eq!(db.ids("files"), "1");
+}

@@ -93,7 +93,7 @@ fn a_column_of_the_wrong_kind_is_refused() {
 
 #[test]
 fn a_time_that_stands_for_not_yet_is_never_old() {
-    let times = "'epoch', '1970-01-01 09:00', '1969-12-31 16:00', '0001-01-01', '0001-12-31 BC', '-infinity'";
+    let times = "'epoch', '1970-01-01 09:00', '1969-12-31 11:00', '0001-01-01', '0001-12-31 BC', '-infinity'";
     let uuids = format!("{}, {}, {}", uuid("0", 0), uuid("0", 7), uuid("1e9", 7).replace("0008", "0000"));
     let forms = [
         ("timestamptz", "", times, ["'1960-01-01'", "'2020-01-01'", "'2021-01-01'"].map(String::from)),

@@ -214,3 +214,22 @@ fn a_float_is_not_spelled_in_other_digits_than_its_owner_sees() {
     db.run(&format!("ALTER DATABASE {} SET extra_float_digits = 0", db.name()));
     cli.run("install").exits(2).says(&["extra_float_digits"]);
 }
+
+#[test]
+fn a_purge_stops_when_its_archive_no_longer_takes_a_column_that_is_still_there() {
+    let migrations = [
+        ("ALTER TABLE notes RENAME body TO content", "1"),
+        ("ALTER TABLE old_notes RENAME body TO content", "1"),
+        ("ALTER TABLE notes DROP body", ""),
+    ];
+    for (migration, left) in migrations {
+        let db = Db::new("CREATE TABLE notes AS SELECT 1 AS id, 'kept' AS body; CREATE TABLE old_notes (LIKE notes)");
+        let cli = Cli::new(&db, "purges: {old: {table: notes, where: id = 1, archive_to: old_notes}}");
+        cli.ok("install");
+        db.run(migration);
+        cli.run("purge old").exits(if left.is_empty() { 0 } else { 2 });
+        assert_eq!(db.ids("notes"), left, "{migration}");
+        cli.ok("install");
+        cli.ok("purge old");
+    }
+}
