@@ -286,6 +286,13 @@ pub async fn own_outcome(tx: &Tx, name: &str) -> Result<Option<String>> {
     Ok(tx.column(statement, &[&name]).await?.pop())
 }
 
+/// Whether a restore has put rows into the table with this label since the request was made.
+pub async fn precedes_restore(tx: &Tx, name: &str, table: &str) -> Result<bool> {
+    let statement = "SELECT EXISTS (SELECT FROM pgsweep.requests q JOIN pgsweep.history h ON h.started_at > q.created_at \
+                     WHERE q.name = $1 AND h.kind = 'restore' AND h.tables ? $2)";
+    tx.value(statement, &[&name, &table]).await
+}
+
 /// What is left of its links' work goes on as those are configured, but for a window of its own.
 pub async fn withdraw(tx: &Tx, request: &Request) -> Result<()> {
     let Tag { id, undo } = Tag::parse(&request.tag);

@@ -374,3 +374,33 @@ fn the_history_has_what_a_delete_that_run_finished_did_not_check() {
     cli.ok("delete tenants --where id=2 --yes");
     cli.ok("history --limit 1").says(&["tree in main: done", "docs.tenant_id"]);
 }
+
+#[test]
+fn a_delete_whose_roots_were_restored_does_not_call_them_gone() {
+    let db = Db::new(&TENANTS.replace(" REFERENCES tenants", ""));
+    let config = format!("{UNDO}\n{LINK}\n{SMALL}");
+    let command = "delete tenants --where id=1 --yes";
+    let (cli, all) = (Cli::new(&db, &format!("{SLOW}\n{config}")), db.count("docs"));
+    cli.ok("install");
+    begun(&db, &cli, command).terminate().exits(1);
+    lift_the_brake(&db, &cli, &config);
+    let name = request_name(&cli);
+    cli.ok("restore tenants --where id=1 --yes");
+    cli.run(command).exits(2).says(&["rows were restored", "pgsweep cancel"]);
+    assert_eq!(db.count("docs"), all);
+    cli.ok(&format!("cancel {name}"));
+    cli.ok(command);
+    assert_eq!(db.count("docs"), 20);
+}
+
+#[test]
+fn a_purge_does_not_go_on_with_a_column_that_has_taken_the_name_of_its_own() {
+    let db = Db::new(TENANTS);
+    let (cli, command) = (Cli::new(&db, SLOW), "purge --table docs --where tenant_id=1");
+    begun(&db, &cli, command).terminate().exits(1);
+    lift_the_brake(&db, &cli, "");
+    db.run("ALTER TABLE docs RENAME tenant_id TO was; ALTER TABLE docs ADD tenant_id int DEFAULT 1");
+    let left = db.count("docs");
+    cli.run(command).exits(2).says(&["another column", "pgsweep cancel"]);
+    assert_eq!(db.count("docs"), left);
+}

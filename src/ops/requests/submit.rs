@@ -51,10 +51,29 @@ impl Submission<'_> {
             let registered = survey.sites.get(&rule.database).and_then(|site| site.registered(&rule.name));
             registered.is_some_and(|old| rule.is_adhoc() && !old.is_on_table_of(rule))
         };
-        if self.replaces || self.shards.iter().any(has_new_table) || has_replaced_name(survey, earlier).await? {
+        if self.replaces || self.shards.iter().any(has_new_table) {
             return Ok(Earlier::Replaced(earlier));
         }
+        if has_replaced_name(survey, earlier).await? {
+            let is_tree = self.shards.iter().any(|rule| rule.tree().is_some());
+            let how = "before one of its names passed to another column or label";
+            return if is_tree { Ok(Earlier::Replaced(earlier)) } else { Err(outdated(earlier, how)) };
+        }
+        if self.has_had_rows_restored(survey).await? {
+            return Err(outdated(earlier, "before rows were restored into its table"));
+        }
         require_same_meaning(earlier, &self.request).map(|()| Earlier::TakenUp(earlier))
+    }
+
+    /// It would count those as gone, or take them again.
+    async fn has_had_rows_restored(&self, survey: &Survey) -> Result<bool> {
+        for rule in self.shards.iter().filter(|rule| rule.is_adhoc()) {
+            let Some(site) = survey.sites.get(&rule.database) else { continue };
+            if requests::precedes_restore(&site.database.begin().await?, &rule.name, &rule.table.label()).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }
 
@@ -83,6 +102,13 @@ fn refusal(earlier: &Request, how: &str) -> Error {
         "nothing was changed: {} was begun {how}; repeat it as it was, or run `pgsweep cancel {}` first",
         earlier.name,
         shell_word(&earlier.name)
+    ))
+}
+
+fn outdated(earlier: &Request, how: &str) -> Error {
+    let (name, word) = (&earlier.name, shell_word(&earlier.name));
+    Error::invalid(format!(
+        "nothing was changed: {name} was begun {how}; to choose anew, run `pgsweep cancel {word}` first"
     ))
 }
 
