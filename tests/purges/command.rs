@@ -30,7 +30,7 @@ fn a_dry_run_counts_exactly_and_changes_nothing() {
 
 #[test]
 fn a_dry_run_cannot_write_through_its_condition() {
-    let stamp = "CREATE SEQUENCE calls; CREATE FUNCTION stamp() RETURNS bool RETURN nextval('calls') > 0";
+    let stamp = "CREATE SEQUENCE calls; CREATE FUNCTION stamp() RETURNS bool RETURN setval('calls', 1) > 0";
     let (db, cli) = scene(&format!("{LOGS} {stamp}"), "where: stamp()");
     cli.run("purge old --dry-run").exits(1).says(&["read-only"]);
     assert_eq!(db.text("SELECT is_called FROM calls"), "f");

@@ -5,7 +5,7 @@ use super::*;
 /// 60,000 rows in 100 groups. `tested` counts how often a condition that calls `counted` is evaluated.
 const GROUPS: &str = "CREATE TABLE logs AS SELECT id, id % 100 AS g, 1 AS divisor FROM generate_series(1, 60000) id;
     ALTER TABLE logs ADD PRIMARY KEY (id); ANALYZE logs; CREATE SEQUENCE tested;
-    CREATE FUNCTION counted() RETURNS int LANGUAGE sql AS $$ SELECT nextval('tested')::int * 0 $$;";
+    CREATE FUNCTION counted() RETURNS int LANGUAGE sql AS $$ SELECT setval('tested', last_value + 1)::int * 0 FROM tested $$;";
 const NOT_NEWEST: &str = "id IN (SELECT id FROM (SELECT id, row_number() OVER (PARTITION BY g ORDER BY id DESC) n \
                           FROM logs) ranked WHERE n > 5 + (SELECT counted()))";
 const NEWEST: &str = "500:59501";

@@ -37,8 +37,10 @@ fn a_table_that_is_moved_away_keeps_its_partitions() {
 
 #[test]
 fn bounds_say_nothing_once_another_column_has_the_name() {
-    let (db, _cli, _process) = running();
+    let (db, cli, _process) = running();
     db.run(&format!("{} ALTER TABLE logs RENAME at TO made; ALTER TABLE logs RENAME seen TO at", expired("second")));
+    cli.run("purge old").exits(2).says(&["pgsweep install"]);
+    cli.ok("install");
     db.wait_until_empty("logs WHERE id = 1");
     assert_eq!(db.ids("logs"), "2");
 }
