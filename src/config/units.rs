@@ -51,6 +51,7 @@ pub fn moment(text: &str, zone: &jiff::tz::TimeZone) -> Result<jiff::Timestamp, 
 }
 
 /// Such as `2h` or `2h ago`.
+#[cfg(feature = "cli")]
 pub fn time_ago(text: &str) -> Option<Duration> {
     rough_duration(text.trim().trim_end_matches(" ago")).ok()
 }

@@ -44,7 +44,11 @@ impl Options {
         let hold = (rng.u8(..3) == 0).then_some(hold);
         Self {
             blocking: rng.choice(blocking).unwrap(),
-            choice: rng.choice([Choice::Plainly, Choice::Indirectly, Choice::KeepingNewest]).unwrap(),
+            choice: match rng.choice([Choice::Plainly, Choice::Indirectly, Choice::KeepingNewest]).unwrap() {
+                // `check` refuses that where the root's keys may lead back into it.
+                Choice::KeepingNewest if schema.keys.iter().any(|key| key.table == 0) => Choice::Plainly,
+                choice => choice,
+            },
             hold,
             hold_lookup: hold.and(Lookup::draw(rng)),
         }
