@@ -37,6 +37,14 @@ fn a_fix_accounts_for_the_orphans_that_pending_deletes_take() {
 }
 
 #[test]
+fn a_fix_names_the_hold_that_keeps_an_orphan() {
+    let db = Db::new(&format!("{PARENTS} {}", with_orphans()));
+    let cli = Cli::new(&db, &format!("{LINK}\nprotect: {{case: {{table: children, where: id = 13}}}}"));
+    cli.ok("install");
+    cli.run("orphans --fix --yes").exits(3).says(&["1 orphan left: rows of children are under the legal hold case"]);
+}
+
+#[test]
 fn it_searches_before_install_and_fixes_only_after() {
     let db = Db::new(&format!("{PARENTS} {}", with_orphans()));
     let cli = Cli::new(&db, LINK);

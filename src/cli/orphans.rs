@@ -44,6 +44,7 @@ pub async fn run(sweeper: &Sweeper, args: OrphansArgs, output: Output) -> Result
     output.report(&fixed, |fixed| {
         let left = match fixed.remaining.orphans {
             0 => "no orphan is left".to_owned(),
+            left if !fixed.causes.is_empty() => format!("{} left: {}", plural(left, "orphan"), fixed.causes.join("; ")),
             left => format!("{} left: blocked, paused or within `delay`; see `pgsweep status`", plural(left, "orphan")),
         };
         [

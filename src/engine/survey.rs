@@ -9,7 +9,7 @@ use super::Engine;
 use crate::config::{Config, ShownKey};
 use crate::error::{Error, Result};
 use crate::pg::{Bounds, Database, Sql, TableName, Tx, pipeline};
-use crate::plan::{self, Finding, InstalledMeaning, KeysWanted, Parent, Plan, Rule, Schema, StoredHold};
+use crate::plan::{self, Finding, InstalledMeaning, KeysWanted, Parent, Plan, Retest, Rule, Schema, StoredHold};
 use crate::sql::condition::sparing_changed_roots;
 use crate::store::holds;
 use crate::store::pairing::{self, Pairing, Standing};
@@ -288,8 +288,11 @@ impl Survey {
     /// The rule as its open request runs it, if it has one.
     pub fn as_begun(&self, rule: &Rule) -> Rule {
         let mut requests = self.sites.get(&rule.database).into_iter().flat_map(|site| &site.requests);
-        let request = requests.find(|request| request.name == rule.name);
-        request.map_or_else(|| rule.clone(), |request| sparing_changed_roots(rule, request.oldest_xid))
+        match (requests.find(|request| request.name == rule.name), rule.retest) {
+            (Some(request), Retest::PossiblyNewer) => sparing_changed_roots(rule, request.oldest_xid),
+            (Some(request), Retest::SurelyNewer) => sparing_changed_roots(rule, request.next_xid),
+            _ => rule.clone(),
+        }
     }
 
     /// Each request once, as its home has it.

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::store::requests::{Request, Tag};
 use crate::store::{gaps, gitlab, jobs, sweeps};
 
-/// Returns how many jobs it has discarded. A link that loses keys gets a known gap.
+/// Returns how many jobs it has discarded, and one for each request that was between two. A link that loses keys gets a known gap.
 pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage>) -> Result<i64> {
     let survey = &engine.survey_upgraded().await?;
     survey.require_paired()?;
@@ -34,7 +34,7 @@ pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage
         cancelled.extend(cancel_jobs(engine, survey, site, rules, stage).await?);
     }
     let is_cancelled = |name: &String| if stage.is_none() { rules.contains(name) } else { cancelled.contains(name) };
-    let mut has_ended_one = false;
+    let mut between_jobs = 0;
     for request in survey.stored_requests().filter(|request| is_cancelled(&request.name)) {
         tree::forget_if_asked(engine, survey, request).await?;
         let notes = Vec::from_iter(copies_from_now_on(request));
@@ -43,12 +43,13 @@ pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage
         if request.plans_own_rule && !request.links.is_empty() {
             tracing::warn!(rule = request.name, "its links still clean up below the rows that it has deleted");
         }
-        has_ended_one = true;
+        between_jobs += usize::from(!cancelled.iter().any(|it| *it == request.name || request.links.contains(it)));
     }
-    if has_ended_one || !cancelled.is_empty() {
+    let discarded = cancelled.len() + between_jobs;
+    if discarded > 0 {
         record(survey, "cancel", selector, rules, stage).await;
     }
-    survey.require_reachable().map(|()| cancelled.len() as i64)
+    survey.require_reachable().map(|()| discarded as i64)
 }
 
 /// What to say of a request whose `--undo off` ends with it.

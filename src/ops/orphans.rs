@@ -68,6 +68,8 @@ pub struct Fixed {
     /// Orphans that were found and are none now, although the fix did not change them. The links' pending work, which
     /// it does too, may have taken them.
     pub cleared_meanwhile: i64,
+    /// Why rows resist, such as a legal hold.
+    pub causes: Vec<String>,
     /// What a new search found afterwards.
     pub remaining: Orphans,
 }
@@ -133,12 +135,24 @@ pub async fn fix(
         found.require_plausible()?;
     }
     let Some(done) = fix::fix(engine, found, force, &mut report, stop).await? else {
-        return Ok(Fixed { rows: 0, tables: Vec::new(), cleared_meanwhile: 0, remaining: found.clone() });
+        return Ok(Fixed {
+            rows: 0,
+            tables: Vec::new(),
+            cleared_meanwhile: 0,
+            causes: Vec::new(),
+            remaining: found.clone(),
+        });
     };
     let remaining = find(engine, found.selector.as_deref(), |_| {}).await?;
     let own = done.entries.iter().filter(|entry| found.links.iter().any(|link| link.name == entry.rule));
     let cleared_meanwhile = (found.orphans - remaining.orphans - own.map(|entry| entry.rows).sum::<i64>()).max(0);
-    Ok(Fixed { rows: done.rows(), tables: TableChange::list(done.tables()), cleared_meanwhile, remaining })
+    Ok(Fixed {
+        rows: done.rows(),
+        tables: TableChange::list(done.tables()),
+        cleared_meanwhile,
+        causes: done.causes,
+        remaining,
+    })
 }
 
 /// A link that cannot be searched is an error, never a count of zero.

@@ -28,7 +28,6 @@ use crate::plan::{Rule, Selection, fingerprint};
 use crate::store::history::Event;
 use crate::store::requests::Request;
 use crate::store::{allowances, backlog};
-use crate::text::shell_word;
 
 const CHOSEN_EARLIER: &str = "it takes only rows that it chose when it began, since its own deletes may change which rows \
                               meet its condition";
@@ -351,9 +350,7 @@ fn require_as_begun(config: &Config, survey: &Survey, rule: &Rule) -> Result<()>
             rule.table.sql()
         )));
     }
-    if survey.request(&rule.name).is_none_or(|earlier| earlier.asked.is_some()) {
-        return Ok(());
-    }
+    let Some(earlier) = survey.request(&rule.name).filter(|earlier| earlier.asked.is_none()) else { return Ok(()) };
     let doubt = match &rule.context {
         _ if !matches!(rule.selection(), Selection::Live) => {
             "its deletes may have changed which rows meet its condition"
@@ -361,10 +358,7 @@ fn require_as_begun(config: &Config, survey: &Survey, rule: &Rule) -> Result<()>
         Some(context) if !context.is_in(config.timezone_name()) => "read its condition in another time zone",
         _ => return Ok(()),
     };
-    Err(Error::invalid(format!(
-        "nothing was changed: it was begun before the upgrade, and {doubt}; to choose anew, run `pgsweep cancel {}` first",
-        shell_word(&rule.name)
-    )))
+    Err(requests::outdated(earlier, &format!("before the upgrade, and {doubt}")))
 }
 
 fn expected_time(engine: &Engine, rule: &Rule, rows: i64, batches: i64) -> Duration {

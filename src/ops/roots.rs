@@ -7,7 +7,7 @@ use crate::engine::scan::Rows;
 use crate::engine::survey::Survey;
 use crate::engine::{Engine, Pacer};
 use crate::error::Result;
-use crate::pg::{Keys, Sql, Tx, with_keys};
+use crate::pg::{Database, Keys, Sql, Tx, with_keys};
 use crate::plan::{Rule, Selection};
 use crate::sql::cascade as statements;
 use crate::store::requests::{self, Request};
@@ -47,13 +47,14 @@ pub async fn frozen_earlier(engine: &Engine, survey: &Survey, rule: &Rule) -> Re
     if !survey.is_installed(rule) {
         return Ok(None);
     }
-    keysets_left(&engine.databases.get(&rule.database)?.begin().await?, rule).await
+    keysets_left(engine.databases.get(&rule.database)?, rule).await
 }
 
-async fn keysets_left(tx: &Tx, rule: &Rule) -> Result<Option<Vec<String>>> {
+async fn keysets_left(database: &Database, rule: &Rule) -> Result<Option<Vec<String>>> {
     if matches!(rule.selection(), Selection::Live) {
         return Ok(None);
     }
+    let tx = &database.begin().await?;
     let keysets = roots::remaining(tx, rule).await?;
     let has_chosen = !keysets.is_empty() || requests::own_outcome(tx, &rule.name).await?.is_some();
     Ok(has_chosen.then_some(keysets))
@@ -68,7 +69,7 @@ pub async fn start<F: Future<Output = Result<()>>>(
     then: impl Fn(Arc<Tx>) -> F,
 ) -> Result<bool> {
     let database = engine.database_of(rule)?;
-    let resumes = keysets_left(&database.begin().await?, rule).await?.is_some();
+    let resumes = keysets_left(&database, rule).await?.is_some();
     // The job is made only once every key is stored, so a kill leaves either all of them or no run.
     let first = if rule.is_frozen() && !resumes { Some(freeze(&engine.pacer(&database), rule).await?) } else { None };
     let (first, then) = (first.as_deref(), &then);

@@ -13,7 +13,7 @@ use crate::config::Task;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::pg::{Bounds, Database};
-use crate::store::requests::{self as stored, Attendant, Request};
+use crate::store::requests::{self as stored, Attendant, OwnOutcome, Request};
 
 /// Between two looks: while this process works on a request, and while it knows of none.
 const BUSY_PAUSE: Duration = Duration::from_millis(250);
@@ -121,7 +121,7 @@ async fn step(engine: &Arc<Engine>, request: &Request) -> Result<bool> {
 async fn is_incomplete(engine: &Engine, request: &Request) -> Result<bool> {
     for database in &request.databases {
         let outcome = stored::own_outcome(&engine.databases.get(database)?.begin().await?, &request.name).await?;
-        if outcome.as_deref() == Some("incomplete") {
+        if outcome == Some(OwnOutcome::Incomplete) {
             return Ok(true);
         }
     }

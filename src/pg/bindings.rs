@@ -31,6 +31,13 @@ struct Numbered {
 }
 
 impl Bindings {
+    /// All in `text` that may be a name or a label.
+    pub fn words_of(text: &str) -> impl Iterator<Item = String> {
+        let is_apart = |character: char| !character.is_alphanumeric() && !"_$".contains(character);
+        let quoted = ['"', '\''].into_iter().flat_map(|quote| text.split(quote).skip(1).step_by(2));
+        quoted.chain(text.split(is_apart)).flat_map(|word| [word.to_owned(), word.to_lowercase()])
+    }
+
     /// `text` reads `tables`. `more_words` are those of the views and functions that it uses.
     pub async fn read(
         tx: &Tx,
@@ -39,10 +46,7 @@ impl Bindings {
         tables: BTreeSet<TableName>,
         search_path: &[String],
     ) -> Result<Self> {
-        let is_apart = |character: char| !character.is_alphanumeric() && !"_$".contains(character);
-        let quoted = ['"', '\''].into_iter().flat_map(|quote| text.split(quote).skip(1).step_by(2));
-        let words = quoted.chain(text.split(is_apart)).flat_map(|word| [word.to_owned(), word.to_lowercase()]);
-        let all = Self { tables, words: words.chain(more_words).collect(), ..Self::default() };
+        let all = Self { tables, words: Self::words_of(text).chain(more_words).collect(), ..Self::default() };
         let (kinds, mut numbered) = pipeline(all.find_kinds(tx, search_path), all.find_numbers(tx)).await?;
         numbered.iter_mut().for_each(|it| it.seen_in = tx.database().identity());
         let (words, kinds) = kinds.into_iter().map(|(word, what, kind)| (word, (what, kind))).unzip();

@@ -74,6 +74,10 @@ pub fn prologue(bounds: Bounds, is_frozen: bool) -> Sql {
     )
 }
 
+pub fn pinned(name: &str) -> &'static str {
+    PINNED.into_iter().find(|(pinned, _)| *pinned == name).map_or("", |(_, value)| value)
+}
+
 pub fn pinned_names() -> impl Iterator<Item = &'static str> {
     PINNED.into_iter().map(|(name, _)| name)
 }

@@ -4,7 +4,7 @@ use serde_json::Value;
 use tokio_postgres::types::FromSqlOwned;
 
 use super::catalog::{self, Column, Table};
-use super::{Sql, Tx, sql};
+use super::{Sql, Tx, settings, sql};
 use crate::error::{Fault, Result};
 
 const SAMPLED_PAGES: f64 = 100.0;
@@ -113,12 +113,13 @@ impl Trial {
         };
         let has_null_element = text.split('\'').skip(1).step_by(2).any(|it| it.contains('{') && it.contains("null"));
         let styles = [
-            (spells(|it| it.category == 'D'), "DateStyle", "ISO", "turn a time into text with to_char"),
-            (spells(|it| it.category == 'T'), "IntervalStyle", "postgres", "turn an interval into text with to_char"),
-            (spells(|it| it.type_name.starts_with("float")), "extra_float_digits", "3", "round a float as numeric"),
-            (has_null_element, "array_nulls", "on", "write the array as ARRAY[...]"),
+            (spells(|it| it.category == 'D'), "DateStyle", "turn a time into text with to_char"),
+            (spells(|it| it.category == 'T'), "IntervalStyle", "turn an interval into text with to_char"),
+            (spells(|it| it.type_name.starts_with("float")), "extra_float_digits", "round a float as numeric"),
+            (has_null_element, "array_nulls", "write the array as ARRAY[...]"),
         ];
-        let trial = |(_, name, pinned, fix): (bool, &str, &str, &str)| {
+        let trial = |(_, name, fix): (bool, &str, &str)| {
+            let pinned = settings::pinned(name);
             let is_alike = sql!(
                 // Each positive number of digits means the same.
                 "split_part(reset_val, ',', 1) = {pinned} OR reset_val ~ '^[1-9]' FROM pg_settings WHERE name = {name}",

@@ -185,6 +185,9 @@ async fn evaluate(
             "a hold that uses {word} would protect other rows for each role; write the value itself, or keep it in a table"
         )));
     }
+    if let Some(fault) = code.hidden_failure() {
+        return Ok(hold.with_fault(fault));
+    }
     let mut findings = Vec::new();
     change::check_access(table, &["SELECT"], false, &mut Notes { rule: None, place: None, findings: &mut findings });
     if let Some(finding) = findings.first() {

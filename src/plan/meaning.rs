@@ -119,10 +119,7 @@ impl Meanings<'_> {
     /// A column with no time zone that a purge's `text` names, unless the config says which zone it is in.
     fn local_time<'a>(&self, rule: &'a Rule, text: &str) -> Option<&'a Column> {
         rule.purge().filter(|_| self.config.sql_timezone().is_none())?;
-        let words = text.split(|character: char| !character.is_alphanumeric() && character != '_');
-        let is_named = |name: &str| {
-            words.clone().any(|word| word.eq_ignore_ascii_case(name)) || text.contains(Sql::ident(name).as_str())
-        };
+        let is_named = |name: &str| Bindings::words_of(text).any(|word| word == name);
         rule.table.columns.iter().find(|column| column.type_name == "timestamp" && is_named(&column.name))
     }
 

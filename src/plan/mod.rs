@@ -50,7 +50,7 @@ pub use mapping::{Mapping, Restore};
 use meaning::Meanings;
 pub use protection::{Protection, Protections};
 pub use ranking::Ranking;
-pub use rule::{Parent, Rule, Selection, SelfReference, Tree, fingerprint};
+pub use rule::{Parent, Retest, Rule, Selection, SelfReference, Tree, fingerprint};
 pub use safeguards::{Installed, InstalledMeaning, Keeper, unkept_cascades};
 pub use schemas::{KeysWanted, Schema};
 pub use shape::{Cause, DroppedPartition, Shape};
@@ -265,7 +265,9 @@ async fn ask_server(tx: &Tx, rule: &mut Rule, trials: &[Trial], notes: &mut Note
     if rule.key.is_empty() {
         trial::consult_planner(tx, rule).await?;
     }
-    trial::find_sources(tx, rule).await?;
+    if trial::find_sources(tx, rule, notes).await?.is_none() {
+        return Ok(None);
+    }
     computed::settle(tx, rule, notes).await
 }
 

@@ -64,8 +64,7 @@ pub struct Rule {
     /// Set if its sources are all plain tables. A batch then treats them like its own, which costs less than to look afterwards.
     pub source_stamps: Option<Vec<Stamp>>,
     pub rewrites: Rewrites,
-    /// For a tree: nothing that it changes can make a root stop meeting its condition.
-    pub retests_changed_roots: bool,
+    pub retest: Retest,
     pub batch_size: i64,
     /// From one batch to the next, over all workers.
     pub interval: Option<Duration>,
@@ -125,6 +124,16 @@ pub enum Selection {
     Frozen(Arc<Rule>),
     /// They have no key. So all are staged before any goes, and no later pass looks for others.
     OnePass,
+}
+
+/// Which of a tree's frozen roots have to meet its condition again, since a new row may have taken a root's key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retest {
+    /// Its own writes to the roots cannot be told from those of others.
+    Never,
+    /// Its own deletes may make a root fail the test. So only those that were surely written after it began.
+    SurelyNewer,
+    PossiblyNewer,
 }
 
 #[derive(Debug)]
@@ -259,7 +268,7 @@ impl Rule {
             is_random: false,
             source_stamps: None,
             rewrites: Rewrites::default(),
-            retests_changed_roots: false,
+            retest: Retest::Never,
             batch_size: 1,
             interval: None,
             rank: 0,

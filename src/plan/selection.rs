@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::finding::Notes;
 use super::key::KeyColumn;
-use super::rule::{Kind, Rule, Selection};
+use super::rule::{Kind, Retest, Rule, Selection};
 use super::schemas::Schema;
 use crate::pg::Sql;
 use crate::pg::catalog::{self, Column, Table, TriggerCode};
@@ -56,8 +56,8 @@ pub fn identity(table: &Table) -> Option<Vec<KeyColumn>> {
     columns.into_iter().map(|column| KeyColumn::new(column, column)).collect()
 }
 
-/// Whether a tree's root can be told from a row that has taken its key since, by testing the condition again.
-pub fn can_test_again(rule: &Rule, schema: &Schema) -> bool {
+/// For a tree whose roots are frozen.
+pub fn retest(rule: &Rule, schema: &Schema) -> Retest {
     let text = Sql::all(rule.chooser().filters.iter().cloned()).as_str().to_lowercase();
     let is_tested = |name: &String| text.contains(&name.to_lowercase()) && rule.key.iter().all(|key| key.name != *name);
     let mut tested = rule.table.columns.iter().filter(|column| is_tested(&column.name));
@@ -66,13 +66,20 @@ pub fn can_test_again(rule: &Rule, schema: &Schema) -> bool {
         set_by_cascade(rule).any(|name| column.generated || *name == column.name)
             || writers.any(|code| column.generated || code.may_name(&column.name))
     };
-    !rule.is_random && !may_alter_its_sources(rule, schema) && !tested.any(may_be_set)
+    match may_alter_its_sources(rule, schema) {
+        _ if rule.is_random || tested.any(may_be_set) => Retest::Never,
+        true if may_write_own_table(rule, schema) => Retest::Never,
+        true => Retest::SurelyNewer,
+        false => Retest::PossiblyNewer,
+    }
 }
 
 fn may_alter_its_condition(rule: &Rule, schema: &Schema) -> bool {
-    may_alter_its_sources(rule, schema)
-        || set_by_cascade(rule).next().is_some()
-        || fired(rule, schema).any(|code| code.uses.overlap(&rule.table))
+    may_alter_its_sources(rule, schema) || may_write_own_table(rule, schema)
+}
+
+fn may_write_own_table(rule: &Rule, schema: &Schema) -> bool {
+    set_by_cascade(rule).next().is_some() || fired(rule, schema).any(|code| code.uses.overlap(&rule.table))
 }
 
 fn may_alter_its_sources(rule: &Rule, schema: &Schema) -> bool {

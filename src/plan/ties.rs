@@ -54,11 +54,13 @@ fn nulled_from_below(cascade: &Cascade, rule: &Rule, schemas: &BTreeMap<String, 
     found
 }
 
-/// Whether a column that `counter` may set in the level's row is read when that goes.
+/// Whether a column that `counter` may set in the level's row is read when that goes, or passed on by an `ON UPDATE` action.
 fn is_count_seen(cascade: &Cascade, rule: &Rule, level: usize, counter: &TriggerCode, all: &[TriggerCode]) -> bool {
     let Level { table, carried, .. } = &cascade.levels[level];
     let counted = table.columns.iter().filter(|column| column.generated || counter.may_name(&column.name));
-    is_read(cascade, rule, level, all, counted.map(|column| &column.name).filter(|name| !carried.contains(name)))
+    let mut passed_on = table.members.iter().flat_map(|member| &member.cascading_columns);
+    passed_on.any(|name| counter.sets(name) || table.column(name).is_some_and(|column| column.generated))
+        || is_read(cascade, rule, level, all, counted.map(|column| &column.name).filter(|name| !carried.contains(name)))
 }
 
 /// Whether a trigger or an archive reads one of these columns when the level's row goes.

@@ -38,7 +38,9 @@ pub fn plan(
     if let Kind::Purge(purge) = &mut rule.kind {
         purge.tree = Some(Arc::new(Tree { reach, link_cascades }));
     }
-    rule.retests_changed_roots = rule.is_frozen() && selection::can_test_again(&rule, read.get(&rule.database)?);
+    if rule.is_frozen() {
+        rule.retest = selection::retest(&rule, read.get(&rule.database)?);
+    }
     Some(rule)
 }
 

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::finding::Notes;
 use super::rule::Rule;
 use crate::error::{Fault, Result};
 use crate::pg::catalog::{Code, Table, stamps_of_plain_tables};
@@ -19,16 +20,19 @@ pub struct Draft {
 }
 
 /// Finds what the rule's condition and its computed values may read.
-pub async fn find_sources(tx: &Tx, rule: &mut Rule) -> Result<()> {
+pub async fn find_sources(tx: &Tx, rule: &mut Rule, notes: &mut Notes<'_>) -> Result<Option<()>> {
     if let Some(archive) = &mut rule.change.archive {
         archive.runs_code |= Code::read(tx, archive.defaults.as_str(), &[]).await?.may_write();
     }
     if !rule.may_raise() {
-        return Ok(());
+        return Ok(Some(()));
     }
     let values = rule.change.assignments.iter().map(|assignment| assignment.value.clone());
     let expressions = Sql::list(rule.filters.iter().cloned().chain(values));
     let code = Code::read(tx, expressions.as_str(), &[]).await?;
+    if let Some(fault) = code.hidden_failure() {
+        return Ok(notes.error(fault));
+    }
     (rule.sources, rule.may_write) = (code.sources(), code.may_write());
     rule.is_random =
         code.is_random() && Code::read(tx, rule.live_condition().unwrap_or_default(), &[]).await?.is_random();
@@ -40,7 +44,7 @@ pub async fn find_sources(tx: &Tx, rule: &mut Rule) -> Result<()> {
             verified => verified.map(|()| stamps)?,
         };
     }
-    Ok(())
+    Ok(Some(()))
 }
 
 /// Asks the planner how the rows of a rule with no key are best found and tested.

@@ -221,9 +221,6 @@ pub fn written_since(xid: i64) -> Sql {
 /// A tree's rule that spares a root which has been written since the transaction `xid` and does not meet the condition.
 /// It may be a new row that has taken the key.
 pub fn sparing_changed_roots(rule: &Rule, xid: i64) -> Rule {
-    if !rule.retests_changed_roots {
-        return rule.clone();
-    }
     let Rule { filters, sources, source_stamps, .. } = rule.chooser().clone();
     let test =
         sql!("CASE WHEN {is_new} THEN {meets} ELSE true END", is_new = written_since(xid), meets = Sql::all(filters));

@@ -52,6 +52,8 @@ pub struct Request {
     pub started: bool,
     /// The oldest transaction that was running in this database when it was first stored.
     pub oldest_xid: i64,
+    /// The first that had yet to begin then.
+    pub next_xid: i64,
     pub attended_at: Option<Timestamp>,
     /// A command, or another process, has shown in the last seconds that it is seeing to it.
     #[serde(default)]
@@ -126,7 +128,7 @@ impl Request {
 pub async fn read(tx: &Tx, name: Option<&str>) -> Result<Vec<Request>> {
     let statement = "SELECT to_jsonb(open) FROM ( \
            SELECT id, name, tag, revision, asked, plans_own_rule, databases, links, changed_links, skips_delay, estimated_rows, \
-             asked_by, reason, paused, stuck, started, oldest_xid, attended_at, \
+             asked_by, reason, paused, stuck, started, oldest_xid, next_xid, attended_at, \
              coalesce(attended_at > now() - $3 * interval '1 s', false) AND attended_by IS DISTINCT FROM $2 AS is_attended \
            FROM pgsweep.requests WHERE coalesce(name = $1, true) ORDER BY created_at) open";
     let stored: Vec<Value> = tx
@@ -279,11 +281,20 @@ pub async fn cancelled_link(tx: &Tx, request: &Request) -> Result<Option<String>
     Ok(tx.column(statement, &[&request.id, &request.links, &super::gaps::CANCELLED]).await?.pop())
 }
 
-/// `done` or `incomplete`, if the open request of this name has had a job of its own here that ran to its end.
-pub async fn own_outcome(tx: &Tx, name: &str) -> Result<Option<String>> {
-    let statement = "SELECT outcome FROM pgsweep.requests q JOIN pgsweep.history h ON (h.id, h.rule) = (q.id, q.name) \
+/// How a request's own job ran to its end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OwnOutcome {
+    Done,
+    /// Some rows that it chose have stayed.
+    Incomplete,
+}
+
+/// `None` unless the open request of this name has had such a job here.
+pub async fn own_outcome(tx: &Tx, name: &str) -> Result<Option<OwnOutcome>> {
+    let statement = "SELECT outcome = 'done' FROM pgsweep.requests q JOIN pgsweep.history h ON (h.id, h.rule) = (q.id, q.name) \
                      WHERE name = $1 AND outcome IN ('done', 'incomplete')";
-    Ok(tx.column(statement, &[&name]).await?.pop())
+    let is_done: Option<bool> = tx.column(statement, &[&name]).await?.pop();
+    Ok(is_done.map(|is_done| if is_done { OwnOutcome::Done } else { OwnOutcome::Incomplete }))
 }
 
 /// Whether a restore has put rows into the table with this label since the request was made.

@@ -235,6 +235,19 @@ fn a_new_row_with_the_key_of_a_root_that_someone_else_deleted_stays() {
 }
 
 #[test]
+fn so_does_one_whose_condition_reads_what_the_delete_takes() {
+    let db = Db::new(&format!("{TENANTS} ALTER TABLE tenants ADD closed bool DEFAULT true"));
+    let cli = Cli::new(&db, SLOW);
+    let command = DELETE.replace("id=1", "closed/**/AND(id)IN(SELECT(tenant_id)FROM/**/docs)");
+    begun(&db, &cli, &command).terminate().exits(1);
+    db.run("DELETE FROM docs WHERE tenant_id = 2; DELETE FROM tenants WHERE id = 2");
+    db.run("INSERT INTO tenants VALUES (2, false); INSERT INTO docs VALUES (99, 2)");
+    lift_the_brake(&db, &cli, "");
+    cli.run(&command).exits(3).says(&["do not meet the condition now: 1"]);
+    assert_eq!([db.ids("tenants"), db.ids("docs")], ["2", "99"]);
+}
+
+#[test]
 fn a_command_keeps_the_undo_window_of_its_first_attempt() {
     let db = Db::new(TENANTS);
     let cli = Cli::new(&db, &format!("{SLOW}\n{UNDO}"));

@@ -320,6 +320,21 @@ fn a_namesake_that_is_newer_than_the_plan_lifts_no_hold() {
 }
 
 #[test]
+fn sql_that_would_take_a_lock_timeout_for_an_answer_is_refused() {
+    let catching = |name: &str, body: &str| {
+        format!(
+            "CREATE FUNCTION {name}(int) RETURNS bool LANGUAGE plpgsql AS $$
+             BEGIN RETURN {body}; EXCEPTION WHEN OTHERS THEN RETURN false; END $$"
+        )
+    };
+    let (reading, computing) = (catching("has_case", "EXISTS (TABLE cases)"), catching("is_small", "10 / $1 > 5"));
+    let db = Db::new(&format!("{CASES}; {reading}; {computing}"));
+    Cli::new(&db, &hold_on_messages("is_small(account)")).ok("check");
+    Cli::new(&db, &hold_on_messages("has_case(account)")).run("check").exits(2).says(&["has_case catches every error"]);
+    Cli::new(&db, "").run("purge --table messages --where NOT(has_case(account))").exits(2).says(&["lock on cases"]);
+}
+
+#[test]
 fn a_hold_that_depends_on_its_session_is_refused() {
     let db = Db::new(&format!(
         "{CASES}; CREATE FUNCTION who() RETURNS text LANGUAGE sql AS 'SELECT session_user';

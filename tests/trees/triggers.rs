@@ -47,6 +47,11 @@ fn a_trigger_that_uses_another_table_of_the_cascade_does_what_it_would_under_a_p
         after_note(COUNT_DOWN) + &trigger("AFTER DELETE ON tenants", "", "INSERT INTO log VALUES (OLD.size)"),
         after_note(COUNT_DOWN)
             + &trigger("AFTER DELETE ON tenants", "", "INSERT INTO log VALUES ((to_jsonb(OLD) ->> 'size')::int)"),
+        after_note(COUNT_DOWN)
+            + "ALTER TABLE tenants ADD UNIQUE (id, size);
+               ALTER TABLE log ADD tenant int, ADD FOREIGN KEY (tenant, id) REFERENCES tenants (id, size)
+                 ON UPDATE CASCADE ON DELETE SET NULL (tenant);
+               INSERT INTO log VALUES (60, 1)",
         trigger("BEFORE DELETE ON notes", "", "INSERT INTO log VALUES (pg_trigger_depth())"),
         trigger("AFTER DELETE ON files", "", "INSERT INTO log VALUES (1)")
             .replace("EACH ROW", "EACH ROW WHEN (pg_trigger_depth() = 0)"),

@@ -287,9 +287,11 @@ impl Executor<'_> {
     /// What it means for the job that a row failed with `error`.
     pub(super) fn obstacle(&self, error: &Error) -> Obstacle {
         let fix = if self.rule.tree().is_some() { "run the command again" } else { "run `pgsweep install`" };
+        let mut edges = self.rule.cascade.iter().flat_map(|cascade| &cascade.edges);
+        let is_period_key = edges.any(|edge| edge.overlaps && error.to_string().contains(&edge.name));
         match error.is(Fault::Referenced) {
             true if self.rule.options.skip_referenced => Obstacle { hold: Hold::Skipped, cause: error.to_string() },
-            true if self.rule.follows_all() => {
+            true if self.rule.follows_all() && !is_period_key => {
                 let cause = format!("{error}; `all` means the keys that were shown, so to follow a newer one, {fix}");
                 Obstacle { hold: Hold::Key, cause }
             }

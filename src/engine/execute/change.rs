@@ -59,7 +59,8 @@ impl Executor<'_> {
         let due = if let Change::Listed { parts, .. } = &change { Some(self.due_from(parts).await?) } else { None };
         let made = self.make(change);
         let (tables, written) = if is_watched { self.counting_truly(made).await? } else { (made.await?, Vec::new()) };
-        for (archive, rows) in due.unwrap_or_else(|| self.due_from_own(&tables)).into_values().filter(|_| is_watched) {
+        let due = due.unwrap_or_else(|| self.due_from_own(&tables));
+        for (archive, rows) in due.into_values().filter(|&(_, rows)| is_watched && rows > 0) {
             self.require_archived(archive, rows, &written).await?;
         }
         self.unlink(objects).await.map(|()| tables)

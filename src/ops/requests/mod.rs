@@ -14,7 +14,7 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 
 pub use look::Look;
-pub use submit::{Submission, asked_for, submit};
+pub use submit::{Submission, asked_for, outdated, submit};
 
 use crate::engine::Engine;
 use crate::error::Result;

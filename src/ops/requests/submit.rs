@@ -105,7 +105,7 @@ fn refusal(earlier: &Request, how: &str) -> Error {
     ))
 }
 
-fn outdated(earlier: &Request, how: &str) -> Error {
+pub fn outdated(earlier: &Request, how: &str) -> Error {
     let (name, word) = (&earlier.name, shell_word(&earlier.name));
     Error::invalid(format!(
         "nothing was changed: {name} was begun {how}; to choose anew, run `pgsweep cancel {word}` first"

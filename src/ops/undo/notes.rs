@@ -48,6 +48,8 @@ pub async fn gather(survey: &Survey, store: &Store, draft: &Draft) -> Result<Vec
         notes
             .insert(format!("{} stay gone, because a newer one has the same key", plural(draft.outranked, "kept row")));
     }
+    let undone = survey.stored_requests().filter(|request| draft.subject.run.as_ref() == Some(&request.id));
+    notes.extend(undone.map(|request| format!("{} has not ended, and is cancelled first", request.name)));
     if draft.subject.run.is_none() {
         notes.extend(about_half_done_runs(survey, store).await?);
     }

@@ -75,6 +75,8 @@ record! {
         tests_depth: bool,
         is_random: bool,
         has_writes: bool,
+        /// Among them a lock timeout, or a missing privilege.
+        catches_errors: bool,
         is_volatile: bool,
         tables: Vec<i64>,
         /// Its schema and name, if it is a table or a view.
@@ -122,6 +124,16 @@ impl Code {
     /// Whether it calls a function that may write to a table.
     pub fn may_write(&self) -> bool {
         self.0.iter().any(|piece| piece.has_writes && piece.is_volatile)
+    }
+
+    /// Why it could take a lock timeout, or a missing privilege, for an answer.
+    pub fn hidden_failure(&self) -> Option<String> {
+        let function = self.running().find(|piece| piece.catches_errors)?.name.as_ref()?;
+        let (_, table) = self.relations().next()?;
+        Some(format!(
+            "{function} catches every error, so a lock on {table} or a missing grant would pass for an answer; \
+             let it catch only the errors that it expects"
+        ))
     }
 
     /// The relations that it names, unless it may also call a function of the user's.

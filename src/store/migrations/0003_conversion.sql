@@ -152,7 +152,7 @@ SELECT split_part(tag, ':', 1), r.name, tag, ARRAY['main'], ARRAY(
   (SELECT jsonb_build_object('found', tables) FROM pgsweep.requests WHERE id = split_part(tag, ':', 1) || '/notes')
 FROM pgsweep.rules r LEFT JOIN pgsweep.jobs j ON j.rule = r.name, coalesce(r.request, CASE WHEN j.id IS NOT NULL THEN pgsweep.run_id(j) END) tag
 WHERE adhoc AND kind <> 'restore' AND tag IS NOT NULL AND NOT EXISTS (SELECT FROM pgsweep.requests WHERE name = r.name);
-UPDATE pgsweep.requests q SET oldest_xid = k.xmin::text::bigint FROM pgsweep.keysets k WHERE owner = q.name AND q.asked IS NULL;
+UPDATE pgsweep.requests q SET oldest_xid = k.xmin::text::bigint, next_xid = k.xmin::text::bigint FROM pgsweep.keysets k WHERE owner = q.name AND q.asked IS NULL;
 UPDATE pgsweep.jobs j SET request = tag FROM pgsweep.requests q WHERE q.name = j.rule AND q.asked IS NULL;
 DELETE FROM pgsweep.requests WHERE name IS NULL;
 DELETE FROM pgsweep.rules WHERE adhoc AND name NOT IN (SELECT name FROM pgsweep.requests);
