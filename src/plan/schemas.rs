@@ -58,7 +58,8 @@ impl Schema {
             _ => map.around(tables.values().map(|table| table.oid).collect()),
         };
         let foreign_keys = catalog::foreign_keys_numbered(tx, &oids).await?;
-        tables.extend(catalog::tables(tx, &below(&tables, &foreign_keys, keys != KeysWanted::Cascading)).await?);
+        let lower = below(&tables, &foreign_keys, keys != KeysWanted::Cascading);
+        add_tables(tx, &mut tables, lower).await?;
         let trigger_code = catalog::trigger_code(tx, &with_code(&tables)).await?;
         Ok(Self {
             tables,
@@ -70,6 +71,15 @@ impl Schema {
             local_zone,
         })
     }
+}
+
+/// Some may have been read already, under a shorter name.
+async fn add_tables(tx: &Tx, tables: &mut BTreeMap<TableName, Arc<Table>>, mut names: Vec<TableName>) -> Result<()> {
+    let known: BTreeMap<_, _> = tables.values().map(|table| (table.full_name(), Arc::clone(table))).collect();
+    tables.extend(names.iter().filter_map(|name| Some((name.clone(), Arc::clone(known.get(name)?)))));
+    names.retain(|name| !known.contains_key(name));
+    tables.extend(catalog::tables(tx, &names).await?);
+    Ok(())
 }
 
 fn below(tables: &BTreeMap<TableName, Arc<Table>>, keys: &[ForeignKey], past_blocking_keys: bool) -> Vec<TableName> {

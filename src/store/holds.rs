@@ -50,6 +50,10 @@ pub fn bind_parts() -> Sql {
 }
 
 pub async fn all(tx: &Tx) -> Result<Vec<StoredHold>> {
+    // The statement below takes long to plan.
+    if !tx.value::<bool>("SELECT EXISTS (SELECT FROM pgsweep.holds)", &[]).await? {
+        return Ok(Vec::new());
+    }
     // The outer query supplies the columns that schema version 2 lacks.
     let statement = sql!(
         "SELECT hold FROM (SELECT NULL::jsonb, ARRAY[]::regclass[], ARRAY[]::regclass[], ARRAY[]::regclass[], '[]'::jsonb) \
