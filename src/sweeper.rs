@@ -37,6 +37,16 @@ impl Sweeper {
         self.engine.with_config(self.engine.config.without_rules()).survey_current().await.map(drop)
     }
 
+    /// Those in which the databases read a time with no offset.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn sql_zones(&self) -> Result<Vec<jiff::tz::TimeZone>> {
+        let mut zones = Vec::new();
+        for database in self.engine.databases.iter() {
+            zones.push(crate::pg::session_zone(&database.begin().await?).await?);
+        }
+        Ok(zones)
+    }
+
     /// Checks the config against the live schemas, and changes nothing.
     pub async fn check(&self) -> Result<Check> {
         check::check(&self.engine).await

@@ -229,6 +229,32 @@ fn such_a_row_is_blocked_whole_past_the_limit() {
 }
 
 #[test]
+fn a_trigger_that_looks_at_other_rows_sees_what_each_earlier_batch_did() {
+    // Two batches at once would both pass the test before either commits.
+    let keep_last = "IF (SELECT count(*) FROM items) = 1 THEN RAISE 'the last one'; END IF; PERFORM pg_sleep(0.1)";
+    let db =
+        Db::new(&format!("{ITEMS} DELETE FROM items WHERE id > 2; {}", trigger("BEFORE DELETE", "items", keep_last)));
+    let purge = "purges: {old: {table: items, where: 'true', batch_size: 1, every: 1d}}";
+    let cli = Cli::new(&db, &format!("{purge}\ndelete: {{workers: 2}}"));
+    cli.ok("install");
+    cli.stage();
+    cli.run("run --until-idle").exits(3).says(&["the last one"]);
+    assert_eq!(db.count("items"), 1);
+}
+
+#[test]
+fn a_trigger_cannot_lift_a_hold_by_redefining_its_function() {
+    let function = "FUNCTION is_held(int) RETURNS bool LANGUAGE sql AS";
+    let lift = format!("IF OLD.id = 3 THEN CREATE OR REPLACE {function} 'SELECT false'; END IF");
+    let db =
+        Db::new(&format!("{ITEMS} CREATE {function} 'SELECT $1 = 7'; {}", trigger("AFTER DELETE", "items", &lift)));
+    let cli = Cli::new(&db, "protect: {case_118: {table: items, where: is_held(id)}}");
+    cli.ok("install");
+    cli.ok("purge --table items --where id<5").says(&["deleted 3 rows", "case_118"]);
+    assert_eq!(db.ids("items WHERE is_held(id) OR id < 5"), "3 7");
+}
+
+#[test]
 fn a_row_whose_trigger_would_touch_a_protected_row_waits_and_the_others_go() {
     let letters = "CREATE TABLE letters (id int PRIMARY KEY, item int, read bool); INSERT INTO letters SELECT id, id FROM items;
         CREATE TABLE stamps (letter int REFERENCES letters ON DELETE CASCADE); INSERT INTO stamps SELECT id FROM letters;";

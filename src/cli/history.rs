@@ -1,5 +1,7 @@
 //! `pgsweep history`
 
+use std::collections::BTreeSet;
+
 use clap::Args;
 use jiff::Timestamp;
 
@@ -22,14 +24,21 @@ pub struct HistoryArgs {
     limit: Option<u32>,
 }
 
-pub fn moment(sweeper: &Sweeper, text: Option<&str>) -> Result<Option<Timestamp>> {
-    let moment = text.map(|text| units::moment(text, &sweeper.engine.config.timezone));
-    moment.transpose().map_err(|cause| Error::invalid(format!("--since: {cause}")))
+pub async fn moment(sweeper: &Sweeper, text: Option<&str>) -> Result<Option<Timestamp>> {
+    let Some(text) = text else { return Ok(None) };
+    let mut moments = BTreeSet::new();
+    for zone in sweeper.sql_zones().await? {
+        moments.insert(units::moment(text, &zone).map_err(|cause| Error::invalid(format!("--since: {cause}")))?);
+    }
+    if moments.len() > 1 && units::time_ago(text).is_none() {
+        return Err(Error::invalid("--since: the databases are in different time zones; add an offset, such as Z"));
+    }
+    Ok(moments.pop_first())
 }
 
 pub async fn run(sweeper: &Sweeper, args: HistoryArgs, output: Output) -> Result<Exit> {
     let filter = args.scope.rule.into_iter().fold(HistoryFilter::default(), HistoryFilter::rule);
-    let filter = moment(sweeper, args.since.as_deref())?.into_iter().fold(filter, HistoryFilter::since);
+    let filter = moment(sweeper, args.since.as_deref()).await?.into_iter().fold(filter, HistoryFilter::since);
     output.report(&sweeper.history(args.limit.into_iter().fold(filter, HistoryFilter::limit)).await?, lines);
     Ok(Exit::Done)
 }

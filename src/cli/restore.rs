@@ -51,7 +51,7 @@ pub async fn restore(sweeper: &Sweeper, args: RestoreArgs, output: Output) -> Re
     let request = args.condition.into_iter().fold(request, Restore::condition);
     let request = match args.since.as_deref().and_then(time_ago) {
         Some(time) => request.within(time),
-        None => history::moment(sweeper, args.since.as_deref())?.into_iter().fold(request, Restore::since),
+        None => history::moment(sweeper, args.since.as_deref()).await?.into_iter().fold(request, Restore::since),
     };
     if args.asking.dry_run {
         sweeper.require_current().await?;

@@ -288,10 +288,12 @@ impl Survey {
     /// The rule as its open request runs it, if it has one.
     pub fn as_begun(&self, rule: &Rule) -> Rule {
         let mut requests = self.sites.get(&rule.database).into_iter().flat_map(|site| &site.requests);
-        match (requests.find(|request| request.name == rule.name), rule.retest) {
-            (Some(request), Retest::PossiblyNewer) => sparing_changed_roots(rule, request.oldest_xid),
-            (Some(request), Retest::SurelyNewer) => sparing_changed_roots(rule, request.next_xid),
-            _ => rule.clone(),
+        let request = requests.find(|request| request.name == rule.name);
+        let Some(request) = request.filter(|_| rule.tree().is_some() && rule.is_frozen()) else { return rule.clone() };
+        match rule.retest {
+            Retest::PossiblyNewer => sparing_changed_roots(rule, Some(request.oldest_xid), request.oldest_xid),
+            Retest::SurelyNewer => sparing_changed_roots(rule, Some(request.next_xid), request.next_xid),
+            Retest::Never => sparing_changed_roots(rule, None, request.next_xid),
         }
     }
 

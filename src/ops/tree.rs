@@ -34,7 +34,7 @@ use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
 use crate::job::tally::{ByTable, all_rows, sum_tables};
 use crate::pg::Database;
-use crate::plan::{Rule, Selection, Tree};
+use crate::plan::{Retest, Rule, Selection, Tree};
 use crate::store::requests::Request;
 use crate::text::plural;
 
@@ -279,16 +279,20 @@ impl PendingDelete {
         {
             let pacer = self.engine.pacer(self.engine.databases.get(&rule.database)?);
             let left = super::count::exactly(&pacer, rule.chooser()).await?;
-            let found = format!("{} came to meet the condition meanwhile", plural(left, "row"));
+            let found = format!("the condition is still true of {}", plural(left, "row"));
             match rule.selection() {
                 _ if left == 0 => continue,
                 _ if is_refilled => {
                     seen.causes.push(format!("{found}, and triggers or rules have inserted rows there"))
                 }
                 Selection::Live => seen.causes.push(format!("{found}; run it again")),
+                _ if rule.retest == Retest::PossiblyNewer => {
+                    seen.causes.push(format!("{found}, with other keys than the chosen roots; run it again"));
+                }
                 _ => {
-                    seen.notes
-                        .push(format!("{found}, after the roots were chosen; the same command would delete those too"));
+                    seen.notes.push(format!(
+                        "{found}, perhaps because others have gone; the same command would delete those too"
+                    ));
                     continue;
                 }
             }

@@ -167,6 +167,16 @@ pub async fn local_zone(tx: &Tx) -> Result<Option<String>> {
     tx.value(statement, &[]).await
 }
 
+#[cfg(feature = "cli")]
+pub async fn session_zone(tx: &Tx) -> Result<jiff::tz::TimeZone> {
+    zone_named(&tx.value::<String>("SELECT current_setting('TimeZone')", &[]).await?)
+}
+
+pub fn zone_named(name: &str) -> Result<jiff::tz::TimeZone> {
+    let zone = jiff::tz::TimeZone::get(name).or_else(|_| jiff::tz::TimeZone::posix(name));
+    zone.map_err(|_| Error::invalid(format!("the database's time zone, {name}, has no known rules; set `timezone`")))
+}
+
 /// The database's own time zone. A session's or a role's hides the server's, for which that of its log stands in.
 pub(super) const DATABASE_ZONE: &str = "coalesce((SELECT split_part(setting, '=', 2) FROM pg_db_role_setting, unnest(setconfig) setting \
      WHERE setrole = 0 AND setting ILIKE 'timezone=%' \

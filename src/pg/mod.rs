@@ -26,7 +26,9 @@ pub mod trial;
 mod value;
 pub mod writers;
 
-pub use begin::{local_zone, local_zones};
+#[cfg(feature = "cli")]
+pub use begin::session_zone;
+pub use begin::{local_zone, local_zones, zone_named};
 pub use bindings::Bindings;
 pub use conninfo::ConnInfo;
 pub use context::SqlContext;

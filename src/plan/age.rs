@@ -12,7 +12,7 @@ use super::schemas::column;
 use crate::config::{Config, OlderThan, StoredAs};
 use crate::error::Result;
 use crate::pg::catalog::{self, Column, Table};
-use crate::pg::{Sql, Tx, local_zones, sql};
+use crate::pg::{Sql, Tx, local_zones, sql, zone_named};
 
 const TIME_TYPES: [&str; 3] = ["timestamptz", "timestamp", "date"];
 const NUMBER_TYPES: [&str; 4] = ["int4", "int8", "numeric", "float8"];
@@ -67,10 +67,10 @@ impl Age {
     pub(super) async fn read_zones(&mut self, tx: &Tx, notes: &mut Notes<'_>) -> Result<Option<()>> {
         let Some(zones) = &mut self.other_zones else { return Ok(Some(())) };
         for name in local_zones(tx).await? {
-            let Ok(zone) = TimeZone::get(&name).or_else(|_| TimeZone::posix(&name)) else {
-                return Ok(notes.error(format!("the database's time zone, {name}, has no known rules; set `timezone`")));
+            match zone_named(&name) {
+                Ok(zone) => zones.insert(name, zone),
+                Err(error) => return Ok(notes.error(error.to_string())),
             };
-            zones.insert(name, zone);
         }
         Ok(Some(()))
     }

@@ -299,6 +299,7 @@ async fn complete(
     }
     if let Some(schema) = read.get(&rule.database) {
         selection::settle(&mut rule, schema);
+        rule.goes_alone = triggers::may_race(&rule, schema);
     }
     Ok(selection::require_repeatable(&rule, notes).and_then(|()| safeguards::check(&rule, notes)).map(|()| rule))
 }

@@ -7,8 +7,9 @@ use super::finding::Notes;
 use super::key::KeyColumn;
 use super::rule::{Kind, Retest, Rule, Selection};
 use super::schemas::Schema;
+use super::triggers::fired;
 use crate::pg::Sql;
-use crate::pg::catalog::{self, Column, Table, TriggerCode};
+use crate::pg::catalog::{self, Column, Table};
 
 /// Comes once the rule has its cascade and its holds. A purge of the config is left alone: its next run would take
 /// those rows anyway.
@@ -89,11 +90,6 @@ fn may_alter_its_sources(rule: &Rule, schema: &Schema) -> bool {
     rule.changed_tables().chain(linked.map(|level| &*level.table)).any(|table| sources.overlap(table))
         || rule.blind_cascade.is_some()
         || fired(rule, schema).any(|code| code.uses.intersect(sources))
-}
-
-fn fired<'a>(rule: &'a Rule, schema: &'a Schema) -> impl Iterator<Item = &'a TriggerCode> {
-    let is_changed = |relation: &i64| rule.changed_tables().any(|table| table.has_member(*relation));
-    schema.trigger_code.iter().filter(move |code| code.relations.iter().any(is_changed))
 }
 
 /// The columns of the rule's own table that keys below it set.

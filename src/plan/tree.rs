@@ -11,7 +11,7 @@ use super::protection::Protections;
 use super::real_keys::require_acting_keys;
 use super::rule::{Kind, Rule, Tree};
 use super::schemas::Schema;
-use super::{selection, ties, unreferenced};
+use super::{selection, ties, triggers, unreferenced};
 use crate::config::{Choices, suggestion};
 use crate::pg::catalog::{self, ForeignKey, Sources};
 
@@ -114,9 +114,11 @@ pub fn link_variants(
     let cascades: BTreeMap<_, _> = rules.iter().filter_map(Rule::tree).flat_map(|tree| &tree.link_cascades).collect();
     let variant = |link: &Rule| {
         let mut variant = link_with(link, cascades.get(&(link.database.clone(), link.name.clone()))?);
-        // Its cascade reaches more tables, and so perhaps more holds.
+        // Its cascade reaches more tables, and so perhaps more triggers and holds.
+        let schema = read.get(&link.database)?;
+        variant.goes_alone = triggers::may_race(&variant, schema);
         if let Some(protections) = protections.get(&link.database) {
-            holds::apply(&mut variant, protections, &read.get(&link.database)?.foreign_keys, notes)?;
+            holds::apply(&mut variant, protections, &schema.foreign_keys, notes)?;
         }
         Some(Arc::new(variant))
     };

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use super::action::{Archive, Assignment};
 use super::cascade::{Cascade, Edge};
 use super::rule::Rule;
-use crate::pg::catalog::{Event, Table};
+use super::schemas::Schema;
+use crate::pg::catalog::{Event, Table, TriggerCode};
 
 impl Rule {
     /// Whether its change may run a trigger, a rule or a function of the application that writes, to any table.
@@ -88,6 +89,17 @@ impl Cascade {
         }
         self.goes_whole(edge.child) || self.edges_of(edge.child).any(|edge| self.leads_to_whole_rows(edge, visited))
     }
+}
+
+/// The triggers and rules of the tables that the rule changes.
+pub fn fired<'a>(rule: &'a Rule, schema: &'a Schema) -> impl Iterator<Item = &'a TriggerCode> {
+    let is_changed = |relation: &i64| rule.changed_tables().any(|table| table.has_member(*relation));
+    schema.trigger_code.iter().filter(move |code| code.relations.iter().any(is_changed))
+}
+
+/// Whether a trigger could act on rows that another batch is changing, as one that keeps a team's last owner would.
+pub fn may_race(rule: &Rule, schema: &Schema) -> bool {
+    rule.blind_cascade.is_some() || fired(rule, schema).any(|code| code.looks_at_rows)
 }
 
 /// Whether a trigger or rule may fire at a delete from `table`, or at an update if there are `assignments`.

@@ -218,11 +218,25 @@ pub fn written_since(xid: i64) -> Sql {
     sql!("age(xmin) <= age('{xid}'::xid)", xid = xid & i64::from(u32::MAX))
 }
 
-/// A tree's rule that spares a root which has been written since the transaction `xid` and does not meet the condition.
-/// It may be a new row that has taken the key.
-pub fn sparing_changed_roots(rule: &Rule, xid: i64) -> Rule {
+/// A tree's rule that spares a root which does not meet the condition, if it may be another row with the same key: it
+/// has been written since the transaction `written`, or its partition has come since `attached`.
+pub fn sparing_changed_roots(rule: &Rule, written: Option<i64>, attached: i64) -> Rule {
+    let in_new_partition = (rule.table.members.len() > 1).then(|| {
+        sql!(
+            "tableoid IN (WITH RECURSIVE pgsweep_new (oid) AS (SELECT inhrelid FROM pg_catalog.pg_inherits WHERE {is_new} \
+               UNION SELECT inhrelid FROM pg_catalog.pg_inherits JOIN pgsweep_new ON inhparent = oid) TABLE pgsweep_new)",
+            is_new = written_since(attached)
+        )
+    });
+    let signs: Vec<Sql> = written.map(written_since).into_iter().chain(in_new_partition).collect();
+    if signs.is_empty() {
+        return rule.clone();
+    }
     let Rule { filters, sources, source_stamps, .. } = rule.chooser().clone();
-    let test =
-        sql!("CASE WHEN {is_new} THEN {meets} ELSE true END", is_new = written_since(xid), meets = Sql::all(filters));
-    Rule { sources, source_stamps, ..rule.narrowed(test) }
+    let (is_new, meets) = (Sql::join(signs, " OR "), Sql::all(filters));
+    Rule {
+        sources,
+        source_stamps,
+        ..rule.narrowed(sql!("CASE WHEN {is_new} THEN {meets} ELSE true END", is_new, meets))
+    }
 }

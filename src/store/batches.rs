@@ -9,7 +9,7 @@ use tokio_postgres::types::Json;
 use super::due::{OF_REQUEST, REVISION};
 use super::rules::identify;
 use super::schema;
-use crate::error::Result;
+use crate::error::{Fault, Result};
 use crate::job::tally::Tally;
 use crate::pg::{Address, Keys, Sql, Tx, record, sql};
 use crate::plan::Rule;
@@ -291,4 +291,14 @@ pub async fn collect(tx: &Tx, job: i64) -> Result<(Vec<Tally>, bool)> {
 /// As [`abandon`], but it waits for the batches that are under way.
 pub async fn abandon_all(tx: &Tx, job: i64) -> Result<()> {
     tx.execute("UPDATE pgsweep.batches SET state = 'done' WHERE job = $1", &[&job]).await.map(drop)
+}
+
+/// Keeps out each other batch that has to go alone. Otherwise each of two could delete one of the last two rows that a
+/// hold or a trigger depends on, and still see the other. Returns `false` if another has the turn.
+pub async fn go_alone(tx: &Tx) -> Result<bool> {
+    // Only `LOCK` takes no snapshot. Workers may lock this table, and in this mode it stops no reader or writer.
+    match tx.run("LOCK TABLE pgsweep.retired_links IN SHARE UPDATE EXCLUSIVE MODE").await {
+        Err(error) if error.is(Fault::Locked) => Ok(false),
+        locked => locked.map(|()| true),
+    }
 }

@@ -1,6 +1,6 @@
 //! The legal holds that `install` has stored.
 
-use crate::error::{Fault, Result};
+use crate::error::Result;
 use crate::pg::{Sql, SqlContext, Tx, sql};
 use crate::plan::{Protection, StoredHold};
 
@@ -98,16 +98,6 @@ pub fn place(hold: &Protection, context: &SqlContext) -> Sql {
         condition = Sql::literal(&hold.text),
         context = Sql::literal(&serde_json::json!(context).to_string())
     )
-}
-
-/// Batches that change what a hold reads go one at a time. Otherwise each of two could delete one of the last two rows
-/// that it depends on, and still see the other. Returns `false` if another has the turn.
-pub async fn take_turn(tx: &Tx) -> Result<bool> {
-    // Only `LOCK` takes no snapshot. Workers may not lock `holds`, and in this mode it stops no reader or writer.
-    match tx.run("LOCK TABLE pgsweep.retired_links IN SHARE UPDATE EXCLUSIVE MODE").await {
-        Err(error) if error.is(Fault::Locked) => Ok(false),
-        locked => locked.map(|()| true),
-    }
 }
 
 /// The work that waited tries again at once.

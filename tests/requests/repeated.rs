@@ -63,6 +63,18 @@ fn a_command_neither_drops_nor_claims_the_undo_of_its_first_attempt() {
 }
 
 #[test]
+fn a_time_with_no_offset_is_the_database_s() {
+    let db = Db::new(TENANTS);
+    db.run(&format!("ALTER DATABASE {} SET timezone = 'Asia/Tokyo'", db.text("SELECT current_database()")));
+    let cli = Cli::new(&db, UNDO);
+    cli.ok("purge --table docs --where id=1 --yes");
+    let between = db.text("SELECT timezone('Asia/Tokyo', now())");
+    cli.ok("purge --table docs --where id=2 --yes");
+    cli.with(&["restore", "docs", "--since", &between, "--yes"]).exits(0);
+    assert_eq!(db.ids("docs WHERE id < 3"), "2");
+}
+
+#[test]
 fn a_purge_takes_the_rows_that_have_come_since_it_began() {
     let db = Db::new(TENANTS);
     let cli = Cli::new(&db, SLOW);
@@ -80,7 +92,7 @@ fn a_tree_delete_names_the_roots_that_have_come_since_it_began() {
     begun(&db, &cli, &command).terminate().exits(1);
     db.run("INSERT INTO tenants VALUES (3)");
     lift_the_brake(&db, &cli, "");
-    cli.ok(&command).says(&["1 row came to meet the condition"]);
+    cli.run(&command).exits(3).says(&["still true of 1 row", "run it again"]);
     assert_eq!(db.ids("tenants"), "2 3");
     cli.ok(&command);
     assert_eq!(db.ids("tenants"), "2");
@@ -245,6 +257,21 @@ fn so_does_one_whose_condition_reads_what_the_delete_takes() {
     lift_the_brake(&db, &cli, "");
     cli.run(&command).exits(3).says(&["do not meet the condition now: 1"]);
     assert_eq!([db.ids("tenants"), db.ids("docs")], ["2", "99"]);
+}
+
+#[test]
+fn so_does_one_in_a_partition_that_was_swapped_in() {
+    let db = Db::new(
+        "CREATE TABLE docs (id int PRIMARY KEY, junk bool) PARTITION BY RANGE (id);
+         CREATE TABLE first PARTITION OF docs DEFAULT; CREATE TABLE second (LIKE docs INCLUDING ALL);
+         INSERT INTO first SELECT generate_series(1, 40), true; INSERT INTO second SELECT id, false FROM first",
+    );
+    let (cli, command) = (Cli::new(&db, SLOW), "delete docs --where junk --yes --batch-size 3");
+    begun(&db, &cli, command).terminate().exits(1);
+    db.run("ALTER TABLE docs DETACH PARTITION first; ALTER TABLE docs ATTACH PARTITION second DEFAULT");
+    lift_the_brake(&db, &cli, "");
+    cli.run(command).says(&["do not meet the condition now"]);
+    assert_eq!(db.count("docs"), 40);
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn killed_and_run_again_it_resumes_on_its_frozen_roots() {
     process.signal(Signal::SIGKILL);
     assert_eq!(process.finish().code, None);
     cli.ok("resume");
-    delete(&cli, "tenants", condition, "--yes").exits(0).says(&["resuming", "to meet the condition meanwhile"]);
+    delete(&cli, "tenants", condition, "--yes").exits(3).says(&["resuming", "still true of 1 row"]);
     assert_eq!((db.ids("tenants"), census(&db)), ("2".into(), [1, 3, 12, 60]));
 }
 

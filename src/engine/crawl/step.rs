@@ -13,7 +13,7 @@ use crate::job::tally::{ByTable, Hold};
 use crate::job::verdict::{self, Goal, Moved, Verdict};
 use crate::job::{Event, Job, PagesBecause, Pass, Scan, State};
 use crate::pg::{Bounds, Database, Keys, Tx, catalog, stats, with_keys, writers};
-use crate::plan::{Retest, Rule};
+use crate::plan::Rule;
 use crate::sql::crawl;
 use crate::store::due::{self, Due};
 use crate::store::jobs::{self, JobRow};
@@ -219,7 +219,7 @@ impl Step<'_> {
     /// For a set of frozen rows that has no doomed row left.
     async fn note_spared_roots(&mut self, keyset: &str) -> Result<()> {
         let keys = sweeps::keyset(self.tx, keyset).await?.unwrap_or_default();
-        if (self.rule.tree().is_some() && self.rule.retest == Retest::Never) || keys.count() == 0 {
+        if keys.count() == 0 {
             return Ok(());
         }
         let count = crawl::count(&self.rule.by_key_alone(), &catalog::Portion::Whole, i64::MAX);

@@ -85,8 +85,10 @@ impl Footprint {
         let changed: Vec<i64> = self.changed_by_triggers.lock().iter().copied().chain(altered).collect();
         // A partition may be newer than the plan.
         let changed = if changed.is_empty() { changed } else { catalog::with_ancestors(tx, &changed).await? };
+        let is_redefined = rule.sets_off_code() && rule.holds.code.is_redefined(tx).await?;
         let reached = self.unchecked(rule).filter(|hold| {
-            written.iter().any(|&relation| hold.sources.include(relation))
+            is_redefined
+                || written.iter().any(|&relation| hold.sources.include(relation))
                 || changed.iter().any(|&relation| hold.table.has_member(relation))
         });
         rule.holds.at_stake.lock().extend(reached.map(|hold| hold.name.clone()));

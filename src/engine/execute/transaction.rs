@@ -13,7 +13,7 @@ use crate::pg::{Bounds, Database, Tx, catalog, pipeline, sql};
 use crate::plan::Rule;
 use crate::sql::written_since;
 use crate::store::batches::{self, Batch, BatchState, Ready};
-use crate::store::{holds, jobs, rules};
+use crate::store::{jobs, rules};
 
 const SKIPS_TRIGGERS: &str = "pgsweep's sessions have session_replication_role = replica, under which no real key or \
                               trigger would act; set it to origin for pgsweep's role";
@@ -32,7 +32,8 @@ pub async fn run(
     // Its concurrent detach would wait for the lock that a rule takes on a table which it has seen change.
     let rule = if is_drop { &Rule { rewrites: catalog::Rewrites::default(), ..rule.clone() } } else { rule };
     let footprint = &if is_drop { Footprint::default() } else { Footprint::new(rule) };
-    if !footprint.holds_at_stake.is_empty() && !holds::take_turn(&tx).await? {
+    let goes_alone = (rule.goes_alone && !is_drop) || !footprint.holds_at_stake.is_empty();
+    if goes_alone && !batches::go_alone(&tx).await? {
         return Ok(None);
     }
     // A concurrent detach would wait for this lock, so a drop takes its own later.

@@ -1,7 +1,7 @@
 //! Tests legal holds, for the executor and for whatever foretells it.
 
 use crate::engine::cascade::Row;
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, Result};
 use crate::pg::catalog::{self, Table};
 use crate::pg::{Address, Tx};
 use crate::plan::{Assignment, Protection, Protections};
@@ -84,8 +84,12 @@ impl<'a> ProtectedRows<'a> {
             return Err(Error::protected(format!("{}, and a trigger would alter their table", self.hold.cause())));
         }
         for (leaf, addresses) in &self.by_leaf {
-            let (present, protected): (i64, i64) =
-                ask(tx, self.hold, tx.one(holds::count_at(self.hold, *leaf), &[addresses])).await?;
+            let counted = ask(tx, self.hold, tx.one(holds::count_at(self.hold, *leaf), &[addresses])).await;
+            // The rollback undoes a trigger's own migration, so a new plan would fare no better.
+            let (present, protected): (i64, i64) = counted.map_err(|error| match error.is(Fault::Outdated) {
+                true => cannot_tell(self.hold, "a trigger may change what its names mean"),
+                false => error,
+            })?;
             if present < addresses.len() as i64 {
                 let cause = format!("{}, and a trigger or rule would change them", self.hold.cause());
                 return Err(Error::protected(cause));

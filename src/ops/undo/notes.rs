@@ -87,7 +87,11 @@ fn about_table(mapping: &Mapping) -> Vec<String> {
     });
     let partition =
         mapping.shape.partition.iter().map(|dropped| format!("partition {} is created again", dropped.name.short()));
-    dropped.chain(triggers).chain(partition).collect()
+    let passed_on = mapping.table.members.iter().flat_map(|member| &member.cascading_columns);
+    let passed_on = passed_on.filter(|name| mapping.shape.changed.contains(name)).map(|name| {
+        format!("what an ON UPDATE action set to NULL when {table}.{name} changed was not kept, and does not return")
+    });
+    dropped.chain(triggers).chain(partition).chain(passed_on).collect()
 }
 
 /// The links below the rows that have kept nothing, or not for as long.

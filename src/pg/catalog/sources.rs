@@ -25,6 +25,14 @@ impl Sources {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Self::OwnRow => true,
+            Self::Tables(tables) => tables.is_empty(),
+            Self::Unknown => false,
+        }
+    }
+
     pub fn overlap(&self, table: &Table) -> bool {
         table.members.iter().any(|member| self.include(member.oid))
     }

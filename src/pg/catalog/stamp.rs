@@ -43,7 +43,13 @@ impl CodeStamp {
         Ok(Self { names, versions })
     }
 
-    /// Fails with [`Fault::Outdated`] if one has been redefined or replaced, or has other partitions.
+    /// Whether one has been redefined or replaced, or has other partitions.
+    pub async fn is_redefined(&self, tx: &Tx) -> Result<bool> {
+        let now = Self::read(tx, self.names.clone()).await?.versions;
+        Ok(self.versions.iter().any(|version| !now.contains(version)))
+    }
+
+    /// Fails with [`Fault::Outdated`] in that case, and if one has a new namesake.
     pub async fn verify(&self, tx: &Tx) -> Result<()> {
         let is_same = Self::read(tx, self.names.clone()).await?.versions == self.versions;
         if is_same { Ok(()) } else { Err(outdated("something that a legal hold reads")) }

@@ -18,6 +18,8 @@ pub struct TriggerCode {
     pub uses: Sources,
     /// The same, but for those that it only updates as a counter does, with no other effect.
     pub reads: Sources,
+    /// What it does may depend on other rows. One that only inserts and counts does the same whatever is there.
+    pub looks_at_rows: bool,
     /// It may call `pg_trigger_depth()`, and so tell a cascade from a direct change.
     pub tests_depth: bool,
     /// `None` if it builds statements as it runs.
@@ -58,6 +60,7 @@ record! {
         name: String,
         text: String,
         text_without_counters: String,
+        text_without_inserts: String,
         /// It selects from a table whose name it builds as it runs.
         computes_names: bool,
         words: Option<Vec<String>>,
@@ -73,7 +76,7 @@ pub async fn trigger_code(tx: &Tx, relations: &[i64]) -> Result<Vec<TriggerCode>
     }
     let texts: Vec<Text> = tx.all(include_str!("trigger_code.sql"), &[&relations]).await?;
     let mut named = BTreeMap::new();
-    for text in texts.iter().flat_map(|code| [&code.text, &code.text_without_counters]) {
+    for text in texts.iter().flat_map(|code| [&code.text, &code.text_without_counters, &code.text_without_inserts]) {
         if !named.contains_key(text) {
             named.insert(text, Code::read(tx, text, &[]).await?);
         }
@@ -86,6 +89,7 @@ pub async fn trigger_code(tx: &Tx, relations: &[i64]) -> Result<Vec<TriggerCode>
             name: code.name.clone(),
             uses: tables(&code.text),
             reads: tables(&code.text_without_counters),
+            looks_at_rows: !tables(&code.text_without_inserts).is_empty(),
             tests_depth: named.get(&code.text).is_some_and(Code::tests_depth),
             words: code.words.clone(),
             set_columns: code.set_columns.clone(),

@@ -40,15 +40,16 @@ WITH RECURSIVE events (event, trigger_bit, rule_type) AS (
     NOT bool_or(body ~* $$\m(found|row_count|returning)\M$$ OR follows_update AND (body = '' OR body ~* $$\m(insert|update|delete)\s$$)) AS is_blind
   FROM fired GROUP BY top
 )
-SELECT relations, event = 'delete' AS deletes, name, text,
-  CASE WHEN is_blind THEN
-    concat_ws(' ', 'SELECT', regexp_replace(whole.body, $$\mupdate\s+(only\s+)?[\w."]+$$, '', 'gi'), parsed,
-      CASE WHEN whole.body !~* $$\mupdate\s+[\w."]*[%']$$ THEN whole.arguments END)
-  ELSE text END AS text_without_counters,
+SELECT relations, event = 'delete' AS deletes, name, text, text_without_counters,
+  regexp_replace(text_without_counters, $$\minsert\s+into\s+[\w."]+$$, '', 'gi') AS text_without_inserts,
   is_dynamic AND whole.body ~* $$(?<!distinct )\m(from|join)\s+(only\s+)?[\w."]*[%']$$ AS computes_names,
   CASE WHEN NOT is_dynamic THEN regexp_split_to_array(lower(text), $$\W+$$) END AS words,
   ARRAY(SELECT assigned[1] FROM regexp_matches(lower(whole.body), $$(?:\mset\s|,)\s*"?(\w+)"?\s*=$$, 'g') assigned) AS set_columns,
   CASE WHEN NOT hides_old AND regexp_replace(tops.body, $$\mreturn\s+(old|coalesce\s*\([\w\s,]*\))\s*;$$, '', 'gi') !~* $$\mold\M(?!"?\s*\.\s*"?\w)$$
     THEN ARRAY(SELECT field[1] FROM regexp_matches(lower(tops.body), $$\mold"?\s*\.\s*"?(\w+)$$, 'g') field) END AS old_fields
-FROM tops JOIN whole USING (top) CROSS JOIN concat_ws(' ', 'SELECT', whole.body, parsed, whole.arguments) text
+FROM tops JOIN whole USING (top) CROSS JOIN concat_ws(' ', 'SELECT', whole.body, parsed, whole.arguments) text, LATERAL (
+  SELECT CASE WHEN is_blind THEN
+    concat_ws(' ', 'SELECT', regexp_replace(whole.body, $$\mupdate\s+(only\s+)?[\w."]+$$, '', 'gi'), parsed,
+      CASE WHEN whole.body !~* $$\mupdate\s+[\w."]*[%']$$ THEN whole.arguments END)
+  ELSE text END) reading (text_without_counters)
 ORDER BY name
