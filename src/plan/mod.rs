@@ -298,6 +298,9 @@ async fn complete(
         return Ok(None);
     }
     if let Some(schema) = read.get(&rule.database) {
+        if selection::require_stable_ranks(&rule, schema, notes).is_none() {
+            return Ok(None);
+        }
         selection::settle(&mut rule, schema);
         rule.goes_alone = triggers::may_race(&rule, schema);
     }

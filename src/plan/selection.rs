@@ -9,7 +9,7 @@ use super::rule::{Kind, Retest, Rule, Selection};
 use super::schemas::Schema;
 use super::triggers::fired;
 use crate::pg::Sql;
-use crate::pg::catalog::{self, Column, Table};
+use crate::pg::catalog::{self, Column, Event, Table, TriggerCode};
 
 /// Comes once the rule has its cascade and its holds. A purge of the config is left alone: its next run would take
 /// those rows anyway.
@@ -43,6 +43,29 @@ pub fn require_repeatable(rule: &Rule, notes: &mut Notes<'_>) -> Option<()> {
          or store their keys in a table first"
             .into()
     })
+}
+
+/// Fails for a `keep_newest` whose own changes would make old rows the newest.
+pub fn require_stable_ranks(rule: &Rule, schema: &Schema, notes: &mut Notes<'_>) -> Option<()> {
+    let Some(by) = rule.ranking.as_ref().map(|ranking| &ranking.by.name) else { return Some(()) };
+    let assigned = rule.change.assignments.iter().map(|assignment| &assignment.column);
+    let set: Vec<&String> = assigned.chain(set_by_cascade(rule)).collect();
+    let updates_table = |code: &&TriggerCode| rule.table.members.iter().any(|member| code.updates(&member.name));
+    let on_delete = |code: &&TriggerCode| code.event == Event::Delete;
+    let is_updated = !set.is_empty() || fired(rule, schema).filter(on_delete).any(|code| updates_table(&code));
+    let changes_rank = |code: &&TriggerCode| {
+        let is_own = code.relations.iter().any(|&relation| rule.table.has_member(relation));
+        (is_own && !on_delete(code) && code.assigns_new(by)) || (updates_table(code) && code.sets(by))
+    };
+    let cause = match fired(rule, schema).find(changes_rank).filter(|_| is_updated) {
+        Some(code) => &code.name,
+        None if rule.change.assignments.iter().any(|assignment| assignment.column == *by) => "`set`",
+        None => return Some(()),
+    };
+    notes.error(format!(
+        "{cause} changes {by} as the purge updates rows, so `keep_newest` would take old rows for the newest; \
+         rank by a column that stays, such as the id"
+    ))
 }
 
 /// The table's identity, unless the rule's own triggers may renumber it.

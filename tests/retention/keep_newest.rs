@@ -132,3 +132,23 @@ fn neither_a_cascade_nor_a_time_that_stands_for_never_takes_the_newest() {
     cli.ok("purge it");
     assert_eq!(db.ids("versions"), "2 3");
 }
+
+#[test]
+fn a_purge_whose_updates_would_make_old_rows_the_newest_is_refused() {
+    let db = Db::new(
+        "CREATE TABLE versions (id int PRIMARY KEY, at date, body text, previous int);
+         INSERT INTO versions VALUES (1, '2020-01-01', 'a', NULL), (2, '2021-01-01', 'b', 1), (3, '2022-01-01', 'c', 2);
+         CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN IF NEW.id = 0 THEN END IF; NEW.at = now(); RETURN NEW; END';
+         CREATE TRIGGER touch BEFORE UPDATE ON versions FOR EACH ROW EXECUTE FUNCTION touch()",
+    );
+    let purge = |by: &str, more: &str| {
+        Cli::new(&db, &format!("purges: {{it: {{table: versions, keep_newest: {{rows: 1, by: {by}}}{more}}}}}"))
+    };
+    purge("at", "").ok("check");
+    purge("at", ", set: {body: null}").run("purge it").exits(2).says(&["trigger touch changes at"]);
+    purge("body", ", set: {body: z}").run("purge it").exits(2).says(&["`set` changes body"]);
+    db.run("ALTER TABLE versions ADD FOREIGN KEY (previous) REFERENCES versions ON DELETE SET NULL");
+    purge("at", "").run("purge it").exits(2).says(&["trigger touch changes at"]);
+    purge("id", "").ok("purge it");
+    assert_eq!(db.ids("versions"), "3");
+}

@@ -108,3 +108,18 @@ fn an_unknown_run_is_refused_and_one_that_kept_nothing_is_told() {
     cli.run("restore --run 123 --yes").exits(2).says(&["no run 123"]);
     undo_last(&cli, "purge").exits(3).says(&["nothing to restore"]);
 }
+
+#[test]
+fn what_a_purge_takes_until_it_is_paused_returns_too() {
+    let db = Db::new(EVENTS);
+    let cli = Cli::new(&db, OLD);
+    cli.ok("install");
+    cli.ok("purge old");
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let sweeper = pgsweep::Sweeper::new(pgsweep::Config::load(cli.path("pgsweep.yml")).unwrap()).unwrap();
+    let pending = runtime.block_on(sweeper.prepare_restore(pgsweep::Restore::table("events"))).unwrap();
+    db.run("UPDATE events SET at = '2020-01-01' WHERE id = 1");
+    cli.ok("purge old");
+    let restored = runtime.block_on(pending.run(|_| {}, std::future::pending())).unwrap();
+    assert_eq!((restored.rows, db.count("events")), (91, 100));
+}

@@ -7,6 +7,7 @@ use super::parts::count;
 use super::survivors::suppressed;
 use super::updates::Replaced;
 use super::{Executor, Locking};
+use crate::config::ColumnValue;
 use crate::error::{Error, Fault, Result};
 use crate::job::tally::{ByTable, Counts, all_rows};
 use crate::pg::catalog::{Event, Table};
@@ -139,7 +140,14 @@ impl Executor<'_> {
             return Err(Error::database(Fault::Conflict, suppressed(&self.rule.table), None));
         }
         let undone = self.undone_own(addresses, keys, replaced).await?;
-        if undone.is_empty() { Ok(rows) } else { Err(suppressed(&self.rule.table).about(undone)) }
+        if undone.is_empty() {
+            return Ok(rows);
+        }
+        let error = suppressed(&self.rule.table);
+        let advice = "or it changes what the value is computed from: then add a plain value, as in `done_at: now`";
+        let mut values = self.rule.purge().into_iter().flat_map(|purge| &purge.config.set);
+        let is_computed = values.any(|(_, value)| matches!(value, ColumnValue::Computed { .. }));
+        Err(if is_computed { error.advise(advice) } else { error }.about(undone))
     }
 
     /// Returns how many rows of each part changed.

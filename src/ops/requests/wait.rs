@@ -171,6 +171,11 @@ impl<'a> Awaited<'a> {
         Ok(Seen { ending, is_finished: false, entries, causes: Vec::new(), notes })
     }
 
+    fn hold_at_stake(&self) -> Option<String> {
+        let served = self.engine.served();
+        served.rules.iter().find_map(|rule| rule.holds.at_stake.lock().first().cloned())
+    }
+
     /// `done_before` is from before the look, so none of its rows is among the staged ones too.
     async fn progress(&self, look: &Look, done_before: i64) -> Result<Progress> {
         let seen = self.seen(Ending::Done).await?;
@@ -187,6 +192,7 @@ impl<'a> Awaited<'a> {
             paused.map(|name| format!("paused; `pgsweep resume {}` goes on", shell_word(name))),
             brakes.iter().find(|brake| !brake.is_rate()).map(|brake| format!("{}: {}", brake.name, brake.message)),
             look.causes().pop(),
+            self.hold_at_stake().map(|name| format!("each change is checked against the legal hold {name}")),
             brakes.iter().find(|brake| brake.is_time_share()).map(|share| share.message.clone()),
             look.has_queued_keys.then(|| "waiting for the links below".to_owned()),
         ];

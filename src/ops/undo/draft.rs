@@ -18,6 +18,8 @@ pub struct Draft {
     pub subject: Subject,
     /// The run is one of `orphans --fix`.
     pub is_fix: bool,
+    /// The purges that would take its rows again. They go on until it pauses them.
+    pub paused: Vec<String>,
     roots: Selection,
     /// Rows that stay kept: earlier lives of a row, and what is in conflict or below a conflict.
     left_out: Selection,
@@ -63,11 +65,12 @@ impl Draft {
         self.selected.add(&other.selected.without(&self.left_out));
     }
 
-    /// Roots that were picked by table stay those that were agreed to. A run may have kept more until it was stopped.
+    /// Roots stay those that were agreed to, and what its run or its paused purges kept until they were stopped.
     pub async fn refresh(&mut self, store: &Store) -> Result<()> {
-        if self.subject.run.is_some() {
-            self.roots.add(&self.subject.find(store, Scope::Restorable).await?);
-        }
+        let is_paused = |layout: &Layout| layout.shape.rule.as_ref().is_some_and(|rule| self.paused.contains(rule));
+        let mut layouts = self.subject.layouts(store)?;
+        layouts.retain(|layout| self.subject.run.is_some() || is_paused(layout));
+        self.roots.add(&self.subject.find_in(layouts, Scope::Restorable).await?);
         self.select(store).await
     }
 

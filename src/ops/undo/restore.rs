@@ -119,13 +119,14 @@ pub async fn prepare(engine: &Arc<Engine>, request: Restore) -> Result<PendingRe
         Some(earlier) => rounds::read(engine, earlier).await?.map(|(findings, _)| findings.draft),
         None => None,
     };
-    let draft = Draft::new(engine, &store, subject, is_fix, earlier.as_ref()).await?;
+    let mut draft = Draft::new(engine, &store, subject, is_fix, earlier.as_ref()).await?;
+    draft.paused = purges::threatening(&survey, &store, &draft.pending, draft.subject.run.as_deref()).await?;
     let preview = RestorePreview {
         rows: draft.pending.len(),
         tables: KeptRows::list(&store, &draft.pending),
         resumes: draft.pending != draft.selected || survey.request(&name).is_some(),
         conflicts: Conflict::list(&store, &draft.conflicts).await?,
-        pauses: purges::threatening(&survey, &store, &draft.pending, draft.subject.run.as_deref()).await?,
+        pauses: draft.paused.clone(),
         notes: notes::gather(&survey, &store, &draft).await?,
     };
     let safe_until = safe_until(&survey, &draft.selected).await?;

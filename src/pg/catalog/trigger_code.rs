@@ -25,6 +25,8 @@ pub struct TriggerCode {
     /// `None` if it builds statements as it runs.
     words: Option<Vec<String>>,
     set_columns: Vec<String>,
+    updated_tables: Vec<String>,
+    new_fields: Vec<String>,
     /// `None` if it may read all of `OLD`.
     old_fields: Option<Vec<String>>,
 }
@@ -37,6 +39,16 @@ impl TriggerCode {
     /// Whether it has an `UPDATE` that is seen to set a column of this name.
     pub fn sets(&self, column: &str) -> bool {
         self.set_columns.contains(&column.to_lowercase())
+    }
+
+    /// Whether it is seen to update a table of this name.
+    pub fn updates(&self, table: &str) -> bool {
+        may_be_among(table, Some(&self.updated_tables))
+    }
+
+    /// Whether it is seen to assign to this column of the row that fires it.
+    pub fn assigns_new(&self, column: &str) -> bool {
+        may_be_among(column, Some(&self.new_fields))
     }
 
     /// Of the row that fires it.
@@ -65,6 +77,8 @@ record! {
         computes_names: bool,
         words: Option<Vec<String>>,
         set_columns: Vec<String>,
+        updated_tables: Vec<String>,
+        new_fields: Vec<String>,
         old_fields: Option<Vec<String>>,
     }
 }
@@ -93,6 +107,8 @@ pub async fn trigger_code(tx: &Tx, relations: &[i64]) -> Result<Vec<TriggerCode>
             tests_depth: named.get(&code.text).is_some_and(Code::tests_depth),
             words: code.words.clone(),
             set_columns: code.set_columns.clone(),
+            updated_tables: code.updated_tables.clone(),
+            new_fields: code.new_fields.clone(),
             old_fields: code.old_fields.clone(),
         }
     };

@@ -45,6 +45,11 @@ SELECT relations, event = 'delete' AS deletes, name, text, text_without_counters
   is_dynamic AND whole.body ~* $$(?<!distinct )\m(from|join)\s+(only\s+)?[\w."]*[%']$$ AS computes_names,
   CASE WHEN NOT is_dynamic THEN regexp_split_to_array(lower(text), $$\W+$$) END AS words,
   ARRAY(SELECT assigned[1] FROM regexp_matches(lower(whole.body), $$(?:\mset\s|,)\s*"?(\w+)"?\s*=$$, 'g') assigned) AS set_columns,
+  ARRAY(SELECT named[1] FROM regexp_matches(lower(whole.body), $$\mupdate\s+(?:only\s+)?(?:[\w"]+\.)?"?(\w+)$$, 'g') named) AS updated_tables,
+  -- A function for any table, such as moddatetime, is told the column.
+  ARRAY(SELECT coalesce(field[1], field[2]) FROM regexp_matches(lower(tops.body),
+    $$(?<!\m(?:if|elsif|and|or|not|when|where)\s+|\(\s*)\mnew\."?(\w+)"?\s*:?=|\minto\s+new\."?(\w+)$$, 'g') field)
+    || regexp_split_to_array(lower(tops.arguments), $$\W+$$) AS new_fields,
   CASE WHEN NOT hides_old AND regexp_replace(tops.body, $$\mreturn\s+(old|coalesce\s*\([\w\s,]*\))\s*;$$, '', 'gi') !~* $$\mold\M(?!"?\s*\.\s*"?\w)$$
     THEN ARRAY(SELECT field[1] FROM regexp_matches(lower(tops.body), $$\mold"?\s*\.\s*"?(\w+)$$, 'g') field) END AS old_fields
 FROM tops JOIN whole USING (top) CROSS JOIN concat_ws(' ', 'SELECT', whole.body, parsed, whole.arguments) text, LATERAL (
