@@ -171,3 +171,19 @@ fn a_tracked_table_keeps_its_deletes_for_a_link_that_comes_later() {
         assert_eq!(family.census(), "2:4 3:4");
     }
 }
+
+#[test]
+fn an_archive_that_would_round_a_value_is_refused() {
+    let db = Db::new("CREATE TABLE sales (amount numeric(10, 2), at timestamptz); CREATE TABLE past (LIKE sales)");
+    let cli = Cli::new(&db, "purges: {old: {table: sales, where: 'true', archive_to: past}}");
+    let narrow =
+        ["amount TYPE numeric(12, 1)", "amount TYPE int", "amount TYPE real", "at TYPE date", "at TYPE timestamptz(0)"];
+    for change in narrow {
+        db.run(&format!("ALTER TABLE past ALTER {change}"));
+        let refusal = cli.run("check").exits(2).text();
+        db.run(&refusal[refusal.find("ALTER TABLE").unwrap()..=refusal.find(';').unwrap()]);
+        cli.ok("check");
+    }
+    db.run("ALTER TABLE past ALTER amount TYPE numeric, ALTER at TYPE timestamptz(6)");
+    cli.ok("check");
+}

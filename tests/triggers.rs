@@ -553,3 +553,31 @@ fn a_triggers_search_path_ends_with_its_statement() {
     Cli::new(&db, purge).ok("purge rest");
     assert_eq!(db.ids("items"), "2");
 }
+
+#[test]
+fn a_row_that_a_large_cascade_deletes_is_not_first_nulled_by_its_sibling() {
+    for issues in [8, 60] {
+        let db = Db::new(&format!(
+            "CREATE TABLE projects (id int PRIMARY KEY); INSERT INTO projects VALUES (1), (2);
+             CREATE TABLE milestones (id int PRIMARY KEY, project int REFERENCES projects ON DELETE CASCADE);
+             CREATE TABLE issues (id int PRIMARY KEY, project int REFERENCES projects ON DELETE CASCADE,
+               milestone int REFERENCES milestones ON DELETE SET NULL);
+             INSERT INTO milestones SELECT generate_series(1, 60), 1;
+             INSERT INTO issues SELECT id, id % 2 + 1, id FROM milestones WHERE id <= {issues};
+             CREATE TABLE log (id int); {}",
+            trigger("AFTER DELETE", "issues", "INSERT INTO log VALUES (OLD.milestone)")
+        ));
+        let cli = Cli::new(&db, "");
+        cli.ok("delete projects --where id=1 --yes --batch-size 7");
+        assert_eq!((db.count("log"), db.count("log WHERE id IS NULL")), (issues / 2, 0));
+    }
+}
+
+#[test]
+fn a_history_table_that_inherits_is_named() {
+    let keep = trigger("AFTER DELETE", "items", "INSERT INTO past (id) VALUES (-OLD.id)");
+    let db = Db::new(&format!(
+        "CREATE TABLE items (id int); INSERT INTO items VALUES (1); CREATE TABLE past () INHERITS (items); {keep}"
+    ));
+    Cli::new(&db, "").ok("purge --table items --where id=1").says(&["past: 1 row inserted"]);
+}

@@ -154,6 +154,11 @@ impl Cascade {
         self.edges_of(level).all(Edge::blocks)
     }
 
+    /// Whether some key sets a column of the level's rows.
+    pub fn is_updated(&self, level: usize) -> bool {
+        self.edges.iter().any(|edge| edge.child == level && !edge.assignments().is_empty())
+    }
+
     /// A table has several levels if links lead to it too.
     pub fn first_level_of_table(&self, level: usize) -> usize {
         let Level { database, table, .. } = &self.levels[level];

@@ -157,6 +157,30 @@ fn is_unmarked(table: &Table, column: &Column) -> Sql {
     }
 }
 
+/// Whether PostgreSQL could drop a part of a value on its way from one column to the other, and raise no error.
+fn rounds(from: &Column, to: &Column) -> bool {
+    match (from.type_name.as_str(), to.type_name.as_str()) {
+        _ if from.full_type() == to.full_type() => false,
+        ("numeric" | "float4" | "float8", "int2" | "int4" | "int8") => scale(from) != Some(0),
+        ("numeric" | "float4" | "float8", "numeric") | ("timestamp" | "timestamptz", "timestamp" | "timestamptz") => {
+            scale(to).is_some_and(|to| scale(from).is_none_or(|from| from > to))
+        }
+        ("numeric" | "int8", "float4" | "float8") | ("int4" | "float8", "float4") => true,
+        ("timestamp" | "timestamptz", "date" | "time" | "timetz") => true,
+        _ => false,
+    }
+}
+
+/// How many digits it keeps after the point, if its type says so.
+fn scale(column: &Column) -> Option<i64> {
+    let full = column.full_type();
+    let modifier = full.as_str().split(['(', ')']).nth(1);
+    match modifier {
+        Some(modifier) => modifier.rsplit(',').next()?.parse().ok(),
+        None => (column.category == 'D').then_some(6),
+    }
+}
+
 /// Matches the archive's columns with the table's by name.
 pub fn archive(
     schema: &Schema,
@@ -188,6 +212,16 @@ pub fn archive(
             "column {} of the archive table {name} is not in {}; give it a default",
             required.name,
             table.label()
+        ));
+    }
+    let mut pairs = shared.iter().filter_map(|theirs| Some((table.column(&theirs.name)?, theirs)));
+    if let Some((ours, theirs)) = pairs.find(|(ours, theirs)| rounds(ours, theirs)) {
+        return notes.error(format!(
+            "the archive table {name} would round or cut the values of {}: ALTER TABLE {} ALTER {} TYPE {};",
+            theirs.name,
+            archive.sql(),
+            theirs.sql(),
+            ours.full_type()
         ));
     }
     let archive = Archive {

@@ -52,7 +52,11 @@ fn start(cli: &Cli, db: &Db, case: &Case) -> Process {
     }
     cli.ok("pause --stage delete");
     let mut process = Process::start(&mut cli.command(case.command()));
-    wait_until("the roots are staged", || db.count("pgsweep.batches") > 0 || !process.is_running());
+    // Under `skip_referenced`, a link may have no row to stage.
+    let work =
+        "(SELECT FROM pgsweep.deleted UNION ALL SELECT FROM pgsweep.sweeps UNION ALL SELECT FROM pgsweep.jobs) work";
+    let has_none = || case.command() == ["run"] && db.count(work) == 0;
+    wait_until("the roots are staged", || db.count("pgsweep.batches") > 0 || !process.is_running() || has_none());
     let has_batches = process.is_running();
     db.run(&case.reprieve());
     if let Some(migration) = &case.migration {

@@ -208,7 +208,10 @@ impl RowGraph {
             let node = &self.nodes[id];
             let holders: Vec<RowId> = node.holders.iter().filter_map(|&(leaf, at)| self.deleted_at(leaf, at)).collect();
             is_ready.push(node.unanswered == 0 && holders.len() == node.holders.len());
-            order.extend_with_edges(holders.into_iter().map(|holder| (id, holder)));
+            // A row that goes anyway is not updated first, or its triggers would see other values.
+            let doomed = node.updated_by.and_then(|_| self.deleted_at(node.row.leaf, node.row.address));
+            let doomed = doomed.filter(|&doomed| !self.is_root(doomed) && self.nodes[doomed].unanswered == 0);
+            order.extend_with_edges(holders.into_iter().chain(doomed).map(|first| (id, first)));
         }
         (order, is_ready)
     }

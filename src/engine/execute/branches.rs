@@ -143,7 +143,11 @@ impl Executor<'_> {
             });
             let edge = &cascade.edges[index];
             let is_bottom = !edge.deletes() || cascade.levels[edge.child].edges.is_empty();
-            if rows.is_empty() || (is_bottom && rows.len() as i64 <= self.row_limit) {
+            let is_small = is_bottom && rows.len() as i64 <= self.row_limit;
+            // They go first, since a later key's branches could update them.
+            if is_small && !rows.is_empty() && edge.deletes() && cascade.is_updated(edge.child) {
+                break;
+            } else if is_small || rows.is_empty() {
                 continue;
             }
             let even = rows.len().div_ceil(self.engine.config.delete.count * BRANCHES_PER_WORKER);

@@ -10,7 +10,7 @@ use super::Executor;
 use super::survivors::suppressed;
 use crate::error::{Error, Result};
 use crate::job::tally::{ByTable, Counts, Writes, all_rows};
-use crate::pg::catalog::{Event, Table};
+use crate::pg::catalog::{Event, Kind, Table};
 use crate::pg::{Address, TableName, pipeline, stats};
 use crate::plan::Rule;
 use crate::sql::effects::{ROW_COUNTERS, surviving};
@@ -29,7 +29,10 @@ pub(super) struct Written {
 impl Written {
     /// A rule may be on one partition, or on a table that others inherit from.
     pub fn label(&self, rule: &Rule) -> String {
-        let known = rule.changed_tables().find(|table| table.has_member(self.leaf));
+        // A history table may inherit from the one whose rows it takes.
+        let is_only_filled = self.rows.deleted + self.rows.updated == 0 && rule.restore().is_none();
+        let has_it = |table: &&Table| table.has_member(self.leaf) && !(is_only_filled && table.kind == Kind::Plain);
+        let known = rule.changed_tables().find(has_it);
         known.map_or_else(|| self.table.short().to_string(), Table::label)
     }
 }
