@@ -50,7 +50,7 @@ pub fn require_stable_ranks(rule: &Rule, schema: &Schema, notes: &mut Notes<'_>)
     let Some(by) = rule.ranking.as_ref().map(|ranking| &ranking.by.name) else { return Some(()) };
     let assigned = rule.change.assignments.iter().map(|assignment| &assignment.column);
     let set: Vec<&String> = assigned.chain(set_by_cascade(rule)).collect();
-    let updates_table = |code: &&TriggerCode| rule.table.members.iter().any(|member| code.updates(&member.name));
+    let updates_table = |code: &&TriggerCode| code.updates(&rule.table);
     let on_delete = |code: &&TriggerCode| code.event == Event::Delete;
     let is_updated = !set.is_empty() || fired(rule, schema).filter(on_delete).any(|code| updates_table(&code));
     let changes_rank = |code: &&TriggerCode| {

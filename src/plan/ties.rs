@@ -1,5 +1,6 @@
 //! A trigger or rule that uses another table of its cascade ties the two: if their rows went in separate statements,
-//! it would see another state than under a plain `DELETE`. So the row above both goes whole.
+//! it would see another state than under a plain `DELETE`. So the row above both goes whole. Two triggers of which one
+//! uses what the other writes tie their tables in the same way.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,22 +15,11 @@ pub fn add(cascade: Cascade, rule: &Rule, schemas: &BTreeMap<String, Schema>) ->
     for (own, level) in cascade.levels.iter().enumerate() {
         let all = schemas.get(&level.database).map_or(&[][..], |schema| &schema.trigger_code);
         for code in all.iter().filter(|code| fires(&cascade, own, code)) {
-            let mut tie = |levels: Vec<usize>, used: &str| {
+            for (levels, used) in tied_by(&cascade, rule, own, code, all) {
+                let cause = format!("{} on {} may use {used}", code.name, level.table.label());
                 for above in levels {
-                    ties.entry(above)
-                        .or_insert_with(|| format!("{} on {} may use {used}", code.name, level.table.label()));
+                    ties.entry(above).or_insert_with(|| cause.clone());
                 }
-            };
-            for (other, used) in cascade.levels.iter().enumerate() {
-                let is_another = used.changed && used.database == level.database && !used.table.overlaps(&level.table);
-                if is_another && code.uses.overlap(&used.table) {
-                    let leaves_trace =
-                        code.reads.overlap(&used.table) || is_count_seen(&cascade, rule, other, code, all);
-                    tie(above_both(&cascade, own, other, leaves_trace), &used.table.label());
-                }
-            }
-            if code.tests_depth {
-                tie(parents(&cascade, own, code.event), "pg_trigger_depth()");
             }
         }
     }
@@ -37,6 +27,70 @@ pub fn add(cascade: Cascade, rule: &Rule, schemas: &BTreeMap<String, Schema>) ->
         ties.entry(level).or_insert(cause);
     }
     Cascade { ties, ..cascade }
+}
+
+/// Each thing that `code` on the level `own` uses, after the levels whose rows go whole because of it.
+fn tied_by(
+    cascade: &Cascade,
+    rule: &Rule,
+    own: usize,
+    code: &TriggerCode,
+    all: &[TriggerCode],
+) -> Vec<(Vec<usize>, String)> {
+    let label = |level: usize| cascade.levels[level].table.label();
+    let mut found = Vec::new();
+    for other in in_same_database(cascade, own) {
+        let Level { table, changed, .. } = &cascade.levels[other];
+        if *changed && !table.overlaps(&cascade.levels[own].table) && code.uses.overlap(table) {
+            let leaves_trace = code.reads.overlap(table) || is_count_seen(cascade, rule, other, code, all);
+            found.push((above_both(cascade, own, other, leaves_trace), label(other)));
+        }
+    }
+    for other in referred_to(cascade, own, code) {
+        found.push((above_either(cascade, own, other), format!("a key to {}", label(other))));
+    }
+    for (other, writer) in writers(cascade, own, code, all) {
+        found.push((above_either(cascade, own, other), format!("what {} on {} writes", writer.name, label(other))));
+    }
+    if code.tests_depth {
+        found.push((parents(cascade, own, code.event), "pg_trigger_depth()".to_owned()));
+    }
+    found
+}
+
+/// The levels that a row which `code` writes may refer to by a key that blocks. PostgreSQL looks there to check it.
+fn referred_to(cascade: &Cascade, own: usize, code: &TriggerCode) -> Vec<usize> {
+    let is_written = |edge: &Edge| {
+        edge.blocks() && edge.declared.is_some() && code.writes.overlap(&cascade.levels[edge.child].table)
+    };
+    in_same_database(cascade, own).filter(|&level| cascade.edges_of(level).any(is_written)).collect()
+}
+
+/// The cascade's triggers and rules that leave something for `code` to find, each with its level.
+fn writers<'a>(
+    cascade: &Cascade,
+    own: usize,
+    code: &TriggerCode,
+    all: &'a [TriggerCode],
+) -> Vec<(usize, &'a TriggerCode)> {
+    let mut found = Vec::new();
+    for writer in all.iter().filter(|writer| writer.affects(code)) {
+        let levels = in_same_database(cascade, own).filter(|&level| fires(cascade, level, writer));
+        found.extend(levels.map(|level| (level, writer)));
+    }
+    found
+}
+
+fn in_same_database(cascade: &Cascade, own: usize) -> impl Iterator<Item = usize> {
+    (0..cascade.levels.len()).filter(move |&level| cascade.levels[level].database == cascade.levels[own].database)
+}
+
+/// The levels whose rows go whole if the order of two levels matters. They may be one, whose rows can be below each other.
+fn above_either(cascade: &Cascade, own: usize, other: usize) -> Vec<usize> {
+    if own == other {
+        return ways_to(cascade, own).into_keys().filter(|&level| level == own).collect();
+    }
+    above_both(cascade, own, other, true)
 }
 
 /// The levels in whose rows a key would set a column as their descendants go, ahead of whatever reads it.

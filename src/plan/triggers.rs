@@ -99,7 +99,7 @@ pub fn fired<'a>(rule: &'a Rule, schema: &'a Schema) -> impl Iterator<Item = &'a
 
 /// Whether a trigger could act on rows that another batch is changing, as one that keeps a team's last owner would.
 pub fn may_race(rule: &Rule, schema: &Schema) -> bool {
-    rule.blind_cascade.is_some() || fired(rule, schema).any(|code| code.looks_at_rows)
+    rule.blind_cascade.is_some() || fired(rule, schema).any(|code| !code.looks_at.is_empty())
 }
 
 /// Whether a trigger or rule may fire at a delete from `table`, or at an update if there are `assignments`.

@@ -58,6 +58,40 @@ fn a_trigger_that_uses_another_table_of_the_cascade_does_what_it_would_under_a_p
         "CREATE FUNCTION depth() RETURNS int LANGUAGE sql AS 'SELECT pg_trigger_depth()';".to_owned()
             + &trigger("BEFORE DELETE ON files", "", "INSERT INTO log VALUES (depth())"),
     ];
+    assert_as_under_a_plain_delete(&readers);
+}
+
+#[test]
+fn triggers_that_share_a_table_or_a_setting_run_in_the_order_of_a_plain_delete() {
+    let after_tenant = |body: &str| trigger("AFTER DELETE ON tenants", "", body);
+    let state = "CREATE TABLE state (id int PRIMARY KEY, n int); INSERT INTO state VALUES (0, 0);".to_owned();
+    let log_state = "INSERT INTO log SELECT n FROM state";
+    let claim = "INSERT INTO log VALUES (1) ON CONFLICT DO NOTHING";
+    assert_as_under_a_plain_delete(&[
+        state.clone() + &after_note("INSERT INTO state VALUES (OLD.id + 1, 1)") + &after_tenant(log_state),
+        state.clone() + &after_note("UPDATE state SET n = n + 1") + &after_tenant(log_state),
+        state + &after_note(log_state) + &after_tenant("UPDATE state SET n = 7"),
+        after_note("UPDATE log SET id = id + 1") + &after_tenant("INSERT INTO log VALUES (0)"),
+        "CREATE UNIQUE INDEX ON log ((true));".to_owned()
+            + &after_note(claim)
+            + &after_tenant(&claim.replace('1', "2")),
+        after_note("INSERT INTO log SELECT 1 WHERE current_setting('app.gone', true) = 'yes'")
+            + &after_tenant("PERFORM set_config('app.gone', 'yes', true)"),
+    ]);
+}
+
+#[test]
+fn a_trigger_that_reaches_a_table_through_a_view_or_a_key_uses_it() {
+    assert_as_under_a_plain_delete(&[
+        "CREATE VIEW sized AS SELECT id, size AS amount FROM tenants;".to_owned()
+            + &after_note("UPDATE sized SET amount = amount - 1 WHERE id = 1")
+            + &trigger("AFTER DELETE ON tenants", "", "INSERT INTO log VALUES (OLD.size)"),
+        "ALTER TABLE log ADD FOREIGN KEY (id) REFERENCES tenants;".to_owned()
+            + &after_note("BEGIN INSERT INTO log VALUES (1); EXCEPTION WHEN foreign_key_violation THEN END"),
+    ]);
+}
+
+fn assert_as_under_a_plain_delete(readers: &[String]) {
     for (index, reader) in readers.iter().enumerate() {
         let (twin, _) = tenants(&format!("{MORE} {reader}; DELETE FROM tenants WHERE closed"), "");
         let (db, cli) = tenants(&format!("{MORE} {reader}"), CLOSED);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::Table;
 use super::sources::{Code, Sources};
 use super::triggers::Event;
 use crate::error::Result;
@@ -18,11 +19,18 @@ pub struct TriggerCode {
     pub uses: Sources,
     /// The same, but for those that it only updates as a counter does, with no other effect.
     pub reads: Sources,
-    /// What it does may depend on other rows. One that only inserts and counts does the same whatever is there.
-    pub looks_at_rows: bool,
+    /// Those whose rows decide what it does. One that only inserts and counts does the same whatever is there.
+    pub looks_at: Sources,
+    /// Those that it may write to.
+    pub writes: Sources,
+    /// All that it uses, but for those to which it only adds rows, as to a log.
+    depends_on: Sources,
+    changes_settings: bool,
+    reads_settings: bool,
+    updates_view: bool,
     /// It may call `pg_trigger_depth()`, and so tell a cascade from a direct change.
     pub tests_depth: bool,
-    /// `None` if it builds statements as it runs.
+    /// `None` if it builds statements as it runs, or updates a view.
     words: Option<Vec<String>>,
     set_columns: Vec<String>,
     updated_tables: Vec<String>,
@@ -36,14 +44,22 @@ impl TriggerCode {
         may_be_among(column, self.words.as_deref())
     }
 
-    /// Whether it has an `UPDATE` that is seen to set a column of this name.
+    /// Whether it has an `UPDATE` that is seen to set a column of this name, or one that a view may give any name.
     pub fn sets(&self, column: &str) -> bool {
-        self.set_columns.contains(&column.to_lowercase())
+        self.updates_view || self.set_columns.contains(&column.to_lowercase())
     }
 
-    /// Whether it is seen to update a table of this name.
-    pub fn updates(&self, table: &str) -> bool {
-        may_be_among(table, Some(&self.updated_tables))
+    /// Whether it is seen to update this table, by its name or through a view.
+    pub fn updates(&self, table: &Table) -> bool {
+        table.members.iter().any(|member| may_be_among(&member.name, Some(&self.updated_tables)))
+            || (self.updates_view && self.writes.overlap(table))
+    }
+
+    /// Whether it leaves something in a table or a setting that makes it matter which of the two runs first.
+    pub fn affects(&self, other: &Self) -> bool {
+        // Counts add up in any order.
+        let needed = if std::ptr::eq(self, other) { &other.looks_at } else { &other.depends_on };
+        (!needed.is_empty() && self.writes.intersect(needed)) || (self.changes_settings && other.reads_settings)
     }
 
     /// Whether it is seen to assign to this column of the row that fires it.
@@ -73,6 +89,11 @@ record! {
         text: String,
         text_without_counters: String,
         text_without_inserts: String,
+        text_without_appends: String,
+        text_of_writes: String,
+        updates_view: bool,
+        changes_settings: bool,
+        reads_settings: bool,
         /// It selects from a table whose name it builds as it runs.
         computes_names: bool,
         words: Option<Vec<String>>,
@@ -83,6 +104,18 @@ record! {
     }
 }
 
+impl Text {
+    fn forms(&self) -> [&String; 5] {
+        [
+            &self.text,
+            &self.text_without_counters,
+            &self.text_without_inserts,
+            &self.text_without_appends,
+            &self.text_of_writes,
+        ]
+    }
+}
+
 /// The code that a delete or an update of `relations` runs.
 pub async fn trigger_code(tx: &Tx, relations: &[i64]) -> Result<Vec<TriggerCode>> {
     if relations.is_empty() {
@@ -90,7 +123,7 @@ pub async fn trigger_code(tx: &Tx, relations: &[i64]) -> Result<Vec<TriggerCode>
     }
     let texts: Vec<Text> = tx.all(include_str!("trigger_code.sql"), &[&relations]).await?;
     let mut named = BTreeMap::new();
-    for text in texts.iter().flat_map(|code| [&code.text, &code.text_without_counters, &code.text_without_inserts]) {
+    for text in texts.iter().flat_map(Text::forms) {
         if !named.contains_key(text) {
             named.insert(text, Code::read(tx, text, &[]).await?);
         }
@@ -103,7 +136,12 @@ pub async fn trigger_code(tx: &Tx, relations: &[i64]) -> Result<Vec<TriggerCode>
             name: code.name.clone(),
             uses: tables(&code.text),
             reads: tables(&code.text_without_counters),
-            looks_at_rows: !tables(&code.text_without_inserts).is_empty(),
+            looks_at: tables(&code.text_without_inserts),
+            writes: tables(&code.text_of_writes),
+            depends_on: tables(&code.text_without_appends),
+            changes_settings: code.changes_settings,
+            reads_settings: code.reads_settings,
+            updates_view: code.updates_view,
             tests_depth: named.get(&code.text).is_some_and(Code::tests_depth),
             words: code.words.clone(),
             set_columns: code.set_columns.clone(),

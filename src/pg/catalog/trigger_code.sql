@@ -42,10 +42,17 @@ WITH RECURSIVE events (event, trigger_bit, rule_type) AS (
 )
 SELECT relations, event = 'delete' AS deletes, name, text, text_without_counters,
   regexp_replace(text_without_counters, $$\minsert\s+into\s+[\w."]+$$, '', 'gi') AS text_without_inserts,
+  -- An insert that may meet a conflict learns what is there.
+  CASE WHEN whole.body ~* $$\m(on\s+conflict|unique_violation|others)\M$$ THEN text
+    ELSE regexp_replace(text, $$\minsert\s+into\s+[\w."]+$$, '', 'gi') END AS text_without_appends,
+  CASE WHEN is_dynamic THEN text ELSE concat_ws(' ', 'SELECT', array_to_string(targets, ' '), parsed) END AS text_of_writes,
+  updates_view,
+  whole.body ~* $$\m(set_config|set\s+(local\s+|session\s+)?\w+\.\w+)\M$$ AS changes_settings,
+  whole.body ~* $$\mcurrent_setting\M$$ OR parsed ~ 'current_setting' AS reads_settings,
   is_dynamic AND whole.body ~* $$(?<!distinct )\m(from|join)\s+(only\s+)?[\w."]*[%']$$ AS computes_names,
-  CASE WHEN NOT is_dynamic THEN regexp_split_to_array(lower(text), $$\W+$$) END AS words,
+  CASE WHEN NOT is_dynamic AND NOT updates_view THEN regexp_split_to_array(lower(text), $$\W+$$) END AS words,
   ARRAY(SELECT assigned[1] FROM regexp_matches(lower(whole.body), $$(?:\mset\s|,)\s*"?(\w+)"?\s*=$$, 'g') assigned) AS set_columns,
-  ARRAY(SELECT named[1] FROM regexp_matches(lower(whole.body), $$\mupdate\s+(?:only\s+)?(?:[\w"]+\.)?"?(\w+)$$, 'g') named) AS updated_tables,
+  updated_tables,
   -- A function for any table, such as moddatetime, is told the column.
   ARRAY(SELECT coalesce(field[1], field[2]) FROM regexp_matches(lower(tops.body),
     $$(?<!\m(?:if|elsif|and|or|not|when|where)\s+|\(\s*)\mnew\."?(\w+)"?\s*:?=|\minto\s+new\."?(\w+)$$, 'g') field)
@@ -53,7 +60,14 @@ SELECT relations, event = 'delete' AS deletes, name, text, text_without_counters
   CASE WHEN NOT hides_old AND regexp_replace(tops.body, $$\mreturn\s+(old|coalesce\s*\([\w\s,]*\))\s*;$$, '', 'gi') !~* $$\mold\M(?!"?\s*\.\s*"?\w)$$
     THEN ARRAY(SELECT field[1] FROM regexp_matches(lower(tops.body), $$\mold"?\s*\.\s*"?(\w+)$$, 'g') field) END AS old_fields
 FROM tops JOIN whole USING (top) CROSS JOIN concat_ws(' ', 'SELECT', whole.body, parsed, whole.arguments) text, LATERAL (
-  SELECT CASE WHEN is_blind THEN
+  SELECT ARRAY(SELECT named[1] FROM regexp_matches(lower(whole.body), $$\mupdate\s+(?:only\s+)?(?:[\w"]+\.)?"?(\w+)$$, 'g') named),
+    ARRAY(SELECT named[1] FROM regexp_matches(whole.body,
+      $$\m(?:(?:insert|merge)\s+into|update|delete\s+from|truncate(?:\s+table)?)\s+(?:only\s+)?((?:"[^"]*"|[\w.])+)$$, 'gi') named)
+) written (updated_tables, targets), LATERAL (
+  -- A view has its own names for the columns, and may read any row to find those that it changes.
+  SELECT EXISTS (SELECT FROM pg_class WHERE relkind = 'v' AND oid >= 16384 AND lower(relname COLLATE "default") = ANY (updated_tables))
+) viewed (updates_view), LATERAL (
+  SELECT CASE WHEN is_blind AND NOT updates_view THEN
     concat_ws(' ', 'SELECT', regexp_replace(whole.body, $$\mupdate\s+(only\s+)?[\w."]+$$, '', 'gi'), parsed,
       CASE WHEN whole.body !~* $$\mupdate\s+[\w."]*[%']$$ THEN whole.arguments END)
   ELSE text END) reading (text_without_counters)
