@@ -213,6 +213,7 @@ fn a_key_from_before_a_change_of_type_is_a_gap_and_holds_up_no_other() {
         assert_eq!(family.child.ids("children"), "1 2 3 4 9 10 11 12");
         family.assert_unhealthy(&["changed type"]);
         family.ok("orphans --fix --yes");
+        family.drain();
         family.assert_idle();
     }
 }

@@ -74,6 +74,7 @@ fn only_a_clean_search_closes_a_gap() {
         family.run("orphans").exits(3);
         family.assert_unhealthy(&["TRUNCATE"]);
         family.ok("orphans --fix --yes");
+        family.drain();
         family.assert_idle();
         family.parent.run("TRUNCATE parents");
         family.assert_unhealthy(&["TRUNCATE"]);

@@ -79,10 +79,10 @@ impl Scene {
     fn resume_the_tree_delete(&self) {
         // Only its frozen roots lead to the right tenant now.
         self.db.run("CREATE OR REPLACE FUNCTION closed_tenant() RETURNS int LANGUAGE sql STABLE AS 'SELECT 2'");
-        self.cli.ok(TREE_DELETE).says(&["resuming"]);
+        self.cli.run(TREE_DELETE).exits(3).says(&["resuming", "still true of 1 row"]);
         let runs = self.cli.ok("history --json").json()["runs"].clone();
         let runs: Vec<_> = runs.as_array().unwrap().iter().filter(|run| run["kind"] == "tree").collect();
-        assert_eq!((runs.len(), &runs[0]["outcome"]), (1, &json!("done")), "{runs:#?}");
+        assert_eq!((runs.len(), &runs[0]["outcome"]), (1, &json!("blocked")), "{runs:#?}");
         let deleted = runs[0]["tables"].as_array().unwrap().iter().map(|line| json!([line["table"], line["deleted"]]));
         assert_eq!(json!(deleted.collect::<Vec<_>>()), json!([["issues", 60], ["projects", 3], ["tenants", 1]]));
     }
