@@ -62,7 +62,7 @@ impl Engine {
             };
             if !registered.is_on_table_of(rule) {
                 return Err(Error::invalid(format!(
-                    "{} is another table now, or its rows have to be chosen in another way; repeat its command",
+                    "{} is another table now, or a new key or trigger changes how its rows are chosen; repeat its command",
                     rule.table.label()
                 )));
             }

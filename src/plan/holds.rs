@@ -135,6 +135,7 @@ fn astray(hold: &StoredHold, table: &Arc<Table>, context: &SqlContext) -> Protec
         named_zone: None,
         sources: Sources::OwnRow,
         materialized_sources: Sources::OwnRow,
+        timed_sources: Sources::OwnRow,
         reached: Vec::new(),
         fault: Some("its own table is gone, and this may be a copy of it".into()),
         is_installed: true,
@@ -168,6 +169,7 @@ async fn evaluate(
         named_zone: None,
         sources: code.sources(),
         materialized_sources: code.materialized_sources(),
+        timed_sources: code.timed_sources(),
         reached: code.names(),
         fault: None,
         is_installed: false,
@@ -180,12 +182,7 @@ async fn evaluate(
     } else {
         hold.context = SqlContext::read_for(tx, table, text).await?;
     }
-    if let Some(word) = code.session_words().next() {
-        return Ok(hold.with_fault(format!(
-            "a hold that uses {word} would protect other rows for each role; write the value itself, or keep it in a table"
-        )));
-    }
-    if let Some(fault) = code.hidden_failure() {
+    if let Some(fault) = objection_to(&code) {
         return Ok(hold.with_fault(fault));
     }
     let mut findings = Vec::new();
@@ -201,6 +198,18 @@ async fn evaluate(
         }
     }
     Ok(hold)
+}
+
+/// Why this code cannot be trusted to keep rows protected.
+fn objection_to(code: &Code) -> Option<String> {
+    const REMEDY: &str = "write the value itself, or keep it in a table";
+    if let Some(word) = code.session_words().next() {
+        return Some(format!("a hold that uses {word} would protect other rows for each role; {REMEDY}"));
+    }
+    if code.reads_sequence() {
+        return Some(format!("a hold may not read a sequence, whose changes no rollback takes back; {REMEDY}"));
+    }
+    code.hidden_failure()
 }
 
 impl Protections {

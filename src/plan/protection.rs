@@ -25,6 +25,8 @@ pub struct Protection {
     pub sources: Sources,
     /// A change to these may lift it at a refresh, which no test can foresee.
     pub materialized_sources: Sources,
+    /// Nor can one foresee what a change to these does as time passes.
+    pub timed_sources: Sources,
     /// The tables, views and functions that it reaches.
     pub reached: Vec<String>,
     /// Why the text cannot be evaluated.
@@ -79,13 +81,25 @@ impl Protection {
         format!("rows of {} would no longer be under the legal hold {}", self.table.label(), self.name)
     }
 
-    /// Why no row of one of its materialized sources may change, in words.
-    pub fn at_refresh(&self, table: &str) -> String {
-        format!(
-            "a change could later lift the legal hold {}, which reads {table} through a materialized view or a foreign table \
-             (let it read tables or plain views, and only the rows that it depends on will wait)",
+    /// Whether a change to some table could lift it later, although every test after that change passes.
+    pub fn may_lapse(&self) -> bool {
+        !self.materialized_sources.is_empty() || !self.timed_sources.is_empty()
+    }
+
+    /// Why no row of `table` may change, if that is such a one. `is_among` tells whether some sources have it.
+    pub fn lapse(&self, table: &str, is_among: impl Fn(&Sources) -> bool) -> Option<String> {
+        let (how, remedy) = if is_among(&self.materialized_sources) {
+            ("through a materialized view or a foreign table", "let it read tables or plain views")
+        } else if is_among(&self.timed_sources) {
+            ("and the clock", "let it test a flag or a fixed date")
+        } else {
+            return None;
+        };
+        Some(format!(
+            "a change could later lift the legal hold {}, which reads {table} {how} \
+             ({remedy}, and only the rows that it depends on will wait)",
             self.name
-        )
+        ))
     }
 
     /// Why its rows stay, in words.

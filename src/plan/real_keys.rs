@@ -41,6 +41,7 @@ pub fn follow(
         key_graph::warn_of_publications(cascade, notes);
     }
     require_newest_unreached(rule, notes)?;
+    require_archive_unreached(rule, notes)?;
     rule.self_references = self_references(rule, schema);
     require_acting_keys(rule, rule.cascade.as_deref(), notes)
 }
@@ -52,6 +53,18 @@ fn require_newest_unreached(rule: &Rule, notes: &mut Notes<'_>) -> Option<()> {
             "an old row would take newer ones with it by the key {}, so `keep_newest` could not keep them; \
              make that key ON DELETE SET NULL, or use `where`",
             edge.name
+        )),
+        None => Some(()),
+    }
+}
+
+fn require_archive_unreached(rule: &Rule, notes: &mut Notes<'_>) -> Option<()> {
+    let (Some(cascade), Some(archive)) = (&rule.cascade, &rule.change.archive) else { return Some(()) };
+    match cascade.edges.iter().find(|edge| !edge.blocks() && cascade.levels[edge.child].table.label() == archive.label)
+    {
+        Some(edge) => notes.error(format!(
+            "the key {} would delete or change rows of the archive table {} as others go; drop that key",
+            edge.name, archive.label
         )),
         None => Some(()),
     }

@@ -47,6 +47,17 @@ impl Rule {
         let edges = self.cascade.iter().flat_map(|cascade| &cascade.edges);
         edges.filter_map(|edge| edge.archive.as_ref()).chain(&self.change.archive)
     }
+
+    /// The labels of the tables whose deleted rows go to the archive with this label.
+    pub fn archived_in(&self, label: &str) -> BTreeSet<String> {
+        let is_it = |archive: &Option<Archive>| archive.as_ref().is_some_and(|archive| archive.label == label);
+        let mut tables = BTreeSet::from_iter(is_it(&self.change.archive).then(|| self.table.label()));
+        if let Some(cascade) = &self.cascade {
+            let edges = cascade.edges.iter().filter(|edge| is_it(&edge.archive));
+            tables.extend(edges.map(|edge| cascade.levels[edge.child].table.label()));
+        }
+        tables
+    }
 }
 
 impl Cascade {

@@ -15,6 +15,22 @@ fn columns_are_matched_by_name() {
 }
 
 #[test]
+fn an_archive_that_the_cascade_reaches_is_refused() {
+    for action in ["CASCADE", "SET NULL"] {
+        let db = Db::new(&format!("{LOGS} CREATE TABLE kept (id int, first int REFERENCES logs ON DELETE {action})"));
+        let cli = Cli::new(&db, "purges:\n  old: {table: logs, where: id > 8, archive_to: kept}");
+        cli.run("check").exits(2).says(&["kept_first_fkey", "drop that key"]);
+    }
+}
+
+#[test]
+fn what_a_trigger_adds_to_the_archive_is_reported() {
+    let (db, cli) = scene(&format!("{LOGS} CREATE TABLE kept (id int)"), "where: id > 8, archive_to: kept");
+    db.before_delete("logs", "INSERT INTO kept SELECT 0 WHERE OLD.id = 9");
+    cli.ok("purge old").says(&["deleted 2 rows", "kept: 1 row inserted by triggers"]);
+}
+
+#[test]
 fn a_row_that_the_archive_refuses_stays() {
     let kept = "CREATE TABLE kept (id int CHECK (id <> 7))";
     let (db, cli) = scene(&format!("{LOGS} {kept}"), &format!("{AGE}, archive_to: kept"));

@@ -421,6 +421,30 @@ fn no_refresh_lifts_a_hold_after_a_change() {
 }
 
 #[test]
+fn no_change_lifts_a_hold_as_time_passes() {
+    let views = "ALTER TABLE cases ADD until timestamptz DEFAULT now() + interval '1 day';
+        CREATE VIEW today AS SELECT account FROM cases WHERE until > CURRENT_DATE;
+        CREATE VIEW just_now AS SELECT account FROM cases WHERE until > now()";
+    for source in ["SELECT account FROM cases WHERE until > now()", "TABLE today", "TABLE just_now"] {
+        let db = Db::new(&format!("{CASES} {views}"));
+        db.before_delete("courts", "UPDATE cases SET until = clock_timestamp() WHERE id = OLD.id AND id = 3");
+        let cli = protected(&db, &hold_on_messages(&format!("account IN ({source})")), "");
+        cli.ok("purge --table cases --where id=2").says(&["case_118", "the clock"]);
+        cli.ok("purge --table courts --where true").says(&["case_118", "the clock"]);
+        cli.ok("purge --table messages --where true");
+        assert_eq!([db.ids("messages"), db.ids("courts"), db.ids("cases")], ["1 2", "3", "1 2 3 4"]);
+    }
+}
+
+#[test]
+fn a_hold_that_reads_a_sequence_is_refused() {
+    let db = Db::new(&format!("{CASES} CREATE SEQUENCE mark"));
+    let hold = hold_on_messages("id >= (SELECT last_value FROM mark)");
+    Cli::new(&db, &hold).run("check").exits(2).says(&["sequence", "keep it in a table"]);
+    Cli::new(&db, &hold_on_messages("id IN (SELECT last_value(id) OVER () FROM cases)")).ok("check");
+}
+
+#[test]
 fn code_that_cannot_be_read_may_read_any_table() {
     let dynamic = "CREATE FUNCTION sued() RETURNS SETOF int LANGUAGE plpgsql
         AS $$ BEGIN RETURN QUERY EXECUTE 'SELECT account FROM ca' || 'ses'; END $$";

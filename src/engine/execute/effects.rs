@@ -99,10 +99,11 @@ fn true_counts(rule: &Rule, planned: &ByTable, written: &[Written]) -> ByTable {
         tables.entry(leaf.label(rule)).or_default().by_triggers += leaf.rows;
     }
     for (label, counts) in &mut tables {
-        let planned = planned.get(label).copied().unwrap_or_default();
-        *counts = split(counts.by_triggers, planned, rule.restore().is_some());
-        if rule.archives().any(|archive| archive.label == *label) {
-            (counts.by_triggers.inserted, counts.by_triggers.uncounted) = (0, false);
+        let own = planned.get(label).copied().unwrap_or_default();
+        *counts = split(counts.by_triggers, own, rule.restore().is_some());
+        let archived: i64 = rule.archived_in(label).iter().filter_map(|it| planned.get(it)).map(|it| it.deleted).sum();
+        if archived > 0 {
+            counts.by_triggers = Writes { uncounted: false, ..counts.by_triggers.beyond(Writes::new(archived, 0, 0)) };
         }
     }
     tables.retain(|_, counts| *counts != Counts::default());

@@ -36,7 +36,7 @@ impl Executor<'_> {
             for hold in &self.footprint.holds_at_stake {
                 before.push(ProtectedRows::list(self.tx, hold).await?);
             }
-            let value = self.sparing_materialized_sources(change).await?;
+            let value = self.risking_no_lapse(change).await?;
             for rows in before {
                 rows.require_still_protected(self.tx).await?;
             }
@@ -46,16 +46,17 @@ impl Executor<'_> {
     }
 
     /// Triggers, archives and restores write to tables whose rows nothing has listed.
-    async fn sparing_materialized_sources<T>(&self, change: impl Future<Output = Result<T>>) -> Result<T> {
+    async fn risking_no_lapse<T>(&self, change: impl Future<Output = Result<T>>) -> Result<T> {
         let holds = &self.footprint.holds_at_stake;
-        if holds.iter().all(|hold| hold.materialized_sources == Sources::OwnRow) {
+        if !holds.iter().any(|hold| hold.may_lapse()) {
             return change.await;
         }
         let (value, written) = self.watching(change).await?;
         // What a refresh does to the hold shows at once.
         for written in written.iter().filter(|written| !written.is_view) {
-            if let Some(hold) = holds.iter().find(|hold| hold.materialized_sources.include(written.leaf)) {
-                return Err(Error::protected(hold.at_refresh(&written.label(self.rule))));
+            let (label, is_among) = (written.label(self.rule), |sources: &Sources| sources.include(written.leaf));
+            if let Some(cause) = holds.iter().find_map(|hold| hold.lapse(&label, is_among)) {
+                return Err(Error::protected(cause));
             }
         }
         Ok(value)

@@ -18,8 +18,8 @@ pub async fn protected_at(
     leaf: i64,
     addresses: &[Address],
 ) -> Result<Vec<(String, Vec<Address>)>> {
-    let refreshed = holds.in_force.iter().filter(|hold| hold.materialized_sources.overlap(table));
-    let mut found: Vec<_> = refreshed.map(|hold| (hold.at_refresh(&table.label()), addresses.to_vec())).collect();
+    let lapses = holds.in_force.iter().filter_map(|hold| hold.lapse(&table.label(), |sources| sources.overlap(table)));
+    let mut found: Vec<_> = lapses.map(|cause| (cause, addresses.to_vec())).collect();
     // A leaf that the plan lacks is a new partition, which the statement finds through its table.
     let is_known = table.has_member(leaf);
     for hold in holds.on(table).filter(|hold| !is_known || hold.table.has_member(leaf)) {

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::{Advance, Ending, Look, Progress, Standing};
 use crate::engine::runner::{self, Until};
 use crate::engine::{Engine, Scope, Stage};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::job::tally::{ByTable, all_rows, sum_tables};
 use crate::store::history::Entry;
 use crate::store::requests::{Attendant, Request};
@@ -110,8 +110,12 @@ impl<'a> Awaited<'a> {
         super::attend(self.engine, &self.request, Attendant::Nobody).await;
         let name = shell_word(&self.request.name);
         paused.map_err(|error| error.advise(format!("it may be paused: `pgsweep resume {name}` goes on with it")))?;
-        let advice = format!("`pgsweep run` or the same command goes on with it, and `pgsweep cancel {name}` ends it");
-        done.transpose().map_err(|error| error.advise(advice))
+        let how_to_end = format!("`pgsweep cancel {name}` ends it");
+        done.transpose().map_err(|error| match error.kind() {
+            // It says what has to be put right, and until then no worker goes on.
+            ErrorKind::Invalid => error.advise(how_to_end),
+            _ => error.advise(format!("`pgsweep run` or the same command goes on with it, and {how_to_end}")),
+        })
     }
 
     /// Works until the request is stuck or finished.

@@ -81,6 +81,8 @@ record! {
         is_materialized: bool,
         is_opaque: bool,
         tests_depth: bool,
+        reads_clock: bool,
+        reads_sequence: bool,
         is_random: bool,
         has_writes: bool,
         /// Among them a lock timeout, or a missing privilege.
@@ -117,6 +119,18 @@ impl Code {
     /// Those that it reads through a materialized view, so that a change to them shows only after a refresh.
     pub fn materialized_sources(&self) -> Sources {
         sources(self.0.iter().filter(|piece| piece.is_materialized && piece.is_in_sight))
+    }
+
+    /// The tables that it names, if it reads the clock too, so that a change to them may show only later.
+    pub fn timed_sources(&self) -> Sources {
+        match self.running().any(|piece| piece.reads_clock) {
+            true => Sources::Tables(self.running().flat_map(|piece| piece.tables.clone()).collect()),
+            false => Sources::OwnRow,
+        }
+    }
+
+    pub fn reads_sequence(&self) -> bool {
+        self.running().any(|piece| piece.reads_sequence)
     }
 
     /// Whether it may call `pg_trigger_depth()`.

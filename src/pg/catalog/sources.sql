@@ -42,6 +42,7 @@ WITH RECURSIVE functions AS (
     CROSS JOIN concat(ev_action, prosqlbody, proargdefaults) tree, LATERAL (SELECT array_to_string(ARRAY(
       SELECT (pg_identify_object(CASE field[1] WHEN 'relid' THEN 'pg_class' ELSE 'pg_proc' END::regclass, field[2]::oid, 0)).identity
       FROM regexp_matches(tree, $$:(relid|funcid|opfuncid|aggfnoid) (\d+)$$, 'g') field
+      UNION SELECT 'current_timestamp' WHERE tree ~ 'SQLVALUEFUNCTION :op [0-8] '
       UNION SELECT 'current_user' WHERE tree ~ 'SQLVALUEFUNCTION :op (9|10|11|12) '
       -- The argument of either `current_setting`, as bytes after a header of four.
       UNION SELECT format('current_setting(%L)', (SELECT string_agg(chr(byte[1]::int), '') FROM regexp_matches(bytes[1], $$\d+$$, 'g') byte))
@@ -58,6 +59,9 @@ SELECT is_query, is_in_sight, is_materialized, ARRAY(SELECT oid::int8 FROM table
     WHERE oid = function AND lanname NOT IN ('sql', 'plpgsql') AND (lanname IN ('c', 'internal') OR provolatile <> 'i')
   ) AS is_opaque,
   text ~* 'pg_trigger_depth' AS tests_depth,
+  text ~* $$\m(current_(date|time|timestamp)|localtime(stamp)?|(clock|statement|transaction)_timestamp|timeofday)\M|\m(now|age)"?\s*\($$
+    OR text ~* $$'(now|today|tomorrow|yesterday)'$$ AS reads_clock,
+  text ~* $$\m(last_value\M(?!"?\s*\()|pg_sequence\w*|currval|lastval|nextval)$$ AS reads_sequence,
   text ~* $$\m(random|random_normal|gen_random_\w+|uuid_generate_v[14]\w*|uuidv[47]|nextval)"?\s*\($$
     OR text ~* $$\mtablesample\M$$ AND text !~* $$\mrepeatable\M$$ AS is_random,
   text ~* $$\m(insert\s+into|update\s[^;]*\sset|delete\s+from|truncate|merge\s+into|execute)\M$$
