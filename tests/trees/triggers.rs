@@ -91,6 +91,34 @@ fn a_trigger_that_reaches_a_table_through_a_view_or_a_key_uses_it() {
     ]);
 }
 
+#[test]
+fn a_trigger_that_another_one_sets_off_counts_too() {
+    let blobs = |action: &str| {
+        format!(
+            "CREATE TABLE blobs (id int PRIMARY KEY); INSERT INTO blobs SELECT id FROM notes;
+             CREATE TABLE thumbs (blob int REFERENCES blobs {action}); INSERT INTO thumbs TABLE blobs;
+             CREATE VIEW shown AS TABLE thumbs;"
+        )
+    };
+    let on_thumbs = |event: &str| trigger(&format!("AFTER {event} ON thumbs"), "", LIVE_TENANT);
+    let delete_blob = after_note("DELETE FROM blobs WHERE id = OLD.id");
+    assert_as_under_a_plain_delete(&[
+        blobs("ON DELETE CASCADE") + &on_thumbs("DELETE") + &delete_blob,
+        blobs("ON DELETE SET NULL") + &on_thumbs("UPDATE") + &delete_blob,
+        blobs("ON UPDATE CASCADE") + &on_thumbs("UPDATE") + &after_note("UPDATE blobs SET id = -id WHERE id = OLD.id"),
+        blobs("") + &on_thumbs("INSERT") + &after_note("INSERT INTO shown VALUES (OLD.id)"),
+        blobs("")
+            + &on_thumbs("INSERT")
+            + "CREATE RULE more AS ON DELETE TO notes DO ALSO INSERT INTO thumbs VALUES (OLD.id);",
+        blobs("")
+            + &trigger("AFTER UPDATE ON blobs", "", LIVE_TENANT)
+            + &after_note("INSERT INTO blobs VALUES (OLD.id) ON CONFLICT (id) DO UPDATE SET id = OLD.id"),
+        "CREATE TABLE audit (id int) PARTITION BY LIST (id); CREATE TABLE rest PARTITION OF audit DEFAULT;".to_owned()
+            + &trigger("AFTER INSERT ON rest", "", LIVE_TENANT)
+            + &after_note("INSERT INTO audit VALUES (OLD.id)"),
+    ]);
+}
+
 fn assert_as_under_a_plain_delete(readers: &[String]) {
     for (index, reader) in readers.iter().enumerate() {
         let (twin, _) = tenants(&format!("{MORE} {reader}; DELETE FROM tenants WHERE closed"), "");

@@ -17,12 +17,35 @@ WITH RECURSIVE events (event, trigger_bit, rule_type) AS (
   SELECT top, body, arguments, tree, false FROM tops
   UNION SELECT top, next.body, next.arguments, next.tree, follows_update OR next.is_update FROM fired, LATERAL (
     -- What it writes fires more code, and computes defaults.
-    SELECT code.body, code.arguments, code.tree, event = 'update'
-    FROM regexp_matches(fired.body, $$\m(insert|update|delete)\s+(?:into\s+|from\s+)?(?:only\s+)?(?:[\w"]+\.)?"?(\w+)$$, 'gi') write
-      JOIN pg_class c ON relname = ANY (ARRAY[write[2], lower(write[2])]::name[])
-      JOIN (SELECT relation, event, body, arguments, tree FROM code
-            UNION ALL SELECT adrelid, 'insert', '', '', adbin::text FROM pg_attrdef) code
-        ON relation = c.oid AND event = lower(write[1])
+    SELECT caused.*, written.event = 'update' FROM (
+      WITH RECURSIVE written (oid, event) AS (
+        SELECT c.oid, event
+        FROM regexp_matches(fired.body, $$\m(insert|update|delete|merge)\s+(?:into\s+|from\s+)?(?:only\s+)?(?:[\w"]+\.)?(?:"([^"]+)"|(\w+))$$, 'gi') write
+          JOIN pg_class c ON relname = coalesce(write[2], lower(write[3]))::name
+          JOIN events ON lower(write[1]) IN (event, 'merge') OR event = 'update' AND fired.body ~* $$\mdo\s+update\M$$
+        -- A rule may write to any table of its statements.
+        UNION SELECT named[2]::oid, event
+        FROM regexp_matches(fired.tree, $$:eref \{ALIAS :aliasname (\S+) [^}]*\} :rtekind 0 :relid (\d+)$$, 'g') named
+          JOIN events ON strpos(fired.tree, ':commandType ' || rule_type) > 0 AND named[1] NOT IN ('old', 'new')
+        UNION SELECT inhrelid, event FROM written JOIN pg_inherits ON inhparent = oid
+      ) TABLE written
+    ) written, LATERAL (
+      SELECT body, arguments, tree FROM code WHERE relation = written.oid AND event = written.event
+      UNION ALL SELECT '', '', adbin::text FROM pg_attrdef WHERE adrelid = written.oid AND written.event = 'insert'
+      -- A key's action and a view pass it on, as these statements would.
+      UNION ALL SELECT format(CASE WHEN written.event = 'delete' AND confdeltype = 'c' THEN 'delete from %s;' ELSE 'update %s set %s = NULL;' END,
+          conrelid::regclass, (SELECT string_agg(quote_ident(attname), ' = NULL, ') FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey))),
+        '', NULL
+      FROM pg_constraint WHERE contype = 'f' AND confrelid = written.oid AND conparentid = 0 AND CASE written.event
+        WHEN 'delete' THEN confdeltype NOT IN ('a', 'r')
+        WHEN 'update' THEN confupdtype NOT IN ('a', 'r') AND EXISTS (
+          SELECT FROM pg_attribute, regexp_matches(lower(fired.body), $$(?:\mset\s|,)\s*"?(\w+)"?\s*=$$, 'g') assigned
+          WHERE attrelid = confrelid AND attnum = ANY (confkey) AND lower(attname COLLATE "default") = assigned[1]) END
+      UNION ALL SELECT format(CASE written.event WHEN 'insert' THEN 'insert into %s;' WHEN 'delete' THEN 'delete from %s;' ELSE 'update %s;' END,
+          base[1]::oid::regclass), '', NULL
+      FROM pg_rewrite, regexp_matches(ev_action::text, $$:relid (\d+)$$, 'g') base
+      WHERE ev_class = written.oid AND ev_type = '1' AND base[1]::oid <> ev_class
+    ) caused
     -- So does what its functions write.
     UNION ALL SELECT prosrc, '', NULL, false FROM regexp_matches(fired.body, $$(\w+)"?\s*\($$, 'g') called
       JOIN pg_proc p ON proname = ANY (ARRAY[called[1], lower(called[1])]::name[])
