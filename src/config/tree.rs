@@ -58,8 +58,8 @@ pub struct Keyless {
     pub table: TableName,
     pub column: String,
     pub parent_database: String,
-    /// The parent's oid.
-    pub parent: i64,
+    /// By name, since a stored request outlives a dump.
+    pub parent: TableName,
     pub reference: String,
     /// Its rows go with their parent. Otherwise they are only counted.
     pub is_followed: bool,

@@ -173,8 +173,12 @@ pub async fn half_done(survey: &Survey, rules: &[String]) -> Result<Vec<String>>
     for site in survey.installed() {
         ids.extend(history::newest(&site.database.begin().await?, Some(rules), None, USUAL_LIMIT).await?);
     }
-    let is_half_done = |run: &HistoryRun| run.kind != "link" && run.outcome != "done" && run.restorable_until.is_some();
-    Ok(read(survey, &ids).await?.into_iter().filter(is_half_done).map(|run| run.id).collect())
+    let runs = read(survey, &ids).await?;
+    let is_finished = |run: &HistoryRun| {
+        runs.iter().any(|later| later.rule == run.rule && later.started_at >= run.started_at && later.outcome == "done")
+    };
+    let is_half_done = |run: &&HistoryRun| run.kind != "link" && !is_finished(run) && run.restorable_until.is_some();
+    Ok(runs.iter().filter(is_half_done).map(|run| run.id.clone()).collect())
 }
 
 /// A rule that was retired still has a history.

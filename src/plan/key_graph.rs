@@ -193,7 +193,7 @@ impl Builder {
         notes: &mut Notes<'_>,
     ) -> Option<()> {
         let Level { database, table, .. } = &self.cascade.levels[level];
-        let is_here = |keyless: &&Keyless| keyless.parent_database == *database && keyless.parent == table.oid;
+        let is_here = |keyless: &&Keyless| keyless.parent_database == *database && keyless.parent == table.full_name();
         let is_wanted = |keyless: &&Keyless| keyless.is_followed || request.reach == Reach::Links;
         let wanted: Vec<&Keyless> = request.choices.keyless.iter().filter(is_here).filter(is_wanted).collect();
         for keyless in wanted {

@@ -95,7 +95,7 @@ pub fn wanted_tables(config: &Config, databases: &[DatabaseConfig]) -> Vec<Table
     let listed = config.track.iter().chain(&config.undo_tables).map(|(name, _)| name);
     let held = config.holds.iter().map(|hold| &hold.table);
     let trees = config.purges.iter().filter_map(|purge| purge.tree.as_ref());
-    let keyless = trees.flat_map(|choices| &choices.keyless).map(|keyless| &keyless.table);
+    let keyless = trees.flat_map(|choices| &choices.keyless).flat_map(|keyless| [&keyless.table, &keyless.parent]);
     let names: BTreeSet<_> = linked.chain(purged).chain(listed).chain(held).chain(keyless).cloned().collect();
     let queues = gitlab::queue_names().filter(|_| databases.iter().any(|database| database.gitlab));
     names.into_iter().chain(queues).collect()

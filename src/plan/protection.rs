@@ -89,7 +89,7 @@ impl Protection {
     /// Why no row of `table` may change, if that is such a one. `is_among` tells whether some sources have it.
     pub fn lapse(&self, table: &str, is_among: impl Fn(&Sources) -> bool) -> Option<String> {
         let (how, remedy) = if is_among(&self.materialized_sources) {
-            ("through a materialized view or a foreign table", "let it read tables or plain views")
+            ("through a materialized view", "let it read tables or plain views")
         } else if is_among(&self.timed_sources) {
             ("and the clock", "let it test a flag or a fixed date")
         } else {

@@ -29,6 +29,7 @@ pub fn plan(
     require_acting_keys(&roots, Some(&cascade), notes)?;
     key_graph::warn_of_publications(&cascade, notes);
     check_names(choices, read, &reach, notes)?;
+    require_parents_of_keyless(choices, read, notes)?;
     let link_cascades = link_cascades(&request, &reach, notes)?;
     let mut rule = Rule { cascade: (!cascade.edges.is_empty()).then(|| Arc::new(cascade)), ..roots.clone() };
     if let Some(key) = selection::lasting_identity(&rule, read.get(&rule.database)?) {
@@ -42,6 +43,16 @@ pub fn plan(
         rule.retest = selection::retest(&rule, read.get(&rule.database)?);
     }
     Some(rule)
+}
+
+/// Otherwise a request would go on without its `--also` once their table has been renamed.
+fn require_parents_of_keyless(choices: &Choices, read: &BTreeMap<String, Schema>, notes: &mut Notes<'_>) -> Option<()> {
+    for keyless in choices.keyless.iter().filter(|keyless| keyless.is_followed) {
+        let is_gone = read.get(&keyless.parent_database).is_some_and(|it| !it.tables.contains_key(&keyless.parent));
+        notes
+            .require(!is_gone, || format!("{} has changed meanwhile; run the command again", keyless.parent.short()))?;
+    }
+    Some(())
 }
 
 /// The keys may be in any database, since a link leads there.

@@ -31,6 +31,17 @@ fn what_a_trigger_adds_to_the_archive_is_reported() {
 }
 
 #[test]
+fn no_trigger_takes_a_row_past_the_archive() {
+    let replies = "CREATE TABLE kept (id int);
+        CREATE FUNCTION replies() RETURNS trigger LANGUAGE plpgsql
+          AS 'BEGIN DELETE FROM logs WHERE (OLD.id, id) IN ((9, 10), (8, 1)); RETURN NULL; END';
+        CREATE TRIGGER replies AFTER DELETE ON logs FOR EACH ROW EXECUTE FUNCTION replies()";
+    let (db, cli) = scene(&format!("{LOGS} {replies}"), "where: id > 7, archive_to: kept, batch_size: 1");
+    cli.run("purge old").exits(3).says(&["reach no archive"]);
+    assert_eq!((db.ids("logs"), db.ids("kept")), ("1 2 3 4 5 6 7 8".into(), "9 10".into()));
+}
+
+#[test]
 fn a_row_that_the_archive_refuses_stays() {
     let kept = "CREATE TABLE kept (id int CHECK (id <> 7))";
     let (db, cli) = scene(&format!("{LOGS} {kept}"), &format!("{AGE}, archive_to: kept"));

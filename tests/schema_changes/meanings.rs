@@ -87,22 +87,34 @@ fn a_hold_keeps_its_table_from_a_role_that_cannot_see_its_operator() {
 }
 
 #[test]
-fn a_hold_guards_what_it_reads_through_a_default_argument_or_a_foreign_table() {
-    let by_default =
-        "CREATE FUNCTION listed() RETURNS int[] STABLE LANGUAGE sql AS 'SELECT array_agg(note) FROM cases';
-        CREATE FUNCTION is_held(int, int[] DEFAULT listed()) RETURNS bool LANGUAGE sql AS 'SELECT $1 = ANY ($2)'";
-    let by_loop = "CREATE EXTENSION postgres_fdw;
-        DO $$ BEGIN EXECUTE format('CREATE SERVER own FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host %L, port %L, dbname %L)',
-          trim(current_setting('unix_socket_directories'), '\"'), current_setting('port'), current_database()); END $$;
-        CREATE USER MAPPING FOR PUBLIC SERVER own OPTIONS (user 'postgres', password_required 'false');
-        CREATE FOREIGN TABLE far (note int) SERVER own OPTIONS (table_name 'cases'); GRANT ALL ON far TO PUBLIC";
-    for (setup, condition) in [(by_default, "is_held(id)"), (by_loop, "id IN (TABLE far)")] {
-        let db = Db::new(&format!("{NOTES} CREATE TABLE cases AS SELECT 1 AS note"));
-        db.admin().run(setup);
-        let cli = Cli::new(&db, &format!("protect: {{case_118: {{table: notes, where: {condition}}}}}"));
-        cli.ok("install");
-        cli.ok("purge --table cases --where true").says(&["case_118"]);
-        assert_eq!(db.count("cases"), 1, "{condition}");
+fn a_hold_guards_what_it_reads_through_a_default_argument() {
+    let db = Db::new(&format!(
+        "{NOTES} CREATE TABLE cases AS SELECT 1 AS note;
+         CREATE FUNCTION listed() RETURNS int[] STABLE LANGUAGE sql AS 'SELECT array_agg(note) FROM cases';
+         CREATE FUNCTION is_held(int, int[] DEFAULT listed()) RETURNS bool LANGUAGE sql AS 'SELECT $1 = ANY ($2)'"
+    ));
+    let cli = Cli::new(&db, "protect: {case_118: {table: notes, where: is_held(id)}}");
+    cli.ok("install");
+    cli.ok("purge --table cases --where true").says(&["case_118"]);
+    assert_eq!(db.count("cases"), 1);
+}
+
+#[test]
+fn a_condition_reads_another_server_only_through_a_materialized_view() {
+    let db = Db::new(&format!("{NOTES} CREATE TABLE cases AS SELECT 1 AS note"));
+    db.admin().run(
+        "CREATE EXTENSION postgres_fdw;
+         DO $$ BEGIN EXECUTE format('CREATE SERVER own FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host %L, port %L, dbname %L)',
+           trim(current_setting('unix_socket_directories'), '\"'), current_setting('port'), current_database()); END $$;
+         CREATE USER MAPPING FOR PUBLIC SERVER own OPTIONS (user 'postgres', password_required 'false');
+         CREATE FOREIGN TABLE far (note int) SERVER own OPTIONS (table_name 'cases'); GRANT ALL ON far TO PUBLIC",
+    );
+    db.run("CREATE VIEW shown AS TABLE far; CREATE MATERIALIZED VIEW copied AS TABLE far");
+    for kind in ["protect", "purges"] {
+        let cli = |source| Cli::new(&db, &format!("{kind}: {{it: {{table: notes, where: id IN (TABLE {source})}}}}"));
+        cli("far").run("check").exits(2).says(&["foreign table far", "materialized view"]);
+        cli("shown").run("check").exits(2).says(&["foreign table far"]);
+        cli("copied").ok("check");
     }
 }
 

@@ -260,3 +260,29 @@ fn a_trigger_cannot_alter_a_table_with_protected_rows() {
         assert_eq!((db.ids("items"), db.text("SELECT body FROM mail")), ("2".into(), "kept".into()), "{change}");
     }
 }
+
+#[test]
+fn a_receipt_does_not_vouch_for_what_is_below_the_rows_that_a_trigger_deleted() {
+    let tables = "CREATE TABLE events AS SELECT id AS tenant_id FROM tenants; CREATE TABLE log (id int PRIMARY KEY);
+        INSERT INTO log VALUES (1); CREATE TABLE photos AS SELECT 1 AS log_id;";
+    let link = "loose_foreign_keys: {photos: [{table: log, column: log_id, on_delete: async_delete}]}";
+    for (taken, unsearched) in [("tenants WHERE id = 2", "events.tenant_id"), ("log", "photos.log_id:log")] {
+        let code = trigger("AFTER DELETE ON tenants", "", &format!("DELETE FROM {taken}"));
+        let (_db, cli) = tenants(&format!("{tables} {code}"), link);
+        cli.ok("install");
+        let receipt = delete(&cli, "tenants", "closed", "--also events.tenant_id --yes --json").json();
+        assert_eq!(receipt["nothing_left"], false);
+        assert_eq!(receipt["not_covered"][0]["name"], unsearched, "{receipt:#}");
+    }
+}
+
+#[test]
+fn a_row_that_a_trigger_removes_as_it_returns_stays_kept() {
+    let (db, cli) = tenants("", "undo: 1d");
+    cli.ok("purge --table notes --where id=7");
+    db.run(&trigger("AFTER INSERT ON notes", "", "DELETE FROM notes WHERE id = 7"));
+    cli.run("restore notes --where id=7 --yes").exits(3).says(&["deletes rows of notes"]);
+    db.run("DROP TRIGGER after_insert_on_notes ON notes");
+    cli.ok("restore notes --where id=7 --yes");
+    assert_eq!(db.count("notes"), 120);
+}

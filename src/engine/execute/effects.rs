@@ -46,6 +46,7 @@ impl Executor<'_> {
         let (planned, written) = self.watching(change).await?;
         let tables = true_counts(self.rule, &planned, &written);
         self.require_moved_rows_arrived(&tables)?;
+        self.require_none_taken_by_triggers(&tables)?;
         // Where planned rows were spared, a trigger's own writes may have taken their place in the counts.
         let is_short = all_rows(&tables) < all_rows(&planned);
         let is_suspect = |written: &&Written| {
@@ -64,6 +65,24 @@ impl Executor<'_> {
         let may_lose_rows = self.rule.change.moves_rows(table) && table.may_skip_rows_on(Event::Insert);
         let has_lost = |counts: &Counts| counts.by_triggers.deleted > counts.by_triggers.inserted;
         if may_lose_rows && tables.get(&table.label()).is_some_and(has_lost) { Err(suppressed(table)) } else { Ok(()) }
+    }
+
+    /// Such rows would reach no archive, or be reported as restored although they are gone.
+    fn require_none_taken_by_triggers(&self, tables: &ByTable) -> Result<()> {
+        let (guarded, harm) = match self.rule.restore() {
+            Some(_) => (
+                tables.iter().filter(|(_, counts)| counts.deleted > 0).map(|(it, _)| it.clone()).collect(),
+                "as others return",
+            ),
+            None if self.rule.change.archive.is_some() => {
+                (vec![self.rule.table.label()], "that would reach no archive")
+            }
+            None => return Ok(()),
+        };
+        match guarded.iter().find(|&table| tables.get(table).is_some_and(|counts| counts.by_triggers.deleted > 0)) {
+            Some(table) => Err(Error::rejected(format!("a trigger or rule deletes rows of {table} {harm}"))),
+            None => Ok(()),
+        }
     }
 
     /// Also returns all that `change` wrote, in any of the application's tables.

@@ -144,7 +144,8 @@ impl TreeCount {
             edge.only_watches() && is_on_column && edge.references == [keyless.reference.as_str()]
         };
         let parents = reach.levels.iter().filter(|it| it.database == keyless.parent_database);
-        let mut edges = parents.filter(|level| level.table.oid == keyless.parent).flat_map(|level| &level.edges);
+        let mut edges =
+            parents.filter(|level| level.table.full_name() == keyless.parent).flat_map(|level| &level.edges);
         edges.any(|&edge| is_it(&reach.edges[edge]) && self.holders.staying(&self.census, edge) > 0)
     }
 

@@ -1,6 +1,6 @@
 //! The evidence of a tree delete: what went, what was checked, and what was not.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -14,6 +14,7 @@ use crate::job::tally::{ByTable, Counts, add_tables, all_rows};
 use crate::ops::requests::Ending;
 use crate::ops::requests::wait::Seen;
 use crate::ops::tables::TableChange;
+use crate::pg::catalog::Table;
 use crate::pg::{Database, inventory};
 use crate::plan::Selection;
 use crate::store::requests::Request;
@@ -130,6 +131,7 @@ impl PendingDelete {
         let mut gaps = self.coverage.gaps(survivors, &reached);
         if seen.ending == Ending::Done {
             gaps.extend(self.skipped_rows().await?);
+            gaps.extend(self.below_triggered_deletes(&seen.tables()));
             gaps.extend(self.searched_in_part().into_iter().filter(|_| self.preview.resumes));
         }
         gaps.extend(self.kept_by_triggers(&reached));
@@ -140,6 +142,29 @@ impl PendingDelete {
     pub(super) fn unchecked(&self) -> Vec<String> {
         let foreseen = self.coverage.gaps(&self.foreseen_survivors(), &self.preview.by_table);
         in_doubt(&[foreseen, self.searched_in_part()].concat()).collect()
+    }
+
+    /// No listing has the keys of the rows that triggers deleted.
+    fn below_triggered_deletes(&self, changed: &ByTable) -> Vec<Gap> {
+        let lost_rows =
+            |table: &Table| changed.get(&table.label()).is_some_and(|counts| counts.by_triggers.deleted > 0);
+        let mut unsearched = BTreeMap::new();
+        for reach in self.shards.iter().map(|shard| &shard.tree.reach) {
+            for (index, level) in reach.levels.iter().enumerate().filter(|(_, level)| lost_rows(&level.table)) {
+                let columns = reach.edges_of(index).filter(|edge| edge.keyless);
+                unsearched.extend(columns.map(|edge| (edge.name.clone(), level.table.label())));
+            }
+        }
+        let awaited = self.links();
+        for link in self.survey.plan.rules.iter().filter(|link| !awaited.contains(&link.name.as_str())) {
+            let parents = link.parents().iter().filter(|parent| lost_rows(&parent.table));
+            unsearched.extend(parents.map(|parent| (link.name.clone(), parent.table.label())));
+        }
+        let gap = |(name, table): (String, String)| {
+            let message = format!("{name} was not searched for the rows that triggers or rules deleted from {table}");
+            Gap::new(GapKind::Unsearched, name, message)
+        };
+        unsearched.into_iter().map(gap).collect()
     }
 
     /// The keys of the rows that an earlier attempt deleted are known no longer.

@@ -77,8 +77,10 @@ record! {
         is_query: bool,
         /// Otherwise it is only a namesake, in a schema that is neither searched nor named.
         is_in_sight: bool,
-        /// It is a materialized view or a foreign table of this database, or is read through one.
+        /// It is a materialized view, or is read through one.
         is_materialized: bool,
+        /// It has rows that `postgres_fdw` fetches.
+        is_remote: bool,
         is_opaque: bool,
         tests_depth: bool,
         reads_clock: bool,
@@ -148,8 +150,14 @@ impl Code {
         self.0.iter().any(|piece| piece.has_writes && piece.is_volatile)
     }
 
-    /// Why it could take a lock timeout, or a missing privilege, for an answer.
+    /// Why it could take a rewritten table, a lock timeout or a missing privilege for an answer.
     pub fn hidden_failure(&self) -> Option<String> {
+        if let Some(table) = self.running().filter(|piece| piece.is_remote).find_map(|piece| piece.name.as_ref()) {
+            return Some(format!(
+                "the foreign table {table} would look empty after a TRUNCATE or a rewrite on its server, where pgsweep \
+                 cannot lock it; read a materialized view of it instead"
+            ));
+        }
         let function = self.running().find(|piece| piece.catches_errors)?.name.as_ref()?;
         let (_, table) = self.relations().next()?;
         Some(format!(

@@ -21,9 +21,9 @@ WITH RECURSIVE functions AS (
 ), reached (text, function, relation, is_query, is_in_sight, is_materialized) AS (
   SELECT $1 COLLATE "default", NULL::oid, NULL::oid, $1 ~* $$\m(select|table)\M$$, true, false
   UNION
-  SELECT concat_ws(' ', prosrc, array_to_string(proconfig, ' '), parsed.words, looped.name) COLLATE "default", names.function, names.relation, true,
+  SELECT concat_ws(' ', prosrc, array_to_string(proconfig, ' '), parsed.words) COLLATE "default", names.function, names.relation, true,
     is_in_sight AND (nspname = ANY (coalesce(nullif($2, '{}'), current_schemas(false)::text[])) OR strpos(lowered, lower(nspname COLLATE "default")) > 0),
-    is_materialized OR relkind IS NOT DISTINCT FROM 'm' OR looped.name IS NOT NULL
+    is_materialized OR relkind IS NOT DISTINCT FROM 'm'
   FROM reached CROSS JOIN lower(' ' || text || ' ') lowered
     -- OFFSET keeps the planner from joining every name to the catalog first.
     CROSS JOIN LATERAL (SELECT * FROM names WHERE CASE WHEN (is_query OR relation IS NULL) AND strpos(lowered, name) > 0
@@ -32,12 +32,6 @@ WITH RECURSIVE functions AS (
     LEFT JOIN pg_proc p ON p.oid = names.function
     LEFT JOIN pg_class c ON c.oid = names.relation
     LEFT JOIN pg_rewrite r ON ev_class = names.relation AND ev_type = '1'
-    -- A foreign table may lead back to this database, where it sees a change only once that is committed.
-    LEFT JOIN LATERAL (
-      SELECT concat_ws('.', coalesce(min(option_value) FILTER (WHERE option_name = 'schema_name'), nspname),
-        coalesce(min(option_value) FILTER (WHERE option_name = 'table_name'), relname)) AS name
-      FROM pg_foreign_table JOIN pg_foreign_server s ON s.oid = ftserver, pg_options_to_table(ftoptions || srvoptions)
-      WHERE ftrelid = names.relation AND 'dbname=' || current_database() = ANY (srvoptions) HAVING count(*) > 0) looped ON true
     -- From the parse tree, since to print a view would wait for its tables' locks.
     CROSS JOIN concat(ev_action, prosqlbody, proargdefaults) tree, LATERAL (SELECT array_to_string(ARRAY(
       SELECT (pg_identify_object(CASE field[1] WHEN 'relid' THEN 'pg_class' ELSE 'pg_proc' END::regclass, field[2]::oid, 0)).identity
@@ -58,6 +52,8 @@ SELECT is_query, is_in_sight, is_materialized, ARRAY(SELECT oid::int8 FROM table
     SELECT FROM functions
     WHERE oid = function AND lanname NOT IN ('sql', 'plpgsql') AND (lanname IN ('c', 'internal') OR provolatile <> 'i')
   ) AS is_opaque,
+  EXISTS (SELECT FROM tables JOIN pg_foreign_table ON ftrelid = tables.oid JOIN pg_foreign_server s ON s.oid = ftserver
+    JOIN pg_foreign_data_wrapper w ON w.oid = srvfdw WHERE top = relation AND fdwname = 'postgres_fdw') AS is_remote,
   text ~* 'pg_trigger_depth' AS tests_depth,
   text ~* $$\m(current_(date|time|timestamp)|localtime(stamp)?|(clock|statement|transaction)_timestamp|timeofday)\M|\m(now|age)"?\s*\($$
     OR text ~* $$'(now|today|tomorrow|yesterday)'$$ AS reads_clock,

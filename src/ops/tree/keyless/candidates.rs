@@ -233,7 +233,7 @@ impl Match<'_> {
             table: self.table.name.clone(),
             column: self.column.name.clone(),
             parent_database: self.parent.level.database.clone(),
-            parent: self.parent.level.table.oid,
+            parent: self.parent.level.table.full_name(),
             reference: self.key.name.clone(),
             is_followed: false,
         }
