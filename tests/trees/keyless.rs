@@ -254,3 +254,17 @@ fn each_wrong_name_has_its_error() {
     }
     assert_eq!(census(&db), [2, 6, 24, 120]);
 }
+
+#[test]
+fn run_finishes_an_also_after_a_dump() {
+    let (db, cli) = tenants("CREATE TABLE logs AS SELECT id AS tenant_id FROM tenants", "track: [tenants]");
+    cli.ok("install");
+    cli.configure("track: [tenants]\nthrottle: {query: SELECT true}");
+    let command = cli.spawn("delete tenants --where closed --also logs.tenant_id --yes");
+    db.wait_for("EXISTS (SELECT FROM pgsweep.jobs)");
+    drop(command);
+    let copy = Db::new("");
+    copy.session().run(&crate::upgrades::fixture::pg_dump(&db, &[]));
+    Cli::new(&copy, "track: [tenants]").drain();
+    assert_eq!([db.text("TABLE logs"), copy.text("TABLE logs"), copy.ids("tenants")], ["1 2", "2", "2"]);
+}
