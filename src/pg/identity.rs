@@ -20,7 +20,7 @@ pub struct Identity(BTreeMap<String, String>);
 impl Identity {
     pub async fn read(tx: &Tx, text: &str) -> Result<Self> {
         let code = Code::read(tx, text, &[]).await?;
-        let role = code.session_words().any(|word| word != "current_setting").then_some("role");
+        let role = code.role_word().map(|_| "role");
         let names: Vec<&str> = code.settings().map(String::as_str).chain(role).collect();
         let mut login = String::new();
         if code.session_words().any(|word| word == "system_user") {

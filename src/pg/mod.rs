@@ -24,6 +24,7 @@ mod tls;
 mod transaction;
 pub mod trial;
 mod value;
+mod whole_row;
 pub mod writers;
 
 #[cfg(feature = "cli")]

@@ -4,7 +4,7 @@ use serde_json::Value;
 use tokio_postgres::types::FromSqlOwned;
 
 use super::catalog::{self, Column, Table};
-use super::{Sql, Tx, settings, sql};
+use super::{Sql, Tx, settings, sql, whole_row};
 use crate::error::{Fault, Result};
 
 const SAMPLED_PAGES: f64 = 100.0;
@@ -69,7 +69,7 @@ impl Trial {
     /// Returns the condition, ready to stand beside others. Text that parses both in parentheses
     /// and in brackets cannot close either, so it is one expression.
     pub fn condition(table: &Table, text: &str, trials: &mut Vec<Self>) -> Sql {
-        Self::condition_on(&Self::source(table), text, trials)
+        whole_row::as_in_table(table, Self::condition_on(&Self::source(table), text, trials))
     }
 
     /// As [`Self::condition`], for anything that can follow `FROM`.
@@ -78,7 +78,13 @@ impl Trial {
         Self::enclosed(&before, text, &Sql::default(), "`where` must be one boolean expression", trials)
     }
 
-    /// As [`Self::condition`], for a value of any type. `from` may be empty.
+    /// As [`Self::condition`], for a value of any type.
+    pub fn value_of_row(table: &Table, text: &str, subject: &str, trials: &mut Vec<Self>) -> Sql {
+        let from = sql!("FROM {source}", source = Self::source(table));
+        whole_row::as_in_table(table, Self::expression(&from, text, subject, trials))
+    }
+
+    /// The same, from anything. `from` may be empty.
     pub fn expression(from: &Sql, text: &str, subject: &str, trials: &mut Vec<Self>) -> Sql {
         Self::enclosed(&sql!("SELECT"), text, from, &format!("{subject} must be one expression"), trials)
     }

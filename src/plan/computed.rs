@@ -26,8 +26,7 @@ const CLOCKS: [&str; 8] = [
 /// As if it gave the same value each time. [`settle`] finds out whether it does.
 pub fn assignment(table: &Table, column: &Column, text: &str, trials: &mut Vec<Trial>) -> Assignment {
     let subject = format!("the `sql` value of {}", column.name);
-    let source = Trial::source(table);
-    let value = Trial::expression(&sql!("FROM {source}", source), text, &subject, trials);
+    let value = Trial::value_of_row(table, text, &subject, trials);
     trials.push(Trial::update(table, column, &value, format!("{subject} does not fit")));
     let pending = column.differs_from(&sql!("{value}::{full}", value, full = column.full_type()));
     Assignment { column: column.name.clone(), value, pending }

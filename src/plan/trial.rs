@@ -34,8 +34,17 @@ pub async fn find_sources(tx: &Tx, rule: &mut Rule, notes: &mut Notes<'_>) -> Re
         return Ok(notes.error(fault));
     }
     (rule.sources, rule.may_write) = (code.sources(), code.may_write());
-    rule.is_random =
-        code.is_random() && Code::read(tx, rule.live_condition().unwrap_or_default(), &[]).await?.is_random();
+    if code.is_random() || code.role_word().is_some() {
+        let condition = Code::read(tx, rule.live_condition().unwrap_or_default(), &[]).await?;
+        rule.is_random = condition.is_random();
+        // A request stores its role, and waits for a process that has it.
+        if let Some(word) = condition.role_word().filter(|_| !rule.is_adhoc()) {
+            return Ok(notes.error(format!(
+                "a `where` that uses {word} would take other rows for each role; \
+                 write the value itself, keep it in a table, or read pg_catalog"
+            )));
+        }
+    }
     if let Some(relations) = code.only_relations().filter(|_| rule.has_queries()) {
         let stamps = stamps_of_plain_tables(tx, &relations).await?;
         // They stand in for this test from now on, so they must not be newer than it.

@@ -245,3 +245,34 @@ fn a_purge_stops_when_its_archive_no_longer_takes_a_column_that_is_still_there()
         cli.ok("purge old");
     }
 }
+
+#[test]
+fn a_whole_row_has_its_table_s_columns_in_every_leaf() {
+    let partition = "CREATE TABLE gifts (id int, giver text, taker text) PARTITION BY LIST (id);
+        CREATE TABLE old (taker text, giver text, id int); ALTER TABLE gifts ATTACH PARTITION old DEFAULT;";
+    let heir = "CREATE TABLE gifts (id int, giver text, taker text); CREATE TABLE old (more int) INHERITS (gifts);";
+    let rows = "INSERT INTO old (id, giver, taker) VALUES (1, 'a', 'b'), (2, 'b', 'a'), (3, 'c', 'c')";
+    for tables in [partition, heir] {
+        let db = Db::new(&format!("{tables} {rows}"));
+        let cli = Cli::new(
+            &db,
+            "protect: {first: {table: gifts, where: \"gifts::text = '(1,a,b)'\"}}
+purges: {rest: {table: gifts, where: \"ROW(gifts.*) <> (3, 'c'::text, 'c'::text)\"}}",
+        );
+        cli.ok("install");
+        cli.ok("purge rest").says(&["deleted 1 row"]);
+        assert_eq!(db.ids("gifts"), "1 3");
+    }
+}
+
+#[test]
+fn stored_sql_may_not_depend_on_what_a_role_sees() {
+    let db =
+        Db::new(&format!("{NOTES} CREATE VIEW tenants AS SELECT schema_name::text FROM information_schema.schemata"));
+    for kind in ["protect", "purges"] {
+        for condition in ["name IN (TABLE tenants)", "name = current_user"] {
+            let cli = Cli::new(&db, &format!("{kind}: {{it: {{table: notes, where: {condition}}}}}"));
+            cli.run("check").exits(2).says(&["each role"]);
+        }
+    }
+}

@@ -194,7 +194,12 @@ impl Code {
         self.running().flat_map(|piece| &piece.session_words)
     }
 
-    /// Those that it reads by name.
+    /// One of those by which it asks about its role.
+    pub fn role_word(&self) -> Option<&String> {
+        self.session_words().find(|&word| word != "current_setting")
+    }
+
+    /// The settings that it reads by name.
     pub fn settings(&self) -> impl Iterator<Item = &String> {
         self.running().flat_map(|piece| &piece.settings)
     }

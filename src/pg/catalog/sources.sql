@@ -72,6 +72,8 @@ FROM reached, LATERAL (
   SELECT array_agg(DISTINCT name) FILTER (WHERE is_bare) AS bare_names,
     array_agg(DISTINCT name) FILTER (
       WHERE name IN ('current_setting', 'current_user', 'current_role', 'session_user', 'system_user', 'pg_has_role')
+        -- These show each role other rows.
+        OR name IN ('information_schema', 'pg_stats', 'pg_stat_activity')
         OR name = 'user' AND is_bare AND token[2] IS NULL
         OR name LIKE $$has\_%\_privilege$$ AND EXISTS (SELECT FROM pg_proc WHERE proname = name::name AND oid < 16384)
     ) AS session_words
