@@ -11,6 +11,7 @@ use super::finding::{Finding, Notes};
 use super::homes::Schemas;
 use super::protection::{Protection, Protections};
 use super::rule::Rule;
+use super::schemas::Schema;
 use crate::config::Config;
 use crate::error::Result;
 use crate::pg::catalog::{Code, CodeStamp, ForeignKey, Kind, Sources, Table};
@@ -62,29 +63,9 @@ pub async fn plan(
             let tables: Vec<_> = hold.tables.iter().filter_map(|name| schema.tables.get(name)).collect();
             let mut members = tables.iter().filter(|it| it.kind != Kind::View).flat_map(|it| &it.members);
             here.has_unbound_table |= hold.has_unbound_part || members.any(|it| !hold.bound.contains(&it.oid));
-            let detached = hold.detached.iter().filter_map(|name| schema.tables.get(name));
-            let aliased = detached.map(|table| (table, Some(hold.written_for.as_str())));
-            for (table, alias) in tables.iter().map(|&table| (table, None)).chain(aliased) {
-                let mut protection =
-                    evaluate(&tx, &hold.name, table, alias, &hold.condition, hold.context.as_ref()).await?;
-                if protection.fault.is_some() && alias.is_none() && table.name != hold.written_for {
-                    let alias = Some(hold.written_for.as_str());
-                    protection =
-                        evaluate(&tx, &hold.name, table, alias, &hold.condition, hold.context.as_ref()).await?;
-                }
-                if hold.context.is_none() {
-                    protection = protection.with_fault(NO_CONTEXT.into());
-                }
-                if !hold.renamed_sources.is_empty() {
-                    let text = format!("{} SELECT FROM {}", hold.condition, hold.renamed_sources.join(", "));
-                    protection.sources = Code::read(&tx, &text, &[]).await?.sources();
-                }
-                here.in_force.push(Arc::new(Protection { is_installed: true, ..protection }));
-            }
-            if tables.is_empty() {
-                let context = SqlContext::read(&tx).await?;
-                here.in_force.extend(schema.tables.values().map(|table| Arc::new(astray(hold, table, &context))));
-            }
+            let mut protections = on_own_tables(&tx, hold, &tables, schema).await?;
+            protections.extend(on_possible_copies(&tx, hold, &tables, schema).await?);
+            here.in_force.extend(protections.into_iter().map(Arc::new));
         }
         here.stamp_code(&tx).await?;
     }
@@ -124,8 +105,50 @@ pub async fn plan(
     Ok(all)
 }
 
-/// A hold whose table is gone, and its name too. A copy may have any name by now, so it holds each table.
-fn astray(hold: &StoredHold, table: &Arc<Table>, context: &SqlContext) -> Protection {
+/// An installed hold on each of its `tables`, and on what has been detached from them.
+async fn on_own_tables(tx: &Tx, hold: &StoredHold, tables: &[&Arc<Table>], schema: &Schema) -> Result<Vec<Protection>> {
+    let old_name = Some(hold.written_for.as_str());
+    let detached = hold.detached.iter().filter_map(|name| schema.tables.get(name)).map(|table| (table, old_name));
+    let mut protections = Vec::new();
+    for (table, alias) in tables.iter().map(|&table| (table, None)).chain(detached) {
+        let mut protection = evaluate(tx, &hold.name, table, alias, &hold.condition, hold.context.as_ref()).await?;
+        if protection.fault.is_some() && alias.is_none() && table.name != hold.written_for {
+            protection = evaluate(tx, &hold.name, table, old_name, &hold.condition, hold.context.as_ref()).await?;
+        }
+        if hold.context.is_none() {
+            protection = protection.with_fault(NO_CONTEXT.into());
+        }
+        if !hold.renamed_sources.is_empty() {
+            let text = format!("{} SELECT FROM {}", hold.condition, hold.renamed_sources.join(", "));
+            protection.sources = Code::read(tx, &text, &[]).await?.sources();
+        }
+        protections.push(Protection { is_installed: true, ..protection });
+    }
+    Ok(protections)
+}
+
+/// The other tables that may have its rows by now: any if its own is gone, and those below a view that has its name.
+async fn on_possible_copies(
+    tx: &Tx,
+    hold: &StoredHold,
+    tables: &[&Arc<Table>],
+    schema: &Schema,
+) -> Result<Vec<Protection>> {
+    let (candidates, fault) = match tables.iter().find(|table| table.kind == Kind::View) {
+        Some(view) => {
+            let below = Code::read(tx, &format!("TABLE {}", view.sql()), &[]).await?.sources();
+            (below, "its table's name has passed to a view that reads this one")
+        }
+        None if tables.is_empty() => (Sources::Unknown, "its own table is gone, and this may be a copy of it"),
+        None => return Ok(Vec::new()),
+    };
+    let context = SqlContext::read(tx).await?;
+    let is_own = |table: &Table| tables.iter().any(|own| own.has_member(table.oid));
+    let copies = schema.tables.values().filter(|table| candidates.overlap(table) && !is_own(table));
+    Ok(copies.map(|table| on_all_rows(hold, table, &context, fault)).collect())
+}
+
+fn on_all_rows(hold: &StoredHold, table: &Arc<Table>, context: &SqlContext, fault: &str) -> Protection {
     Protection {
         name: hold.name.clone(),
         table: Arc::clone(table),
@@ -137,7 +160,7 @@ fn astray(hold: &StoredHold, table: &Arc<Table>, context: &SqlContext) -> Protec
         materialized_sources: Sources::OwnRow,
         timed_sources: Sources::OwnRow,
         reached: Vec::new(),
-        fault: Some("its own table is gone, and this may be a copy of it".into()),
+        fault: Some(fault.into()),
         is_installed: true,
     }
 }

@@ -515,6 +515,29 @@ fn a_hold_covers_the_name_that_its_table_had_at_the_last_install() {
 }
 
 #[test]
+fn a_hold_whose_name_has_passed_to_a_view_holds_the_tables_below_it() {
+    for retirement in ["DROP TABLE messages", "ALTER TABLE messages RENAME TO old"] {
+        let db = Db::new(CASES);
+        protected(&db, &hold_on_messages("account = 1"), "");
+        db.run(&format!("CREATE TABLE chat AS TABLE messages; {retirement}; CREATE VIEW messages AS TABLE chat"));
+        let bare = Cli::new(&db, "");
+        bare.ok("purge --table chat --where true").says(&["case_118"]);
+        assert_eq!(db.count("chat"), 3, "{retirement}");
+        bare.ok("purge --table courts --where true");
+        assert_eq!(db.count("courts"), 0, "{retirement}");
+    }
+}
+
+#[test]
+fn a_view_of_a_hold_s_renamed_table_holds_no_more() {
+    let db = Db::new(CASES);
+    protected(&db, &hold_on_messages("account = 1"), "");
+    db.run("ALTER TABLE messages RENAME TO chat; CREATE VIEW messages AS TABLE chat");
+    Cli::new(&db, "").ok("purge --table chat --where true");
+    assert_eq!(db.ids("chat"), "1");
+}
+
+#[test]
 fn a_hold_that_has_lost_its_table_and_its_name_holds_every_table() {
     let db = Db::new(CASES);
     protected(&db, &hold_on_messages("account = 1"), "");
