@@ -10,6 +10,7 @@ mod prepare;
 mod preview;
 mod protected;
 mod receipt;
+mod shown;
 mod steps;
 
 use std::collections::BTreeSet;
@@ -155,6 +156,8 @@ pub struct PendingDelete {
     taken: Vec<Keyless>,
     /// Those that an earlier attempt saw under rows which it then deleted. No search can find them again.
     out_of_reach: Survivors,
+    /// The real keys of this attempt's preview, and of earlier ones.
+    keys: shown::ShownKeys,
     unkept: Option<Unkept>,
     done_earlier: ByTable,
 }
@@ -234,7 +237,10 @@ impl PendingDelete {
         let below = self.databases()?.into_iter().map(|database| database.name().to_owned());
         databases.extend(Vec::from_iter(below.filter(|name| !databases.contains(name))));
         let changed_links = self.shards.iter().flat_map(|shard| shard.tree.link_cascades.keys());
-        let asked = requests::asked_for(&self.engine, &shards, |rows| rows.map(Task::Tree)).await?;
+        let mut asked = requests::asked_for(&self.engine, &shards, |rows| rows.map(Task::Tree)).await?;
+        for shard in &self.shards {
+            shown::tie_to_followed_columns(&self.engine, &shard.tree.reach, &mut asked).await?;
+        }
         let foreseen = sum_tables([&self.done_earlier, &self.preview.by_table]);
         let request = Request {
             plans_own_rule: true,
@@ -254,6 +260,7 @@ impl PendingDelete {
         let findings = Findings {
             taken: self.taken.clone(),
             survivors: self.foreseen_survivors(),
+            keys: self.keys.clone(),
             unchecked: self.unchecked(),
             is_strict: self.request.is_strict,
             foreseen,
@@ -271,12 +278,14 @@ impl PendingDelete {
         Unkept::begin(&self.engine, &self.survey, &reach, table, condition).await.map(Some)
     }
 
-    /// The last check for roots that could not be frozen, that an earlier command froze, or that a trigger may have put back.
+    /// The last check for roots that could not be frozen, that an earlier command froze, that a trigger may have put
+    /// back, or that may have been given another key.
     async fn count_roots_left(&self, seen: &mut Seen) -> Result<()> {
-        let is_refilled = seen.tables().get(&self.preview.table).is_some_and(|counts| counts.by_triggers.inserted > 0);
-        for Shard { rule, .. } in
-            self.shards.iter().filter(|it| self.preview.resumes || is_refilled || !it.rule.is_frozen())
-        {
+        let of_roots = |tables: &ByTable| tables.get(&self.preview.table).cloned().unwrap_or_default();
+        let (foreseen, done) = (of_roots(&self.preview.by_table), of_roots(&seen.tables()));
+        let is_refilled = done.by_triggers.inserted > 0;
+        let is_in_doubt = self.preview.resumes || is_refilled || done.deleted < foreseen.deleted;
+        for Shard { rule, .. } in self.shards.iter().filter(|shard| is_in_doubt || !shard.rule.is_frozen()) {
             let pacer = self.engine.pacer(self.engine.databases.get(&rule.database)?);
             let left = super::count::exactly(&pacer, rule.chooser()).await?;
             let found = format!("the condition is still true of {}", plural(left, "row"));

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{TableName, Tx, pipeline};
+use super::catalog::Column;
+use super::{Database, TableName, Tx, pipeline};
 use crate::error::Result;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -24,7 +25,7 @@ pub struct Bindings {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Numbered {
     relation: i64,
-    number: i16,
+    number: i64,
     name: String,
     /// The database's identity, since a dump keeps no number.
     seen_in: Option<String>,
@@ -51,6 +52,12 @@ impl Bindings {
         numbered.iter_mut().for_each(|it| it.seen_in = tx.database().identity());
         let (words, kinds) = kinds.into_iter().map(|(word, what, kind)| (word, (what, kind))).unzip();
         Ok(Self { words, kinds, numbered, ..all })
+    }
+
+    /// Adds a column that is meant although no word names it.
+    pub fn add_column(&mut self, database: &Database, relation: i64, column: &Column) {
+        let (number, name) = (column.number, column.name.clone());
+        self.numbered.push(Numbered { relation, number, name, seen_in: database.identity() });
     }
 
     /// What the same words stand for now.

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use constraint::{Constraint, Constraints, KeyPart, constraints};
-pub use foreign_key::{ForeignKey, KeyAction, KeyMap, foreign_keys, foreign_keys_numbered};
+pub use foreign_key::{ExpectedKey, ForeignKey, KeyAction, KeyMap, foreign_keys, foreign_keys_numbered, lost_keys};
 pub use leaf::{Leaf, leaves, lock_leaf};
 pub use portion::{Portion, portions};
 pub use rewrites::Rewrites;

@@ -192,6 +192,13 @@ impl SqlContext {
         self.bindings.replaced(tx).await
     }
 
+    /// Makes it a fault when another column takes this one's name.
+    pub fn tie_to_column(&mut self, database: &Database, table: &Table, name: &str) {
+        if let Some(column) = table.column(name) {
+            self.bindings.add_column(database, table.oid, column);
+        }
+    }
+
     /// If it names a column with no time zone, makes it a fault when the database moves to another.
     pub async fn tie_to_database_zone(&mut self, tx: &Tx) -> Result<()> {
         if self.bindings.kinds().contains(&"timestamp without time zone") {

@@ -62,6 +62,8 @@ pub struct Edge {
     pub declared: Option<KeyAction>,
     /// It stands for a column that no key or link is on.
     pub keyless: bool,
+    /// It is a real key, and not `NOT VALID`.
+    pub is_validated: bool,
     pub match_full: bool,
     /// It is a `PERIOD` key, whose last column matches by overlap.
     pub overlaps: bool,

@@ -190,7 +190,8 @@ async fn evaluate(
         condition: condition(table, alias, text, &mut trials),
         context: SqlContext::read(tx).await?,
         named_zone: None,
-        sources: code.sources(),
+        // Any trigger may write to the catalog.
+        sources: if code.reads_catalog() { Sources::Unknown } else { code.sources() },
         materialized_sources: code.materialized_sources(),
         timed_sources: code.timed_sources(),
         reached: code.names(),

@@ -334,6 +334,7 @@ impl Builder {
             indexed: child.is_indexed(&key.columns),
             effect,
             declared: Some(key.on_delete),
+            is_validated: key.validated,
             match_full: key.match_full,
             overlaps: key.period,
             ..Edge::default()

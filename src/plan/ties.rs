@@ -81,6 +81,32 @@ fn writers<'a>(
     found
 }
 
+/// A column with no key whose rows would be gone before a trigger or rule could use them, and that code in words.
+/// Under a real key they would go in its statement, but only PostgreSQL can take them in between.
+pub fn keyless_in_sight<'c>(cascade: &'c Cascade, schemas: &BTreeMap<String, Schema>) -> Option<(&'c Edge, String)> {
+    let mut seeing = cascade.levels.iter().enumerate().filter(|(_, level)| level.doomed && level.table.sees_children());
+    seeing.find_map(|(own, level)| {
+        let all = &schemas.get(&level.database)?.trigger_code;
+        let mut fired = all.iter().filter(|code| code.event == Event::Delete && fires(cascade, own, code));
+        let followed: Vec<&Edge> = edges_below(cascade, own).filter(|edge| edge.keyless && edge.deletes()).collect();
+        fired.find_map(|code| {
+            let is_used = |edge: &Edge| !edge.blocks() && code.depends_on.overlap(&cascade.levels[edge.child].table);
+            let edge = followed.iter().find(|edge| is_used(edge) || edges_below(cascade, edge.child).any(is_used))?;
+            Some((*edge, format!("{} on {}", code.name, level.table.label())))
+        })
+    })
+}
+
+/// The edges that a delete from the level sets off, at any depth, short of links.
+fn edges_below(cascade: &Cascade, top: usize) -> impl Iterator<Item = &Edge> {
+    let (mut reached, mut unvisited) = (BTreeSet::from([top]), vec![top]);
+    while let Some(level) = unvisited.pop() {
+        let children = cascade.edges_of(level).filter(|edge| edge.deletes() && !edge.is_link()).map(|edge| edge.child);
+        unvisited.extend(children.filter(|&child| reached.insert(child)));
+    }
+    reached.into_iter().flat_map(|level| cascade.edges_of(level)).filter(|edge| !edge.is_link())
+}
+
 fn in_same_database(cascade: &Cascade, own: usize) -> impl Iterator<Item = usize> {
     (0..cascade.levels.len()).filter(move |&level| cascade.levels[level].database == cascade.levels[own].database)
 }

@@ -30,6 +30,12 @@ pub fn plan(
     key_graph::warn_of_publications(&cascade, notes);
     check_names(choices, read, &reach, notes)?;
     require_parents_of_keyless(choices, read, notes)?;
+    if let Some((Edge { name, .. }, code)) = ties::keyless_in_sight(&reach, read) {
+        return notes.error(format!(
+            "{code} may use the rows that --also {name} would delete ahead of it; \
+             leave them to it with --ignore {name}, or give the column a key with ON DELETE CASCADE"
+        ));
+    }
     let link_cascades = link_cascades(&request, &reach, notes)?;
     let mut rule = Rule { cascade: (!cascade.edges.is_empty()).then(|| Arc::new(cascade)), ..roots.clone() };
     if let Some(key) = selection::lasting_identity(&rule, read.get(&rule.database)?) {

@@ -225,6 +225,19 @@ fn no_change_lifts_a_hold() {
 }
 
 #[test]
+fn no_trigger_lifts_a_hold_that_reads_the_catalog() {
+    for (condition, body) in [
+        ("account = get_byte(lo_get(77), 0)", "PERFORM lo_put(77, 0, int2send(0::int2))"),
+        ("account = 1 AND EXISTS (SELECT FROM pg_largeobject_metadata)", "PERFORM lo_unlink(77)"),
+    ] {
+        let db = Db::new(&format!("{CASES} SELECT lo_from_bytea(77, int2send(256::int2))"));
+        db.before_delete("courts", body);
+        protected(&db, &hold_on_messages(condition), "").ok("purge --table courts --where id=1").says(&["case_118"]);
+        assert_eq!((db.count("courts"), db.count(&format!("messages WHERE {condition}"))), (4, 1));
+    }
+}
+
+#[test]
 fn a_hold_is_not_lifted_through_its_own_table() {
     let db = Db::new(&format!("{CASES} INSERT INTO messages VALUES (4, 1, true)"));
     let hold = hold_on_messages("NOT flagged AND account IN (SELECT account FROM messages WHERE flagged)");

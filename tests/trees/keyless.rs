@@ -268,3 +268,26 @@ fn run_finishes_an_also_after_a_dump() {
     Cli::new(&copy, "track: [tenants]").drain();
     assert_eq!([db.text("TABLE logs"), copy.text("TABLE logs"), copy.ids("tenants")], ["1 2", "2", "2"]);
 }
+
+#[test]
+fn also_is_refused_for_rows_that_a_trigger_above_them_would_see() {
+    let logs = "CREATE TABLE logs (id int PRIMARY KEY, project_id int); INSERT INTO logs VALUES (1, 0), (2, 5);
+        CREATE TABLE lines (log int REFERENCES logs ON DELETE CASCADE); CREATE TABLE queue (id int)";
+    for (table, body) in [
+        ("projects", "UPDATE logs SET project_id = 5 WHERE project_id = OLD.id"),
+        ("tenants", "INSERT INTO queue SELECT id FROM logs"),
+        ("projects", "INSERT INTO queue TABLE lines"),
+    ] {
+        let (db, cli) = tenants(logs, "");
+        db.before_delete(table, body);
+        let refusal = delete(&cli, "tenants", "closed", "--yes --also logs.project_id").exits(2);
+        refusal.says(&[&format!("trigger hook on {table}"), "--ignore logs.project_id"]);
+        assert_eq!((db.count("tenants"), db.count("logs")), (2, 2), "{body}");
+        delete(&cli, "tenants", "closed", "--yes --ignore logs.project_id").exits(0);
+    }
+    let (db, cli) = tenants(logs, "");
+    db.before_delete("projects", "INSERT INTO queue VALUES (OLD.id)");
+    db.before_delete("notes", "PERFORM FROM logs");
+    delete(&cli, "tenants", "closed", "--yes --also logs.project_id").exits(0);
+    assert_eq!(db.ids("logs"), "2");
+}

@@ -2,6 +2,7 @@
 
 use nix::sys::signal::Signal;
 
+use super::keyless::gaps;
 use super::{census, delete, start, tenants};
 use crate::support::{Cli, Db, Process};
 
@@ -11,8 +12,12 @@ throttle: {rows_per_second: 25, query: 'SELECT count(*) < 118 AND EXISTS (SELECT
 
 /// Begins deleting tenant 1, and pauses it when it has lost some of its notes, and not all.
 fn halfway(condition: &str) -> (Db, Cli, Process) {
-    let (db, cli) = tenants("CREATE TABLE gate (); INSERT INTO gate DEFAULT VALUES", HALFWAY);
-    let mut process = start(&cli, "tenants", condition, "--yes --batch-size 3");
+    halfway_with("", condition, "")
+}
+
+fn halfway_with(setup: &str, condition: &str, flags: &str) -> (Db, Cli, Process) {
+    let (db, cli) = tenants(&format!("CREATE TABLE gate (); INSERT INTO gate DEFAULT VALUES; {setup}"), HALFWAY);
+    let mut process = start(&cli, "tenants", condition, &format!("--yes --batch-size 3 {flags}"));
     db.wait_for("(SELECT count(*) < 118 FROM notes)");
     cli.ok("pause");
     db.run("DELETE FROM gate");
@@ -70,4 +75,52 @@ fn a_row_that_resists_blocks_its_own_root_only() {
     db.run("DROP TRIGGER hook ON notes");
     delete(&cli, "tenants", "true", "--yes").exits(0);
     assert_eq!(census(&db), [0; 4]);
+}
+
+#[test]
+fn a_receipt_does_not_vouch_for_a_key_that_was_dropped_meanwhile() {
+    const DROP: &str = "ALTER TABLE notes DROP CONSTRAINT notes_issue_id_fkey";
+    const ADD: &str = "ADD CONSTRAINT anew FOREIGN KEY (issue_id) REFERENCES issues ON DELETE CASCADE";
+    const LOST: &str = "unsearched:notes_issue_id_fkey";
+    for (migration, expected) in [
+        (DROP.to_owned(), LOST),
+        (
+            "CREATE TABLE copy AS TABLE notes; ALTER TABLE notes RENAME TO old; ALTER TABLE copy RENAME TO notes"
+                .into(),
+            LOST,
+        ),
+        (format!("{DROP}, {ADD} NOT VALID"), LOST),
+        (format!("{DROP}, {ADD}"), ""),
+    ] {
+        let (db, cli, process) = halfway_with("", "id = 1", "--json");
+        db.run(&migration);
+        cli.ok("resume");
+        let receipt = process.finish().exits(0).json();
+        assert_eq!(
+            (gaps(&receipt), &receipt["nothing_left"]),
+            (expected.into(), &expected.is_empty().into()),
+            "{migration}"
+        );
+    }
+}
+
+#[test]
+fn a_root_that_gets_another_key_meanwhile_is_reported_as_left() {
+    let on_update = "ALTER TABLE projects DROP CONSTRAINT projects_tenant_id_fkey,
+        ADD FOREIGN KEY (tenant_id) REFERENCES tenants ON DELETE CASCADE ON UPDATE CASCADE";
+    let (db, cli, process) = halfway_with(on_update, "closed", "");
+    db.run("UPDATE tenants SET id = 7 WHERE id = 1");
+    cli.ok("resume");
+    process.finish().exits(3).says(&["still true of 1 row"]);
+}
+
+#[test]
+fn also_does_not_follow_a_name_to_another_column() {
+    let setup = "ALTER TABLE notes DROP CONSTRAINT notes_issue_id_fkey, ADD reviewer int DEFAULT 11";
+    let (db, cli, process) = halfway_with(setup, "id = 1", "--also notes.issue_id");
+    db.run("ALTER TABLE notes RENAME issue_id TO old; ALTER TABLE notes RENAME reviewer TO issue_id");
+    cli.ok("resume");
+    let output = process.finish();
+    assert_eq!((db.count("notes WHERE old >= 12"), db.count("tenants")), (60, 2));
+    output.exits(2).says(&["the new column issue_id of notes"]);
 }

@@ -113,6 +113,10 @@ fn a_trigger_that_another_one_sets_off_counts_too() {
         blobs("")
             + &trigger("AFTER UPDATE ON blobs", "", LIVE_TENANT)
             + &after_note("INSERT INTO blobs VALUES (OLD.id) ON CONFLICT (id) DO UPDATE SET id = OLD.id"),
+        "CREATE FUNCTION is_orphan() RETURNS bool LANGUAGE sql AS 'SELECT count(*) = 0 FROM public.tenants WHERE id = 1';
+         ALTER TABLE log ADD CHECK (is_orphan());"
+            .to_owned()
+            + &after_note("BEGIN INSERT INTO log VALUES (OLD.id); EXCEPTION WHEN check_violation THEN END"),
         "CREATE TABLE audit (id int) PARTITION BY LIST (id); CREATE TABLE rest PARTITION OF audit DEFAULT;".to_owned()
             + &trigger("AFTER INSERT ON rest", "", LIVE_TENANT)
             + &after_note("INSERT INTO audit VALUES (OLD.id)"),

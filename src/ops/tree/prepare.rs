@@ -143,11 +143,12 @@ impl Planned {
         let Counted { counts, candidates, refusals, taken, owed } = counted;
         let coverage = Coverage::new(&self.engine, &self.survey, &self.trees(), candidates);
         let mut preview = Preview { name: self.name, refusals, resumes: earlier.is_some(), ..Preview::default() };
-        let Findings { survivors: mut out_of_reach, unkept, .. } = earlier.unwrap_or_default();
+        let Findings { survivors: mut out_of_reach, mut keys, unkept, .. } = earlier.unwrap_or_default();
         let mut survivors = Survivors::new();
         let mut shards = Vec::new();
         for ((rule, tree), (count, resumes)) in self.shards.into_iter().zip(counts) {
             preview.add(&tree.reach, &count);
+            super::shown::add_real_keys(&mut keys, &tree.reach);
             preview.table = rule.table.label();
             preview.resumes |= resumes;
             let own = count.holders.survivors(&count.census);
@@ -172,6 +173,7 @@ impl Planned {
             coverage,
             taken,
             out_of_reach,
+            keys,
             unkept,
             done_earlier: owed.done,
         }

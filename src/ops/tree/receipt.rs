@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::PendingDelete;
 use super::gaps::{Gap, GapKind, Survivors, in_doubt};
-use super::keyless;
+use super::{keyless, shown};
 use crate::config::Setting;
 use crate::error::Result;
 use crate::job::tally::{ByTable, Counts, add_tables, all_rows};
@@ -131,6 +131,7 @@ impl PendingDelete {
         let mut gaps = self.coverage.gaps(survivors, &reached);
         if seen.ending == Ending::Done {
             gaps.extend(self.skipped_rows().await?);
+            gaps.extend(shown::lost_keys(&self.engine, &self.keys).await?);
             gaps.extend(self.below_triggered_deletes(&seen.tables()));
             gaps.extend(self.searched_in_part().into_iter().filter(|_| self.preview.resumes));
         }
@@ -193,7 +194,8 @@ impl PendingDelete {
             _ => format!("no row of {table} meets the condition, by a count"),
         }];
         let edges = self.shards.iter().flat_map(|shard| &shard.tree.reach.edges);
-        let keys: BTreeSet<_> = edges.filter(|it| it.declared.is_some()).map(|it| (&it.name, &it.columns)).collect();
+        let enforced = edges.filter(|edge| edge.declared.is_some() && is_clean(&edge.name));
+        let keys: BTreeSet<_> = enforced.map(|edge| (&edge.name, &edge.columns)).collect();
         if !keys.is_empty() {
             let keys = plural(keys.len(), "foreign key");
             checks.push(format!("no row refers to a deleted one by {keys}, which PostgreSQL enforces"));

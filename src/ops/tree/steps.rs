@@ -5,7 +5,8 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use super::gaps::Survivors;
+use super::gaps::{Survivors, in_doubt};
+use super::shown::{ShownKeys, lost_keys};
 use crate::config::{Keyless, Task};
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
@@ -25,6 +26,7 @@ pub struct Findings {
     /// The columns that `--also all` took.
     pub taken: Vec<Keyless>,
     pub survivors: Survivors,
+    pub keys: ShownKeys,
     /// All that it is to change, with what has changed already.
     pub foreseen: ByTable,
     /// What may be left if no command makes the last checks, in words.
@@ -58,7 +60,9 @@ pub fn advance_unwatched<'a>(engine: &'a Arc<Engine>, look: &'a Look) -> BoxFutu
     Box::pin(async move {
         let standing = advance(engine, look).await?;
         let Standing::Finished(Ending::Done, notes) = standing else { return Ok(standing) };
-        let Findings { unchecked, is_strict, .. } = findings(engine, &look.request).await?.unwrap_or_default();
+        let Findings { mut unchecked, is_strict, keys, .. } =
+            findings(engine, &look.request).await?.unwrap_or_default();
+        unchecked.extend(in_doubt(&lost_keys(engine, &keys).await?));
         let ending = if is_strict && !unchecked.is_empty() { Ending::Blocked } else { Ending::Done };
         Ok(Standing::Finished(ending, [notes, unchecked].concat()))
     })

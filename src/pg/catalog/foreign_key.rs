@@ -169,3 +169,18 @@ pub async fn foreign_keys_numbered(tx: &Tx, oids: &[i64]) -> Result<Vec<ForeignK
     }
     tx.documents(sql!(include_str!("foreign_keys.sql"), owns_name = Sql::from(OWNS_NAME)), &[&oids]).await
 }
+
+/// Enough to find a key again after a rename, a copy and swap or a dump.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, Deserialize)]
+pub struct ExpectedKey {
+    pub name: String,
+    pub child: i64,
+    pub child_name: TableName,
+    pub columns: Vec<String>,
+    pub validated: bool,
+}
+
+/// The name and `child.column` of each whose table is there, but has no such key that is as firm.
+pub async fn lost_keys(tx: &Tx, keys: &BTreeSet<ExpectedKey>) -> Result<Vec<(String, String)>> {
+    tx.all(include_str!("lost_keys.sql"), &[&serde_json::json!(keys)]).await
+}

@@ -82,6 +82,8 @@ record! {
         /// It has rows that `postgres_fdw` fetches.
         is_remote: bool,
         is_opaque: bool,
+        /// Such as roles, comments and large objects.
+        reads_catalog: bool,
         tests_depth: bool,
         reads_clock: bool,
         reads_sequence: bool,
@@ -129,6 +131,10 @@ impl Code {
             true => Sources::Tables(self.running().flat_map(|piece| piece.tables.clone()).collect()),
             false => Sources::OwnRow,
         }
+    }
+
+    pub fn reads_catalog(&self) -> bool {
+        self.running().any(|piece| piece.reads_catalog)
     }
 
     pub fn reads_sequence(&self) -> bool {

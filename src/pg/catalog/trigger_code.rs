@@ -24,7 +24,7 @@ pub struct TriggerCode {
     /// Those that it may write to.
     pub writes: Sources,
     /// All that it uses, but for those to which it only adds rows, as to a log.
-    depends_on: Sources,
+    pub depends_on: Sources,
     changes_settings: bool,
     reads_settings: bool,
     updates_view: bool,

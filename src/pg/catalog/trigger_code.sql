@@ -16,7 +16,7 @@ WITH RECURSIVE events (event, trigger_bit, rule_type) AS (
 ), fired (top, body, arguments, tree, follows_update) AS (
   SELECT top, body, arguments, tree, false FROM tops
   UNION SELECT top, next.body, next.arguments, next.tree, follows_update OR next.is_update FROM fired, LATERAL (
-    -- What it writes fires more code, and computes defaults.
+    -- What it writes fires more code, and computes defaults and checks.
     SELECT caused.*, written.event = 'update' FROM (
       WITH RECURSIVE written (oid, event) AS (
         SELECT c.oid, event
@@ -32,6 +32,8 @@ WITH RECURSIVE events (event, trigger_bit, rule_type) AS (
     ) written, LATERAL (
       SELECT body, arguments, tree FROM code WHERE relation = written.oid AND event = written.event
       UNION ALL SELECT '', '', adbin::text FROM pg_attrdef WHERE adrelid = written.oid AND written.event = 'insert'
+      UNION ALL SELECT '', '', conbin::text FROM pg_constraint
+      WHERE conrelid = written.oid AND contype = 'c' AND written.event <> 'delete' AND conbin::text ~ $$:funcid \d{5,}$$
       -- A key's action and a view pass it on, as these statements would.
       UNION ALL SELECT format(CASE WHEN written.event = 'delete' AND confdeltype = 'c' THEN 'delete from %s;' ELSE 'update %s set %s = NULL;' END,
           conrelid::regclass, (SELECT string_agg(quote_ident(attname), ' = NULL, ') FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey))),

@@ -1,0 +1,58 @@
+//! The keys and columns that a preview has shown. A migration may drop or replace them while the delete runs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::gaps::{Gap, GapKind};
+use crate::config::{Asked, Session};
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::pg::catalog::{self, ExpectedKey};
+use crate::pg::{Identity, SqlContext};
+use crate::plan::{Cascade, Level};
+
+/// By database.
+pub type ShownKeys = BTreeMap<String, BTreeSet<ExpectedKey>>;
+
+pub fn add_real_keys(keys: &mut ShownKeys, reach: &Cascade) {
+    for edge in reach.edges.iter().filter(|edge| edge.declared.is_some()) {
+        let Level { database, table, .. } = &reach.levels[edge.child];
+        keys.entry(database.clone()).or_default().insert(ExpectedKey {
+            name: edge.name.clone(),
+            child: table.oid,
+            child_name: table.full_name(),
+            columns: edge.columns.clone(),
+            validated: edge.is_validated,
+        });
+    }
+}
+
+/// For those that PostgreSQL enforces no longer.
+pub async fn lost_keys(engine: &Engine, keys: &ShownKeys) -> Result<Vec<Gap>> {
+    let mut gaps = Vec::new();
+    for (database, keys) in keys {
+        for (key, column) in catalog::lost_keys(&engine.databases.get(database)?.begin().await?, keys).await? {
+            let message = format!("{column} lost its key {key} meanwhile, so it may hold a deleted key");
+            gaps.push(Gap::new(GapKind::Unsearched, key, message));
+        }
+    }
+    Ok(gaps)
+}
+
+/// So that the request stops if another column takes the name of one in `--also`, or of the one that it refers to.
+pub async fn tie_to_followed_columns(engine: &Engine, reach: &Cascade, asked: &mut Asked) -> Result<()> {
+    let edges = (0..reach.levels.len()).flat_map(|level| reach.edges_of(level).map(move |edge| (level, edge)));
+    let followed = edges.filter(|(_, edge)| edge.keyless && edge.deletes());
+    let ends: Vec<_> = followed.flat_map(|(level, it)| [(level, &it.references), (it.child, &it.columns)]).collect();
+    for (level, columns) in ends {
+        let Level { database: name, table, .. } = &reach.levels[level];
+        let database = engine.databases.get(name)?;
+        if asked.context(name).is_none() {
+            let context = SqlContext::read(&database.begin().await?).await?;
+            asked.sessions.push(Session { database: name.clone(), context, identity: Identity::default() });
+        }
+        for session in asked.sessions.iter_mut().filter(|session| session.database == *name) {
+            columns.iter().for_each(|column| session.context.tie_to_column(database, table, column));
+        }
+    }
+    Ok(())
+}
