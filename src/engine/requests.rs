@@ -71,6 +71,10 @@ impl Engine {
                     "it meant {then}, and now means {now}; repeat its command, or cancel it"
                 )));
             }
+            if let Some(now) = registered.bindings.replaced(&self.databases.get(&rule.database)?.begin().await?).await?
+            {
+                return Err(Error::invalid(format!("a name now means {now}; repeat its command, or cancel it")));
+            }
             // The fingerprint is that of the table's name as it was typed.
             let (fingerprint, context) = (registered.fingerprint.clone(), asked.context(&rule.database).cloned());
             rules.push(Rule { fingerprint, context, ..survey.as_begun(rule) });

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::catalog::Column;
+use super::catalog::ForeignKey;
 use super::{Database, TableName, Tx, pipeline};
 use crate::error::Result;
 
@@ -21,7 +21,9 @@ pub struct Bindings {
     pub archived: BTreeMap<String, i64>,
 }
 
-/// A column by its table and number, or with the number 0 an enum label by its oid.
+const WHOLE_TABLE: i64 = -1;
+
+/// A column by its table and number, a [`WHOLE_TABLE`], or with the number 0 an enum label by its oid.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Numbered {
     relation: i64,
@@ -55,9 +57,18 @@ impl Bindings {
     }
 
     /// Adds a column that is meant although no word names it.
-    pub fn add_column(&mut self, database: &Database, relation: i64, column: &Column) {
-        let (number, name) = (column.number, column.name.clone());
-        self.numbered.push(Numbered { relation, number, name, seen_in: database.identity() });
+    pub fn add_column(&mut self, database: &Database, relation: i64, number: i64, name: &str) {
+        self.numbered.push(Numbered { relation, number, name: name.to_owned(), seen_in: database.identity() });
+    }
+
+    /// Adds the table and the columns by which a key is named. One on a partition goes by its whole table.
+    pub fn add_key(&mut self, database: &Database, key: &ForeignKey) {
+        for (name, &number) in key.columns.iter().zip(&key.numbers) {
+            self.add_column(database, key.child, number, name);
+        }
+        if let (TableName { schema: Some(schema), name }, None) = (&key.child_name, &key.child_root) {
+            self.add_column(database, key.child, WHOLE_TABLE, &format!("{schema}.{name}"));
+        }
     }
 
     /// What the same words stand for now.
@@ -93,7 +104,7 @@ impl Bindings {
         self.kinds.iter().filter_map(shift).collect()
     }
 
-    /// A column or an enum label that has taken the name of another, in words.
+    /// A table, a column or an enum label that has taken the name of another, in words.
     pub async fn replaced(&self, tx: &Tx) -> Result<Option<String>> {
         let here = tx.database().identity();
         let numbered = Vec::from_iter(self.numbered.iter().filter(|it| it.seen_in.is_none() || it.seen_in == here));

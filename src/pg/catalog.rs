@@ -29,7 +29,7 @@ use tokio_postgres::types::Json;
 pub use trigger_code::{TriggerCode, trigger_code};
 pub use triggers::{Event, RewriteRule, Trigger};
 
-use super::{Sql, TableName, Tx, pipeline, sql};
+use super::{IS_SHADOWED, Sql, TableName, Tx, pipeline, sql};
 use crate::error::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -49,6 +49,8 @@ pub struct Table {
     pub oid: i64,
     pub schema: String,
     pub name: String,
+    /// The search path finds another table by its name.
+    is_shadowed: bool,
     pub kind: Kind,
     /// It is a partition or an inheritance child.
     pub has_ancestor: bool,
@@ -93,6 +95,8 @@ pub struct Member {
     pub oid: i64,
     pub schema: String,
     pub name: String,
+    /// The search path finds another table by its name.
+    is_shadowed: bool,
     pub kind: Kind,
     pub rows: i64,
     pub filenode: i64,
@@ -164,7 +168,7 @@ impl Table {
     }
 
     pub fn label(&self) -> String {
-        self.full_name().short().to_string()
+        self.full_name().label(self.is_shadowed)
     }
 
     pub fn column(&self, name: &str) -> Option<&Column> {
@@ -292,7 +296,7 @@ impl Member {
     }
 
     pub fn label(&self) -> String {
-        self.full_name().short().to_string()
+        self.full_name().label(self.is_shadowed)
     }
 
     /// Whether rows can be found by `key` when the `fixed` columns are given too.
@@ -320,7 +324,11 @@ pub async fn tables(tx: &Tx, names: &[TableName]) -> Result<BTreeMap<TableName, 
     }
     let schemas: Vec<&str> = names.iter().map(|table| table.schema.as_deref().unwrap_or_default()).collect();
     let bare: Vec<&str> = names.iter().map(|table| table.name.as_str()).collect();
-    let statement = sql!(include_str!("catalog/tables.sql"), digest = Sql::from(stamp::DIGEST));
+    let statement = sql!(
+        include_str!("catalog/tables.sql"),
+        digest = Sql::from(stamp::DIGEST),
+        is_shadowed = Sql::from(IS_SHADOWED)
+    );
     let (mut found, extensions): (Vec<(i64, Json<Table>)>, _) =
         pipeline(tx.all(statement, &[&schemas, &bare]), storage::extensions(tx)).await?;
     storage::describe(tx, &extensions, found.iter_mut().map(|(_, table)| &mut table.0).collect()).await?;

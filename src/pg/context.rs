@@ -195,7 +195,7 @@ impl SqlContext {
     /// Makes it a fault when another column takes this one's name.
     pub fn tie_to_column(&mut self, database: &Database, table: &Table, name: &str) {
         if let Some(column) = table.column(name) {
-            self.bindings.add_column(database, table.oid, column);
+            self.bindings.add_column(database, table.oid, column.number, name);
         }
     }
 

@@ -57,3 +57,14 @@ pub async fn name_of(tx: &Tx, oid: i64) -> Result<Sql> {
 pub async fn database_and_role(tx: &Tx) -> Result<(String, String)> {
     tx.one("SELECT current_database()::text, session_user::text", &[]).await
 }
+
+/// The schema of each table that the search path finds by one of these names, and its oid with those of its heirs.
+pub async fn found_by_names(tx: &Tx, names: &[&str]) -> Result<BTreeMap<String, (String, Vec<i64>)>> {
+    let statement = "SELECT relname::text, nspname::text, ARRAY( \
+           WITH RECURSIVE family AS (SELECT c.oid UNION SELECT inhrelid FROM family JOIN pg_inherits ON inhparent = oid) \
+           SELECT oid::int8 FROM family) \
+         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
+         WHERE relname = ANY ($1::name[]) AND relkind IN ('r', 'p') AND pg_table_is_visible(c.oid)";
+    let found: Vec<(String, String, Vec<i64>)> = tx.all(statement, &[&names.to_vec()]).await?;
+    Ok(found.into_iter().map(|(name, schema, family)| (name, (schema, family))).collect())
+}

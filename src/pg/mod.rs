@@ -38,7 +38,7 @@ pub(crate) use fragment::sql;
 pub use fragment::{Fragment, Sql};
 pub use identity::Identity;
 pub use keys::Keys;
-pub use name::{TableName, parse_column, stem_before};
+pub use name::{IS_SHADOWED, TableName, parse_column, stem_before};
 pub use settings::{Bounds, in_own_styles};
 #[cfg(feature = "cli")]
 pub use transaction::finish_rollbacks;

@@ -14,6 +14,10 @@ pub const OWNS_NAME: &str = "NOT EXISTS (SELECT FROM pg_class rival \
       AND (pg_table_is_visible(rival.oid) OR rival.relnamespace IS NOT DISTINCT FROM to_regnamespace('public')) \
           >= (pg_table_is_visible(c.oid) OR c.relnamespace IS NOT DISTINCT FROM to_regnamespace('public')))";
 
+/// True if the search path finds another relation by the name of `c`.
+pub const IS_SHADOWED: &str =
+    "coalesce(NOT pg_table_is_visible(c.oid) AND to_regclass(quote_ident(c.relname)) IS NOT NULL, false)";
+
 /// `name` or `schema.name`, spelled as in the catalog.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
@@ -37,6 +41,11 @@ impl TableName {
     /// Whether `table`, which has its schema, may be the one that this names.
     pub fn may_mean(&self, table: &Self) -> bool {
         self.name == table.name && (self.schema.is_none() || self.schema == table.schema)
+    }
+
+    /// For reports. It is [short](Self::short), unless that would mean another table.
+    pub fn label(&self, is_shadowed: bool) -> String {
+        if is_shadowed { self.to_string() } else { self.short().to_string() }
     }
 
     /// Without the schema when it is `public`.

@@ -53,7 +53,7 @@ impl Meanings<'_> {
         age.read_zones(&self.connections.get(&rule.database)?.within(rule.context.as_ref()).begin().await?, notes).await
     }
 
-    /// For the columns that the config names outside any SQL. A link's key is meant to be followed by its name.
+    /// For the columns and keys that the config names outside any SQL. A link's key is meant to be followed by its name.
     async fn bind_columns(&self, rule: &mut Rule, old: Option<&InstalledMeaning>) -> Result<()> {
         let names = match rule.purge() {
             Some(purge) => purge.config.named_columns(),
@@ -61,11 +61,15 @@ impl Meanings<'_> {
                 self.config.links.iter().filter(|link| link.name == rule.name).flat_map(Link::named_columns).collect()
             }
         };
-        if names.is_empty() {
+        let keys = self.schemas.get(&rule.database).into_iter().flat_map(|schema| &schema.foreign_keys);
+        let is_named = |key: &&ForeignKey| rule.named_keys.0.keys().any(|name| key.is_named(name) && *name != key.name);
+        let keys: Vec<&ForeignKey> = keys.filter(|key| key.on_delete.blocks()).filter(is_named).collect();
+        if names.is_empty() && keys.is_empty() {
             return Ok(());
         }
         let tx = self.connections.get(&rule.database)?.begin().await?;
         rule.bindings = Bindings::read(&tx, "", names.into_iter(), [rule.table.full_name()].into(), &[]).await?;
+        keys.into_iter().for_each(|key| rule.bindings.add_key(tx.database(), key));
         if let Some(old) = old {
             rule.shifts.extend(old.bindings.shifts(&rule.bindings));
             rule.shifts.extend(old.bindings.replaced(&tx).await?.map(replacement));

@@ -4,7 +4,7 @@ use super::change::{AT_ADDRESSES, Part, aliased_target, digest, replaced};
 use super::condition::{fenced, pending};
 use super::keep::new_value;
 use crate::pg::catalog::Table;
-use crate::pg::{Sql, sql};
+use crate::pg::{IS_SHADOWED, Sql, sql};
 use crate::plan::{Assignment, Rule};
 
 /// Fires the constraint triggers that wait for the commit.
@@ -12,7 +12,9 @@ pub const FIRE_DEFERRED: &str = include_str!("fire_deferred.sql");
 
 /// Whether the server counts rows, and this session's counts for each of the application's leaves that has any.
 /// They include earlier transactions and savepoints that were rolled back, so only differences mean anything.
-pub const ROW_COUNTERS: &str = include_str!("row_counters.sql");
+pub fn row_counters() -> Sql {
+    sql!(include_str!("row_counters.sql"), is_shadowed = Sql::from(IS_SHADOWED))
+}
 
 /// Those of the rows that were at the addresses `$1` which still exist, there or where an update has put them.
 pub fn surviving(table: &Table, leaf: i64) -> Sql {

@@ -15,7 +15,7 @@ WITH locks AS MATERIALIZED (
 SELECT current_setting('track_counts')::bool, to_jsonb(ARRAY(
   SELECT jsonb_build_object(
     'leaf', oid::int8, 'is_view', relkind = 'm', 'inserted', inserted, 'updated', updated, 'deleted', deleted, 'uncounted', uncounted,
-    'table', (SELECT jsonb_build_object('schema', nspname, 'name', relname)
+    'table', (SELECT jsonb_build_array(jsonb_build_object('schema', nspname, 'name', relname), {is_shadowed})
               FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
               WHERE c.oid = (SELECT coalesce(pg_partition_root(counters.oid), counters.oid))))
   FROM counters WHERE inserted + updated + deleted > 0 OR uncounted))

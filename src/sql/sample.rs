@@ -105,3 +105,21 @@ pub fn django_content_type(table: &Sql, app: &str, model: &str) -> Sql {
     let (app, model) = (Sql::literal(app), Sql::literal(model));
     sql!("SELECT id FROM {table} WHERE app_label = {app} AND model = {model}", table, app, model)
 }
+
+/// A value of `column` that a row which goes shares with one that stays. With no `rule` to tell them apart, any that two rows share.
+pub fn shared_value(table: &Table, column: &str, rule: Option<&Rule>) -> Sql {
+    let (table, column) = (table.sql(), Sql::ident(column));
+    let Some(goes) = rule.map(|rule| searchable(rule, 1)) else {
+        return sql!(
+            "SELECT {column}::text FROM {table} GROUP BY {column} HAVING count({column}) > 1 LIMIT 1",
+            column,
+            table
+        );
+    };
+    sql!(
+        "SELECT {column}::text FROM {table} WHERE ({goes}) IS NOT TRUE AND {column} IN (SELECT {column} FROM {table} WHERE {goes}) LIMIT 1",
+        column,
+        table,
+        goes
+    )
+}

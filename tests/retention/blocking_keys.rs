@@ -223,3 +223,23 @@ fn a_choice_does_not_grow_to_a_later_key() {
         assert_eq!(db.ids("orders"), "2", "{choice}");
     }
 }
+
+#[test]
+fn a_name_in_follow_does_not_pass_to_another_key() {
+    for migration in [
+        "ALTER TABLE steps RENAME TO old; ALTER TABLE bills RENAME TO steps",
+        "ALTER TABLE steps RENAME run TO old; ALTER TABLE steps RENAME origin TO run",
+    ] {
+        let db = Db::new(
+            "CREATE TABLE runs (id int PRIMARY KEY, old bool); INSERT INTO runs VALUES (1, true), (2, false);
+             CREATE TABLE steps (run int REFERENCES runs, origin int REFERENCES runs); INSERT INTO steps VALUES (2, 1);
+             CREATE TABLE bills (run int REFERENCES runs); INSERT INTO bills VALUES (1)",
+        );
+        let cli = installed(&db, &format!("{OLD}, follow: [steps.run]"));
+        db.run(migration);
+        cli.run("purge it").exits(2).says(&["the new", "pgsweep install"]);
+        assert_eq!(db.count("steps"), 1, "{migration}");
+        cli.ok("install --yes");
+        cli.ok("check");
+    }
+}

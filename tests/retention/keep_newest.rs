@@ -57,7 +57,9 @@ fn rows_that_have_become_the_newest_since_the_crawl_stay() {
 #[test]
 fn values_that_stand_for_not_yet_are_not_ranked() {
     let times = "'epoch', '0001-01-01', '-infinity', '1960-01-01', '1961-01-01', '1962-01-01'";
-    for (kind, values) in [("timestamptz", times), ("date", times), ("int8", "0, -1, 0, 1, 2, 3")] {
+    let floats = "'NaN', 'Infinity', 0, 1, 2, 3";
+    let numbers = [("int8", "0, -1, 0, 1, 2, 3"), ("float8", floats), ("numeric", floats)];
+    for (kind, values) in [("timestamptz", times), ("date", times)].into_iter().chain(numbers) {
         let db = Db::new(&format!(
             "CREATE TABLE jobs AS SELECT id, at FROM unnest(ARRAY[{values}]::{kind}[]) WITH ORDINALITY listed (at, id)"
         ));

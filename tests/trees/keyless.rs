@@ -291,3 +291,15 @@ fn also_is_refused_for_rows_that_a_trigger_above_them_would_see() {
     delete(&cli, "tenants", "closed", "--yes --also logs.project_id").exits(0);
     assert_eq!(db.ids("logs"), "2");
 }
+
+#[test]
+fn also_is_refused_if_a_row_that_stays_has_the_key_of_one_that_goes() {
+    let (db, cli) = scene(
+        "CREATE TABLE users (id int PRIMARY KEY, old bool); CREATE TABLE past () INHERITS (users);
+         INSERT INTO users VALUES (2, false); INSERT INTO past VALUES (2, true); CREATE TABLE posts AS SELECT 2 AS user_id",
+    );
+    delete(&cli, "users", "old", "--yes --also posts.user_id").exits(3).says(&["the key 2"]);
+    assert_eq!([db.count("users"), db.count("posts")], [2, 1]);
+    delete(&cli, "users", "id = 2", "--yes --also posts.user_id").exits(0);
+    assert_eq!([db.count("users"), db.count("posts")], [0, 0]);
+}

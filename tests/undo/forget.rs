@@ -42,3 +42,22 @@ fn forget_waits_for_the_sweep_that_would_keep_more() {
     family.ok("forget parents --where id=1 --yes");
     assert_eq!([&family.parent, &family.child].map(|db| db.count("pgsweep.kept")), [0, 0]);
 }
+
+#[test]
+fn a_bare_name_means_the_table_that_the_search_path_finds() {
+    let db = Db::new(
+        "CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users SELECT generate_series(1, 3);
+         CREATE SCHEMA app; CREATE TABLE app.users (id int PRIMARY KEY); INSERT INTO app.users TABLE users",
+    );
+    db.run(&format!("ALTER DATABASE {} SET search_path = app, public", db.name()));
+    let cli = Cli::new(&db, "undo: 7d");
+    cli.ok("delete public.users --where true --yes").says(&["subject: public.users"]);
+    cli.run("forget users --where id=1 --yes").exits(2).says(&["public.users"]);
+    cli.ok("delete users --where id=3 --yes --undo off");
+    cli.ok("delete users --where id<3 --yes");
+    cli.ok("forget users --where id=1 --yes");
+    cli.ok("restore users --where true --yes");
+    assert_eq!([db.ids("app.users"), db.ids("public.users")], ["2", ""]);
+    cli.ok("restore public.users --where true --yes");
+    assert_eq!([db.ids("app.users"), db.ids("public.users")], ["2", "1 2 3"]);
+}

@@ -13,15 +13,15 @@ use crate::job::tally::{ByTable, Counts, Writes, all_rows};
 use crate::pg::catalog::{Event, Kind, Table};
 use crate::pg::{Address, TableName, pipeline, stats};
 use crate::plan::Rule;
-use crate::sql::effects::{ROW_COUNTERS, surviving};
+use crate::sql::effects::{row_counters, surviving};
 
 /// The rows that were written in one leaf.
 #[derive(Deserialize)]
 pub(super) struct Written {
     pub leaf: i64,
     pub is_view: bool,
-    /// For a partition, its whole table.
-    table: TableName,
+    /// For a partition, its whole table. With whether the search path finds another by that name.
+    table: (TableName, bool),
     #[serde(flatten)]
     pub rows: Writes,
 }
@@ -33,7 +33,11 @@ impl Written {
         let is_only_filled = self.rows.deleted + self.rows.updated == 0 && rule.restore().is_none();
         let has_it = |table: &&Table| table.has_member(self.leaf) && !(is_only_filled && table.kind == Kind::Plain);
         let known = rule.changed_tables().find(has_it);
-        known.map_or_else(|| self.table.short().to_string(), Table::label)
+        let (name, is_shadowed) = &self.table;
+        // The rule may have been planned under another search path.
+        let archive = rule.archives().find(|archive| archive.table.as_str() == name.sql().as_str());
+        let known = known.map(Table::label).or_else(|| archive.map(|archive| archive.label.clone()));
+        known.unwrap_or_else(|| name.label(*is_shadowed))
     }
 }
 
@@ -100,7 +104,7 @@ impl Executor<'_> {
 
     /// In the order of their leaves.
     async fn row_counters(&self) -> Result<Vec<Written>> {
-        let (is_counting, Json(mut counters)): (bool, Json<Vec<Written>>) = self.tx.one(ROW_COUNTERS, &[]).await?;
+        let (is_counting, Json(mut counters)): (bool, Json<Vec<Written>>) = self.tx.one(row_counters(), &[]).await?;
         counters.sort_unstable_by_key(|written| written.leaf);
         if is_counting { Ok(counters) } else { Err(Error::rejected(stats::NOT_COUNTING)) }
     }

@@ -13,7 +13,9 @@ use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
 use crate::ops::{purge, roots};
-use crate::plan::{Cascade, Rule, Tree};
+use crate::pg::catalog::Kind;
+use crate::plan::{Cascade, Level, Rule, Tree};
+use crate::sql::sample;
 
 /// The tree under one set of choices.
 struct Planned {
@@ -42,7 +44,7 @@ pub async fn prepare(engine: &Engine, request: &Delete) -> Result<PendingDelete>
             continue;
         }
         search.require_followed(&candidates)?;
-        let refusals = planned.link_refusals()?;
+        let refusals = [planned.link_refusals()?, planned.shared_key_refusals().await?].concat();
         let counts = Box::pin(planned.count()).await?;
         let holds_keys = |found: &&Candidate| counts.iter().any(|(count, _)| count.has_survivors_in(&found.keyless));
         if !(request.follows_all_columns() && search.take(candidates.iter().filter(holds_keys))) {
@@ -134,6 +136,29 @@ impl Planned {
                 survey.require_reachable()?;
             } else if !rules.iter().all(is_told) {
                 refusals.push(format!("link {} would miss these deletes; run `pgsweep install` first", link.name));
+            }
+        }
+        Ok(refusals)
+    }
+
+    /// No unique index spans inheritance children, so a row that stays may have the key of one that goes.
+    async fn shared_key_refusals(&self) -> Result<Vec<String>> {
+        let mut refusals = Vec::new();
+        for (rule, tree) in &self.shards {
+            let has_heirs =
+                |(_, level): &(usize, &Level)| level.table.kind == Kind::Plain && level.table.members.len() > 1;
+            for (index, Level { database, table, shared, .. }) in tree.reach.levels.iter().enumerate().filter(has_heirs)
+            {
+                let pacer = self.engine.pacer(self.engine.databases.get(database)?);
+                let chooser = (index == 0 && !shared).then(|| rule.chooser());
+                for edge in tree.reach.edges_of(index).filter(|edge| edge.keyless && edge.deletes()) {
+                    let statement = &sample::shared_value(table, &edge.references.concat(), chooser);
+                    let shared = pacer.reading(|tx| async move { tx.column::<String>(statement, &[]).await }).await?;
+                    refusals.extend(shared.first().map(|key| {
+                        let (name, table) = (&edge.name, table.label());
+                        format!("--also {name} could take the children of a row that stays, since several rows of {table} have the key {key}; use a link")
+                    }));
+                }
             }
         }
         Ok(refusals)

@@ -1,5 +1,7 @@
 //! The kept rows that a command names.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::selection::{self, Selection};
@@ -67,6 +69,12 @@ impl Subject {
             return Ok(());
         }
         let name = TableName::parse(text).map_err(Error::invalid)?;
+        if let Some(other) = namesakes(store, &name).first().filter(|_| name.schema.is_none()) {
+            return Err(Error::invalid(format!(
+                "no rows are kept of the table {name} that the search path finds; if you mean {}, give its schema",
+                other.name()
+            )));
+        }
         for site in survey.sites.values() {
             let tx = site.database.begin().await?;
             if let Some(table) = catalog::tables(&tx, std::slice::from_ref(&name)).await?.remove(&name) {
@@ -81,21 +89,14 @@ impl Subject {
         let all = store.layouts.values();
         let Some(table) = &self.table else { return Ok(all.collect()) };
         let wanted = TableName::parse(table).map_err(Error::invalid)?;
-        let name =
-            |layout: &Layout| layout.table().map_or_else(|| layout.shape.table.clone(), |table| table.full_name());
-        // An inheritance child's rows are its table's too.
-        let is_named = |layout: &&Layout| name(layout).name == wanted.name || layout.shape.lineage == wanted.name;
-        let named: Vec<&Layout> = all.filter(is_named).collect();
-        let schemas: std::collections::BTreeSet<_> = named.iter().filter_map(|layout| name(layout).schema).collect();
-        let schema = match &wanted.schema {
-            Some(schema) => schema.as_str(),
-            None if schemas.len() <= 1 => return Ok(named),
-            None if schemas.contains("public") => "public",
-            None => {
-                return Err(Error::invalid(format!("several schemas have kept rows of a table {wanted}; name one")));
-            }
-        };
-        Ok(named.into_iter().filter(|layout| name(layout).schema.as_deref() == Some(schema)).collect())
+        let named = namesakes(store, &wanted);
+        let unfound = named.iter().filter(|layout| store.is_meant(layout, &wanted).is_none());
+        let schemas: BTreeSet<_> = unfound.filter_map(|layout| layout.name().schema).collect();
+        if schemas.len() > 1 && !schemas.contains("public") {
+            return Err(Error::invalid(format!("several schemas have kept rows of a table {wanted}; name one")));
+        }
+        let is_nearest = |layout: &Layout| schemas.len() == 1 || layout.name().short().schema.is_none();
+        Ok(named.into_iter().filter(|it| store.is_meant(it, &wanted).unwrap_or_else(|| is_nearest(it))).collect())
     }
 
     /// `None` if there is no condition.
@@ -119,6 +120,10 @@ impl Subject {
         }
         Ok(Some(condition))
     }
+}
+
+fn namesakes<'a>(store: &'a Store, name: &TableName) -> Vec<&'a Layout> {
+    store.layouts.values().filter(|layout| layout.bare_names().contains(&name.name.as_str())).collect()
 }
 
 pub async fn unpack_partitions(layout: &Layout, filter: Filter<'_>) -> Result<()> {

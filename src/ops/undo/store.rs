@@ -8,7 +8,7 @@ use super::selection::{self, CHUNKS_PER_STATEMENT, LayoutId, ROWS_PER_STATEMENT,
 use crate::engine::survey::{Site, Survey};
 use crate::error::{Error, Result};
 use crate::pg::catalog::{self, ForeignKey, KeyMap, Table};
-use crate::pg::{Address, Bounds, Database, Sql, SqlContext, Tx, pipeline, stats};
+use crate::pg::{Address, Bounds, Database, Sql, SqlContext, TableName, Tx, inventory, pipeline, stats};
 use crate::plan::{Mapping, Protections, Rule, Shape};
 use crate::sql::kept::Positions;
 use crate::store::kept::{self, Filter};
@@ -27,10 +27,13 @@ pub struct Layout {
     pub holds: Protections,
 }
 
+#[derive(Default)]
 pub struct Store {
     pub layouts: BTreeMap<LayoutId, Layout>,
     /// By database: the real keys from and to the layouts' tables.
     keys: BTreeMap<String, Vec<ForeignKey>>,
+    /// By database and by a layout's bare name: the schema of the table that it finds there, and that table's family.
+    found: BTreeMap<String, BTreeMap<String, (String, Vec<i64>)>>,
     /// By database: how many seconds its clock is ahead of this machine's, and how far that may be off.
     clocks: BTreeMap<String, (f64, f64)>,
     /// The config's.
@@ -42,7 +45,7 @@ impl Store {
         survey.require_reachable()?;
         survey.require_paired()?;
         let links = survey.plan.rules.iter().filter(|rule| rule.link().is_some()).cloned().collect();
-        let mut store = Self { layouts: BTreeMap::new(), keys: BTreeMap::new(), clocks: BTreeMap::new(), links };
+        let mut store = Self { links, ..Self::default() };
         for site in survey.installed() {
             let holds = survey.plan.holds.get(site.database.name()).cloned().unwrap_or_default();
             store.read_site(site, &holds).await.map_err(|error| site.database.blame(error))?;
@@ -61,7 +64,19 @@ impl Store {
             self.layouts
                 .insert(id.clone(), Layout { id, database: database.clone(), shape, mapping, holds: holds.clone() });
         }
+        let names: Vec<&str> = self.layouts.values().flat_map(Layout::bare_names).collect();
+        let found = inventory::found_by_names(&tx, &names).await?;
+        self.found.insert(database.name().to_owned(), found);
         Ok(())
+    }
+
+    /// Whether the name means the layout's table, as it would to `delete`. `None` if it has no schema, and finds no table.
+    pub fn is_meant(&self, layout: &Layout, name: &TableName) -> Option<bool> {
+        let found = self.found.get(&layout.id.0).and_then(|found| found.get(&name.name));
+        let schema = name.schema.as_ref().or(found.map(|(schema, _)| schema))?;
+        let family = found.filter(|(own, _)| own == schema).map_or(&[][..], |(_, family)| family);
+        let is_heir = layout.table().is_some_and(|table| family.contains(&table.oid));
+        Some(is_heir || layout.name().schema.as_ref() == Some(schema))
     }
 
     pub fn keys(&self, layout: &Layout) -> &[ForeignKey] {
@@ -118,6 +133,16 @@ async fn read_clock(tx: &Tx) -> Result<(f64, f64)> {
 impl Layout {
     pub fn table(&self) -> Option<&Table> {
         self.mapping.as_deref().map(|mapping| &*mapping.table)
+    }
+
+    /// Its table's, or the last that it had.
+    pub fn name(&self) -> TableName {
+        self.table().map_or_else(|| self.shape.table.clone(), Table::full_name)
+    }
+
+    /// An inheritance child's rows are its table's too.
+    pub fn bare_names(&self) -> [&str; 2] {
+        [self.table().map_or(&self.shape.table.name, |table| &table.name), &self.shape.lineage]
     }
 
     pub fn label(&self) -> String {

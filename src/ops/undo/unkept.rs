@@ -14,6 +14,7 @@ use super::store::{Layout, Store};
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::error::Result;
+use crate::pg::TableName;
 use crate::plan::Cascade;
 use crate::store::kept::Scope;
 
@@ -29,7 +30,7 @@ pub struct Unkept {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Reached {
     database: String,
-    label: String,
+    table: TableName,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -51,7 +52,7 @@ impl Unkept {
         let subject = Subject::rows(table, condition);
         let levels = reach.iter().flat_map(|cascade| &cascade.levels);
         let tables =
-            levels.map(|level| Reached { database: level.database.clone(), label: level.table.label() }).collect();
+            levels.map(|level| Reached { database: level.database.clone(), table: level.table.full_name() }).collect();
         let mut unkept = Self { subject, tables, before: Vec::new() };
         let store = Store::read(survey).await?;
         for found in unkept.list(engine, &store).await? {
@@ -85,7 +86,7 @@ impl Unkept {
 
     async fn list<'a>(&self, engine: &Engine, store: &'a Store) -> Result<Vec<Parentless<'a>>> {
         let is_reached =
-            |layout: &&Layout| self.tables.contains(&Reached { database: layout.id.0.clone(), label: layout.label() });
+            |layout: &&Layout| self.tables.contains(&Reached { database: layout.id.0.clone(), table: layout.name() });
         let stored =
             Subject::default().find_in(store.layouts.values().filter(is_reached).collect(), Scope::Stored).await?;
         let mut found = Vec::new();

@@ -21,7 +21,7 @@ WITH wanted AS MATERIALIZED (
   WHERE puballtables OR named.refobjid IS NOT NULL
 )
 SELECT w.position, jsonb_build_object(
-  'oid', c.oid::int8, 'schema', n.nspname, 'name', c.relname, 'kind', c.relkind,
+  'oid', c.oid::int8, 'schema', n.nspname, 'name', c.relname, 'kind', c.relkind, 'is_shadowed', {is_shadowed},
   'has_ancestor', EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid),
   'lineage', (SELECT relname FROM pg_class WHERE oid = coalesce(pg_partition_root(c.oid), c.oid)),
   -- From PostgreSQL 19 on, the same settings give half the room.
@@ -63,6 +63,7 @@ SELECT w.position, jsonb_build_object(
   'members', ARRAY(
     SELECT jsonb_build_object(
       'oid', m.oid::int8, 'schema', mn.nspname, 'name', m.relname, 'kind', m.relkind,
+      'is_shadowed', (SELECT {is_shadowed} FROM (SELECT m.oid, m.relname) c),
       'rows', greatest(m.reltuples, 0)::int8, 'row_security', row_security_active(m.oid),
       'privileges', ARRAY(
         SELECT p FROM unnest('{{SELECT,INSERT,UPDATE,DELETE,TRIGGER}}'::text[]) p
