@@ -72,7 +72,8 @@ fn cancel_discards_one_links_work_by_stage_and_leaves_a_gap() {
     family.drain();
     assert_eq!(family.census(), "1:4 3:4");
     family.delete_parent(3);
-    family.ok("cancel children");
+    family.ok("cancel children").says(&["1 job"]);
+    assert_eq!(family.child.count("pgsweep.history WHERE kind = 'cancel'"), 2);
     family.drain();
     assert_eq!((family.census(), family.child.count("notes")), ("1:4 3:4".into(), 0));
     family.assert_unhealthy(&["cancelled", RULE]);

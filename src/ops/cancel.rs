@@ -1,5 +1,8 @@
 //! `cancel`: discards pending work, and ends the requests that it is of.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use super::control::{record, select};
 use super::requests::{self, Ending};
 use super::tree;
@@ -7,10 +10,12 @@ use crate::config::Setting;
 use crate::engine::survey::{Site, Survey};
 use crate::engine::{Engine, Stage};
 use crate::error::Result;
+use crate::pg::Tx;
 use crate::store::requests::{Request, Tag};
 use crate::store::{gaps, gitlab, jobs, sweeps};
 
-/// Returns how many jobs it has discarded, and one for each request that was between two. A link that loses keys gets a known gap.
+/// Returns how many jobs it has discarded, and one for each request that was between two and each link whose keys had
+/// none yet. A link that loses keys gets a known gap.
 pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage>) -> Result<i64> {
     let survey = &engine.survey_upgraded().await?;
     survey.require_paired()?;
@@ -19,16 +24,7 @@ pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage
         survey.require_databases_of(request).map_err(|error| error.context("nothing was changed"))?;
     }
     // Queues first, so that nothing is handed on to a database whose jobs are already gone.
-    for site in survey.installed().filter(|_| stage != Some(Stage::Delete)) {
-        for link in site.rules.iter().filter(|rule| rules.contains(&rule.name)) {
-            let Some(source) = &link.source else { continue };
-            while site
-                .database
-                .retrying(|tx| async move { sweeps::withhold(&tx, source, &link.name, &link.shards).await })
-                .await?
-            {}
-        }
-    }
+    let mut emptied = if stage == Some(Stage::Delete) { BTreeSet::new() } else { empty_queues(survey, rules).await? };
     let mut cancelled = Vec::new();
     for site in survey.installed() {
         cancelled.extend(cancel_jobs(engine, survey, site, rules, stage).await?);
@@ -45,11 +41,31 @@ pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage
         }
         between_jobs += usize::from(!cancelled.iter().any(|it| *it == request.name || request.links.contains(it)));
     }
-    let discarded = cancelled.len() + between_jobs;
+    emptied.retain(|link| !cancelled.contains(link));
+    let discarded = cancelled.len() + between_jobs + emptied.len();
     if discarded > 0 {
         record(survey, "cancel", selector, rules, stage).await;
     }
     survey.require_reachable().map(|()| discarded as i64)
+}
+
+/// Returns the links that have lost keys.
+async fn empty_queues(survey: &Survey, rules: &[String]) -> Result<BTreeSet<String>> {
+    let mut emptied = BTreeSet::new();
+    for site in survey.installed() {
+        for link in site.rules.iter().filter(|rule| rules.contains(&rule.name)) {
+            let Some(source) = &link.source else { continue };
+            let withhold = |tx: Arc<Tx>| async move { sweeps::withhold(&tx, source, &link.name, &link.shards).await };
+            loop {
+                let (had_keys, has_more) = site.database.retrying(withhold).await?;
+                emptied.extend(had_keys.then(|| link.name.clone()));
+                if !has_more {
+                    break;
+                }
+            }
+        }
+    }
+    Ok(emptied)
 }
 
 /// What to say of a request whose `--undo off` ends with it.

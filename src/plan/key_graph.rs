@@ -127,6 +127,25 @@ fn effect(key: &ForeignKey, choices: &Choices) -> Effect {
     }
 }
 
+/// Whether the key settles what the column refers to, in the rows that it covers. One that only shares a column such as
+/// `tenant_id` with another table does not, unless it clears it.
+fn speaks_for(key: &ForeignKey, keyless: &Keyless, parent: &Table) -> bool {
+    let Some((own, theirs)) = key.columns.iter().zip(&key.references).find(|(own, _)| **own == keyless.column) else {
+        return false;
+    };
+    let is_set = matches!(key.on_delete, KeyAction::SetNull | KeyAction::SetDefault) && key.set_columns.contains(own);
+    own != theirs || is_set || (key.points_at(parent) && *theirs == keyless.reference)
+}
+
+/// True of a row that the key does not cover: it is in another partition, or has a NULL in one of the columns.
+fn outside(key: &ForeignKey) -> Sql {
+    sql!(
+        "(tableoid NOT IN ({leaves}) OR num_nulls({columns}) > 0)",
+        leaves = Sql::list(key.child_leaves.iter().map(|&leaf| sql!("{leaf}::oid", leaf))),
+        columns = Sql::idents(&key.columns)
+    )
+}
+
 fn with_own_column(column: KeyColumn) -> (KeyColumn, Sql) {
     let own = sql!("pgsweep_child.{name}", name = column.sql());
     (column, own)
@@ -211,7 +230,9 @@ impl Builder {
     /// `None` if one of its columns is gone, or has another type now.
     fn keyless_edge(&mut self, request: &Request<'_>, level: usize, keyless: &Keyless) -> Option<usize> {
         let parent = Arc::clone(&self.cascade.levels[level].table);
-        let child = request.schemas.get(&keyless.database)?.tables.get(&keyless.table)?;
+        let schema = request.schemas.get(&keyless.database)?;
+        let child = schema.tables.get(&keyless.table)?;
+        let keys = schema.foreign_keys.iter().filter(|key| child.has_member(key.child));
         let own = child.column(&keyless.column)?;
         let key = KeyColumn::new(own, parent.column(&keyless.reference)?)?;
         let columns = vec![own.name.clone()];
@@ -221,6 +242,7 @@ impl Builder {
             references: vec![keyless.reference.clone()],
             parent_leaves: parent.relations(),
             key: vec![with_own_column(key)],
+            filters: keys.filter(|key| speaks_for(key, keyless, &parent)).map(outside).collect(),
             context: None,
             indexed: child.is_indexed(&columns),
             columns,

@@ -54,7 +54,7 @@ pub fn require_stable_ranks(rule: &Rule, schema: &Schema, notes: &mut Notes<'_>)
     let on_delete = |code: &&TriggerCode| code.event == Event::Delete;
     let is_updated = !set.is_empty() || fired(rule, schema).filter(on_delete).any(|code| updates_table(&code));
     let changes_rank = |code: &&TriggerCode| {
-        let is_own = code.relations.iter().any(|&relation| rule.table.has_member(relation));
+        let is_own = code.is_on(&rule.table);
         (is_own && !on_delete(code) && code.assigns_new(by)) || (updates_table(code) && code.sets(by))
     };
     let cause = match fired(rule, schema).find(changes_rank).filter(|_| is_updated) {

@@ -126,7 +126,9 @@ fn nulled_from_below(cascade: &Cascade, rule: &Rule, schemas: &BTreeMap<String, 
         let all = schemas.get(&level.database).map_or(&[][..], |schema| &schema.trigger_code);
         for edge in cascade.edges_of(below).filter(|edge| edge.is_native() && edge.child != below) {
             let set = edge.assignments().iter().map(|set| &set.column);
-            if is_read(cascade, rule, edge.child, all, set) && ways_to(cascade, below).contains_key(&edge.child) {
+            let cuts_loose = attaching(cascade, edge.child).any(|name| set.clone().any(|set| set == name));
+            let matters = cuts_loose || is_read(cascade, rule, edge.child, all, set);
+            if matters && ways_to(cascade, below).contains_key(&edge.child) {
                 found.push((edge.child, format!("the key {} would change it first", edge.name)));
             }
         }
@@ -134,12 +136,24 @@ fn nulled_from_below(cascade: &Cascade, rule: &Rule, schemas: &BTreeMap<String, 
     found
 }
 
-/// Whether a column that `counter` may set in the level's row is read when that goes, or passed on by an `ON UPDATE` action.
+/// The columns by which the level's rows are doomed. A row in which one changes would be left behind.
+fn attaching(cascade: &Cascade, level: usize) -> impl Iterator<Item = &String> {
+    cascade.edges.iter().filter(move |edge| edge.child == level && edge.deletes()).flat_map(|edge| &edge.columns)
+}
+
+/// Whether a column that `counter` may set in the level's row dooms that, is read when it goes, or is passed on by an
+/// `ON UPDATE` action.
 fn is_count_seen(cascade: &Cascade, rule: &Rule, level: usize, counter: &TriggerCode, all: &[TriggerCode]) -> bool {
     let Level { table, carried, .. } = &cascade.levels[level];
     let counted = table.columns.iter().filter(|column| column.generated || counter.may_name(&column.name));
-    let mut passed_on = table.members.iter().flat_map(|member| &member.cascading_columns);
-    passed_on.any(|name| counter.sets(name) || table.column(name).is_some_and(|column| column.generated))
+    let on_update = all.iter().filter(|code| code.event == Event::Update && code.is_on(table));
+    let is_set = |name: &String| {
+        counter.sets(name)
+            || table.column(name).is_some_and(|column| column.generated)
+            || on_update.clone().any(|code| code.assigns_new(name))
+    };
+    let passed_on = table.members.iter().flat_map(|member| &member.cascading_columns);
+    passed_on.chain(attaching(cascade, level)).any(is_set)
         || is_read(cascade, rule, level, all, counted.map(|column| &column.name).filter(|name| !carried.contains(name)))
 }
 
@@ -170,7 +184,7 @@ fn parents(cascade: &Cascade, child: usize, event: Event) -> Vec<usize> {
 
 fn fires(cascade: &Cascade, level: usize, code: &TriggerCode) -> bool {
     let mut ways_in = cascade.edges.iter().filter(|edge| edge.child == level && !edge.blocks());
-    code.relations.iter().any(|&relation| cascade.levels[level].table.has_member(relation))
+    code.is_on(&cascade.levels[level].table)
         && ((level == 0 && code.event == Event::Delete) || ways_in.any(|edge| edge.event() == code.event))
 }
 

@@ -151,9 +151,9 @@ pub async fn note_handed(tx: &Tx, run: &str, marks: &[String], settling: Option<
         .map(drop)
 }
 
-/// Marks queued keys as handed to `link` without handing them, and returns whether more may be queued.
-/// The source's other links still get them.
-pub async fn withhold(tx: &Tx, source: &str, link: &str, shards: &[String]) -> Result<bool> {
+/// Marks queued keys as handed to `link` without handing them, and returns whether there were any, and whether more may
+/// be queued. The source's other links still get them.
+pub async fn withhold(tx: &Tx, source: &str, link: &str, shards: &[String]) -> Result<(bool, bool)> {
     let keys = cut(tx, source, Duration::ZERO, &[]).await?;
     // GitLab must not be told that records are done whose work was discarded.
     tx.execute("UPDATE pgsweep.sweeps SET keep_pending = true WHERE source = $1 AND borrowed", &[&source]).await?;
@@ -161,8 +161,8 @@ pub async fn withhold(tx: &Tx, source: &str, link: &str, shards: &[String]) -> R
     let statement = "WITH withheld AS ( \
            UPDATE pgsweep.sweeps SET handed = handed || $2 WHERE source = $1 AND NOT handed @> $2 RETURNING 1) \
          INSERT INTO pgsweep.gaps (rule, reason) SELECT $3, $4 WHERE EXISTS (SELECT FROM withheld)";
-    tx.execute(statement, &[&source, &marks, &link, &super::gaps::CANCELLED]).await?;
-    Ok(keys >= MOST_KEYS / 10)
+    let gaps = tx.execute(statement, &[&source, &marks, &link, &super::gaps::CANCELLED]).await?;
+    Ok((gaps > 0, keys >= MOST_KEYS / 10))
 }
 
 /// Drops the sweeps that every registered link has, this process's or not.

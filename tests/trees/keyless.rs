@@ -303,3 +303,25 @@ fn also_is_refused_if_a_row_that_stays_has_the_key_of_one_that_goes() {
     delete(&cli, "users", "id = 2", "--yes --also posts.user_id").exits(0);
     assert_eq!([db.count("users"), db.count("posts")], [0, 0]);
 }
+
+#[test]
+fn rows_that_a_real_key_covers_are_left_to_it() {
+    const TO_USERS: &str = "REFERENCES users ON DELETE SET NULL";
+    for bills in [
+        "CREATE TABLE bills (id int, user_id int, org int, FOREIGN KEY (org, user_id) REFERENCES users (org, id) ON DELETE SET NULL);
+         INSERT INTO bills VALUES (1, 1, 1), (2, 1, NULL)".to_owned(),
+        "CREATE TABLE guests (org int, id int, PRIMARY KEY (org, id)); INSERT INTO guests VALUES (9, 1);
+         CREATE TABLE bills (id int, user_id int, org int, FOREIGN KEY (org, user_id) REFERENCES guests);
+         INSERT INTO bills VALUES (1, 1, 9), (2, 1, NULL)".to_owned(),
+        format!("CREATE TABLE bills (id int, user_id int) PARTITION BY LIST (id); CREATE TABLE rest PARTITION OF bills DEFAULT;
+         CREATE TABLE first PARTITION OF bills (FOREIGN KEY (user_id) {TO_USERS}) FOR VALUES IN (1); INSERT INTO bills VALUES (1, 1), (2, 1)"),
+        format!("CREATE TABLE bills (id int, user_id int {TO_USERS}); CREATE TABLE past () INHERITS (bills);
+         INSERT INTO bills VALUES (1, 1); INSERT INTO past VALUES (2, 1)"),
+    ] {
+        let users = "CREATE TABLE users (id int PRIMARY KEY, org int, UNIQUE (org, id)); INSERT INTO users VALUES (1, 1)";
+        let (db, cli) = scene(&format!("{users}; {bills}"));
+        assert_eq!(foreseen(&cli, "users", "true"), "survivors:bills.user_id:1", "{bills}");
+        delete(&cli, "users", "true", "--also all --strict --yes").exits(0);
+        assert_eq!(db.ids("bills"), "1", "{bills}");
+    }
+}

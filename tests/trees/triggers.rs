@@ -123,6 +123,19 @@ fn a_trigger_that_another_one_sets_off_counts_too() {
     ]);
 }
 
+#[test]
+fn a_row_is_not_cut_loose_by_what_goes_below_it() {
+    let disown = trigger("BEFORE UPDATE ON projects", "", "NEW.tenant_id := NULL");
+    assert_as_under_a_plain_delete(&[
+        after_note("UPDATE projects SET tenant_id = NULL WHERE id = OLD.issue_id / 4"),
+        after_note("UPDATE projects SET (id, tenant_id) = (id, NULL) WHERE id = OLD.issue_id / 4"),
+        disown + "ALTER TABLE projects ADD size int;" + &after_note("UPDATE projects SET size = 0 WHERE id = OLD.issue_id / 4"),
+        "ALTER TABLE issues ADD tenant int, ADD UNIQUE (tenant, id); UPDATE issues SET tenant = id / 12 + 1;
+         ALTER TABLE projects ADD pinned int, ADD FOREIGN KEY (tenant_id, pinned) REFERENCES issues (tenant, id) ON DELETE SET NULL;
+         UPDATE projects SET pinned = id * 4".to_owned(),
+    ]);
+}
+
 fn assert_as_under_a_plain_delete(readers: &[String]) {
     for (index, reader) in readers.iter().enumerate() {
         let (twin, _) = tenants(&format!("{MORE} {reader}; DELETE FROM tenants WHERE closed"), "");

@@ -40,6 +40,10 @@ pub struct TriggerCode {
 }
 
 impl TriggerCode {
+    pub fn is_on(&self, table: &Table) -> bool {
+        self.relations.iter().any(|&relation| table.has_member(relation))
+    }
+
     pub fn may_name(&self, column: &str) -> bool {
         may_be_among(column, self.words.as_deref())
     }

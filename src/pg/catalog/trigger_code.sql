@@ -76,7 +76,8 @@ SELECT relations, event = 'delete' AS deletes, name, text, text_without_counters
   whole.body ~* $$\mcurrent_setting\M$$ OR parsed ~ 'current_setting' AS reads_settings,
   is_dynamic AND whole.body ~* $$(?<!distinct )\m(from|join)\s+(only\s+)?[\w."]*[%']$$ AS computes_names,
   CASE WHEN NOT is_dynamic AND NOT updates_view THEN regexp_split_to_array(lower(text), $$\W+$$) END AS words,
-  ARRAY(SELECT assigned[1] FROM regexp_matches(lower(whole.body), $$(?:\mset\s|,)\s*"?(\w+)"?\s*=$$, 'g') assigned) AS set_columns,
+  ARRAY(SELECT assigned[1] FROM regexp_matches(lower(whole.body), $$(?:\mset\s|,)\s*"?(\w+)"?\s*=$$, 'g') assigned
+    UNION SELECT regexp_split_to_table(listed[1], $$\W+$$) FROM regexp_matches(lower(whole.body), $$\mset\s*\(([^)]*)$$, 'g') listed) AS set_columns,
   updated_tables,
   -- A function for any table, such as moddatetime, is told the column.
   ARRAY(SELECT coalesce(field[1], field[2]) FROM regexp_matches(lower(tops.body),
