@@ -109,10 +109,13 @@ pub async fn work(engine: &Arc<Engine>, stages: &[Stage], until: Until, stop: im
     }
     let (stop, mut total) = (stop.shared(), Outcome::default());
     loop {
+        let before = engine.served();
         total.follow(runner::run(engine, stages, until, stop.clone()).await);
         let tended = async {
             tend::outlast_dead_commands(engine).await;
-            tend::once(engine).await
+            let moved = tend::once(engine).await?;
+            // A survey may have planned a request just as the workers found nothing left to do.
+            Ok(moved || engine.served().requests.iter().any(|planned| before.planned(&planned.request).is_none()))
         };
         tokio::select! {
             biased;
