@@ -9,7 +9,7 @@ use super::rule::{Kind, Retest, Rule, Selection};
 use super::schemas::Schema;
 use super::triggers::fired;
 use crate::pg::Sql;
-use crate::pg::catalog::{self, Column, Event, Table, TriggerCode};
+use crate::pg::catalog::{self, Column, Event, Table, Trigger, TriggerCode};
 
 /// Comes once the rule has its cascade and its holds. A purge of the config is left alone: its next run would take
 /// those rows anyway.
@@ -99,7 +99,13 @@ pub fn retest(rule: &Rule, schema: &Schema) -> Retest {
 }
 
 fn may_alter_its_condition(rule: &Rule, schema: &Schema) -> bool {
-    may_alter_its_sources(rule, schema) || may_write_own_table(rule, schema)
+    may_alter_its_sources(rule, schema) || may_write_own_table(rule, schema) || may_alter_them_by_links(rule)
+}
+
+/// The links may not be in this config, so any table may be below them.
+fn may_alter_them_by_links(rule: &Rule) -> bool {
+    let mut triggers = rule.deleted_tables().flat_map(|table| &table.members).flat_map(|member| &member.triggers);
+    !rule.sources.is_empty() && triggers.any(Trigger::feeds_links)
 }
 
 fn may_write_own_table(rule: &Rule, schema: &Schema) -> bool {

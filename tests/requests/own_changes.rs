@@ -117,3 +117,19 @@ fn a_random_condition_is_refused_unless_it_is_drawn_once() {
         .exits(0);
     assert_eq!(db.count("docs"), 30);
 }
+
+#[test]
+fn it_keeps_to_its_rows_when_a_link_empties_what_its_condition_reads() {
+    let db = Db::new(&format!("{DOCS} CREATE TABLE queue AS SELECT id AS doc FROM docs"));
+    let link = "loose_foreign_keys: {queue: [{table: docs, column: doc, on_delete: async_delete}]}";
+    let cli = Cli::new(&db, &format!("{SLOW}\n{link}"));
+    cli.ok("install");
+    let command =
+        "purge --table docs --where id=ANY(SELECT(doc)FROM/**/queue/**/ORDER/**/BY(1)LIMIT(10)) --batch-size 3";
+    begun(&db, &cli, command).terminate().exits(1);
+    lift_the_brake(&db, &cli, link);
+    cli.ok("run --until-idle");
+    assert!(db.count("queue") < 40);
+    cli.ok(command).says(&["deleted 10 rows"]);
+    assert_eq!(db.text("SELECT min(id), count(*) FROM docs"), "11:30");
+}

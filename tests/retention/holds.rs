@@ -225,6 +225,19 @@ fn no_change_lifts_a_hold() {
 }
 
 #[test]
+fn a_name_that_is_too_long_or_has_a_quote_does_not_hide_what_a_hold_reads() {
+    for name in ["x".repeat(70), "é".repeat(40), r#""a""b""#.into()] {
+        let db = Db::new(&format!(
+            "{CASES} CREATE VIEW {name} AS TABLE cases;
+             CREATE FUNCTION {name}(int) RETURNS bool LANGUAGE plpgsql AS 'BEGIN RETURN $1 IN (SELECT account FROM {name}); END';
+             CREATE FUNCTION is_held(int) RETURNS bool LANGUAGE plpgsql AS 'BEGIN RETURN {name}($1); END'"
+        ));
+        protected(&db, &hold_on_messages("is_held(account)"), "").ok("purge --table cases --where id>2");
+        assert_eq!(db.ids("cases"), "1 2 3", "{name}");
+    }
+}
+
+#[test]
 fn no_trigger_lifts_a_hold_that_reads_the_catalog() {
     for (condition, body) in [
         ("account = get_byte(lo_get(77), 0)", "PERFORM lo_put(77, 0, int2send(0::int2))"),

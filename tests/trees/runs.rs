@@ -124,3 +124,21 @@ fn also_does_not_follow_a_name_to_another_column() {
     assert_eq!((db.count("notes WHERE old >= 12"), db.count("tenants")), (60, 2));
     output.exits(2).says(&["the new column issue_id of notes"]);
 }
+
+#[test]
+fn the_preview_of_a_delete_that_starts_afresh_counts_afresh() {
+    let (db, cli, process) = halfway("closed");
+    process.signal(Signal::SIGKILL);
+    process.finish();
+    db.run(
+        "ALTER TABLE tenants ADD new int; UPDATE tenants SET new = id + 10; ALTER TABLE tenants DROP id CASCADE;
+         ALTER TABLE tenants RENAME new TO id; ALTER TABLE tenants ADD PRIMARY KEY (id);
+         UPDATE projects SET tenant_id = tenant_id + 10;
+         ALTER TABLE projects ADD FOREIGN KEY (tenant_id) REFERENCES tenants ON DELETE CASCADE",
+    );
+    cli.ok("resume");
+    let rows = census(&db).iter().sum::<i64>() - 76;
+    assert_eq!(delete(&cli, "tenants", "closed", "--dry-run --json").json()["deleted"], rows);
+    delete(&cli, "tenants", "closed", "--yes").exits(0);
+    assert_eq!(census(&db), [1, 3, 12, 60]);
+}

@@ -78,7 +78,7 @@ impl Submission<'_> {
 }
 
 /// Its frozen keys may be of a column that is gone.
-async fn has_replaced_name(survey: &Survey, request: &Request) -> Result<bool> {
+pub async fn has_replaced_name(survey: &Survey, request: &Request) -> Result<bool> {
     for Session { database, context, .. } in request.asked.iter().flat_map(|asked| &asked.sessions) {
         let Some(site) = survey.sites.get(database) else { continue };
         if context.replaced_name(&site.database.begin().await?).await?.is_some() {

@@ -12,7 +12,7 @@ use crate::config::{self, Choices, Keyless, Safeguards, Setting};
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
-use crate::ops::{purge, roots};
+use crate::ops::{purge, requests, roots};
 use crate::pg::catalog::Kind;
 use crate::plan::{Cascade, Level, Rule, Tree};
 use crate::sql::sample;
@@ -22,6 +22,8 @@ struct Planned {
     engine: Arc<Engine>,
     survey: Survey,
     name: String,
+    /// An earlier attempt is unfinished, but its roots may be known by a column that is gone.
+    starts_afresh: bool,
     shards: Vec<(Arc<Rule>, Arc<Tree>)>,
 }
 
@@ -74,7 +76,11 @@ impl Planned {
         let survey = engine.survey_upgraded().await?;
         let with_tree = |rule: Arc<Rule>| rule.purge()?.tree.clone().map(|tree| (rule, tree));
         let shards = survey.checked(&name)?.into_iter().filter_map(with_tree).collect();
-        Ok(Self { engine, survey, name, shards })
+        let starts_afresh = match survey.request(&name) {
+            Some(earlier) => requests::has_replaced_name(&survey, earlier).await?,
+            None => false,
+        };
+        Ok(Self { engine, survey, name, starts_afresh, shards })
     }
 
     /// From here on, `--follow all` means the keys that the preview shows.
@@ -100,7 +106,7 @@ impl Planned {
     }
 
     async fn owed(&self, earlier: Option<&Findings>) -> Result<Owed> {
-        match self.survey.request(&self.name).zip(earlier) {
+        match self.survey.request(&self.name).zip(earlier).filter(|_| !self.starts_afresh) {
             Some((request, findings)) => Owed::read(&self.engine, request, &findings.foreseen).await,
             None => Ok(Owed::default()),
         }
@@ -109,7 +115,7 @@ impl Planned {
     async fn count(&self) -> Result<Vec<(TreeCount, bool)>> {
         let mut counts = Vec::new();
         for (rule, tree) in &self.shards {
-            let frozen = roots::frozen_earlier(&self.engine, &self.survey, rule).await?;
+            let frozen = roots::frozen_earlier(&self.engine, &self.survey, rule).await?.filter(|_| !self.starts_afresh);
             let resumes = frozen.is_some();
             counts.push((
                 TreeCount::take(&self.engine, &self.survey.as_begun(rule), tree, &self.survey.plan.holds, frozen)
@@ -167,7 +173,12 @@ impl Planned {
     fn into_pending(self, request: &Delete, counted: Counted, earlier: Option<Findings>) -> PendingDelete {
         let Counted { counts, candidates, refusals, taken, owed } = counted;
         let coverage = Coverage::new(&self.engine, &self.survey, &self.trees(), candidates);
-        let mut preview = Preview { name: self.name, refusals, resumes: earlier.is_some(), ..Preview::default() };
+        let mut preview = Preview {
+            name: self.name,
+            refusals,
+            resumes: earlier.is_some() && !self.starts_afresh,
+            ..Preview::default()
+        };
         let Findings { survivors: mut out_of_reach, mut keys, unkept, .. } = earlier.unwrap_or_default();
         let mut survivors = Survivors::new();
         let mut shards = Vec::new();

@@ -24,10 +24,11 @@ WITH RECURSIVE functions AS (
   SELECT concat_ws(' ', prosrc, array_to_string(proconfig, ' '), parsed.words) COLLATE "default", names.function, names.relation, true,
     is_in_sight AND (nspname = ANY (coalesce(nullif($2, '{}'), current_schemas(false)::text[])) OR strpos(lowered, lower(nspname COLLATE "default")) > 0),
     is_materialized OR relkind IS NOT DISTINCT FROM 'm'
-  FROM reached CROSS JOIN lower(' ' || text || ' ') lowered
+  FROM reached CROSS JOIN lower(' ' || replace(text, '""', '"') || ' ') lowered
     -- OFFSET keeps the planner from joining every name to the catalog first.
     CROSS JOIN LATERAL (SELECT * FROM names WHERE CASE WHEN (is_query OR relation IS NULL) AND strpos(lowered, name) > 0
-      THEN lowered ~ format(pattern, regexp_replace(name, $$\W$$, $$\\\&$$, 'g')) END OFFSET 0) names
+      -- A name that PostgreSQL has cut short is longer in the text.
+      THEN lowered ~ format(pattern, regexp_replace(name, $$\W$$, $$\\\&$$, 'g') || CASE WHEN octet_length(name) >= 60 THEN '[^"(]*' ELSE '' END) END OFFSET 0) names
     JOIN pg_namespace n ON n.oid = namespace
     LEFT JOIN pg_proc p ON p.oid = names.function
     LEFT JOIN pg_class c ON c.oid = names.relation

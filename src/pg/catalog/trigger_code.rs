@@ -50,7 +50,7 @@ impl TriggerCode {
 
     /// Whether it has an `UPDATE` that is seen to set a column of this name, or one that a view may give any name.
     pub fn sets(&self, column: &str) -> bool {
-        self.updates_view || self.set_columns.contains(&column.to_lowercase())
+        self.updates_view || may_be_among(column, Some(&self.set_columns))
     }
 
     /// Whether it is seen to update this table, by its name or through a view.
@@ -77,10 +77,11 @@ impl TriggerCode {
     }
 }
 
-/// A quoted name can have several words.
+/// A quoted name can have several words, and one that PostgreSQL has cut short is longer in the code.
 fn may_be_among(name: &str, words: Option<&[String]>) -> bool {
     words.is_none_or(|words| {
-        let is_word = |part: &str| words.iter().any(|word| word == part);
+        let is_word =
+            |part: &str| words.iter().any(|word| word == part || (name.len() >= 60 && word.starts_with(part)));
         name.to_lowercase().split(|character: char| !character.is_alphanumeric() && character != '_').any(is_word)
     })
 }

@@ -39,6 +39,11 @@ impl Event {
 }
 
 impl Trigger {
+    /// Whether it records deletes for loose foreign keys, pgsweep's or GitLab's.
+    pub fn feeds_links(&self) -> bool {
+        self.on_delete() && (self.function.is_some() || self.name.contains("_loose_fk"))
+    }
+
     pub fn per_row(&self) -> bool {
         self.bits & 1 != 0
     }
