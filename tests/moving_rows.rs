@@ -134,6 +134,7 @@ fn an_orphan_that_moves_is_fixed() {
     let family = with_an_orphan();
     run_with_move(&family, "orphans --fix --yes", Gate::close(&family.parent), &family.child, Move::Update).exits(0);
     assert_eq!(family.child.ids("items"), "1 3");
+    family.drain();
     family.assert_idle();
 }
 

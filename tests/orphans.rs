@@ -22,6 +22,7 @@ fn orphans_are_counted_sampled_and_fixed_and_null_keys_are_none() {
         assert_eq!(family.ok("orphans --fix --yes --json").json()["rows"], 2);
         assert_eq!(family.census(), "1:4 2:4 3:4 null:1");
         family.ok("orphans");
+        family.drain();
         family.assert_idle();
     }
 }

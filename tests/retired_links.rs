@@ -30,6 +30,7 @@ fn its_gap_lasts_until_the_orphans_are_fixed() {
         family.assert_unhealthy(&["gap"]);
         family.ok("orphans --fix --yes");
         assert_eq!(family.census(), "2:4 3:4");
+        family.drain();
         family.assert_idle();
     }
 }

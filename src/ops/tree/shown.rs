@@ -1,6 +1,8 @@
 //! The keys and columns that a preview has shown. A migration may drop or replace them while the delete runs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
 
 use super::gaps::{Gap, GapKind};
 use crate::config::{Asked, Session};
@@ -10,26 +12,34 @@ use crate::pg::catalog::{self, ExpectedKey};
 use crate::pg::{Identity, SqlContext};
 use crate::plan::{Cascade, Level};
 
-/// By database.
-pub type ShownKeys = BTreeMap<String, BTreeSet<ExpectedKey>>;
+pub type ShownKeys = BTreeSet<RealKey>;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RealKey {
+    /// The store goes by this field's name when a config calls the database otherwise.
+    database: String,
+    key: ExpectedKey,
+}
 
 pub fn add_real_keys(keys: &mut ShownKeys, reach: &Cascade) {
     for edge in reach.edges.iter().filter(|edge| edge.declared.is_some()) {
         let Level { database, table, .. } = &reach.levels[edge.child];
-        keys.entry(database.clone()).or_default().insert(ExpectedKey {
+        let key = ExpectedKey {
             name: edge.name.clone(),
             child: table.oid,
             child_name: table.full_name(),
             columns: edge.columns.clone(),
             validated: edge.is_validated,
-        });
+        };
+        keys.insert(RealKey { database: database.clone(), key });
     }
 }
 
 /// For those that PostgreSQL enforces no longer.
 pub async fn lost_keys(engine: &Engine, keys: &ShownKeys) -> Result<Vec<Gap>> {
     let mut gaps = Vec::new();
-    for (database, keys) in keys {
+    for database in BTreeSet::from_iter(keys.iter().map(|shown| &shown.database)) {
+        let keys: &Vec<_> = &keys.iter().filter(|shown| shown.database == *database).map(|shown| &shown.key).collect();
         for (key, column) in catalog::lost_keys(&engine.databases.get(database)?.begin().await?, keys).await? {
             let message = format!("{column} lost its key {key} meanwhile, so it may hold a deleted key");
             gaps.push(Gap::new(GapKind::Unsearched, key, message));

@@ -181,6 +181,6 @@ pub struct ExpectedKey {
 }
 
 /// The name and `child.column` of each whose table is there, but has no such key that is as firm.
-pub async fn lost_keys(tx: &Tx, keys: &BTreeSet<ExpectedKey>) -> Result<Vec<(String, String)>> {
+pub async fn lost_keys(tx: &Tx, keys: &[&ExpectedKey]) -> Result<Vec<(String, String)>> {
     tx.all(include_str!("lost_keys.sql"), &[&serde_json::json!(keys)]).await
 }
