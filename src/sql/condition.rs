@@ -116,8 +116,8 @@ fn has_rank(ranking: &Ranking) -> Sql {
     let by = ranking.by.sql();
     match Age::not_yet(&ranking.by) {
         // NaN sorts above every number.
-        _ if ["float4", "float8", "numeric"].contains(&ranking.by.type_name.as_str()) => {
-            let is_set = Age::not_yet(&ranking.by).map(|not_yet| sql!("NOT {not_yet}", not_yet));
+        not_yet if ["float4", "float8", "numeric"].contains(&ranking.by.type_name.as_str()) => {
+            let is_set = not_yet.map(|not_yet| sql!("NOT {not_yet}", not_yet));
             Sql::all(is_set.into_iter().chain([sql!("{by} < 'Infinity'", by)]))
         }
         Some(not_yet) if ranking.by.category == 'D' => sql!("NOT {not_yet} AND {by} < '9999-01-01'", not_yet, by),

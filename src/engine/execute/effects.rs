@@ -32,12 +32,13 @@ impl Written {
         // A history table may inherit from the one whose rows it takes.
         let is_only_filled = self.rows.deleted + self.rows.updated == 0 && rule.restore().is_none();
         let has_it = |table: &&Table| table.has_member(self.leaf) && !(is_only_filled && table.kind == Kind::Plain);
-        let known = rule.changed_tables().find(has_it);
+        if let Some(table) = rule.changed_tables().find(has_it) {
+            return table.label();
+        }
         let (name, is_shadowed) = &self.table;
         // The rule may have been planned under another search path.
-        let archive = rule.archives().find(|archive| archive.table.as_str() == name.sql().as_str());
-        let known = known.map(Table::label).or_else(|| archive.map(|archive| archive.label.clone()));
-        known.unwrap_or_else(|| name.label(*is_shadowed))
+        let archive = rule.archives().find(|archive| archive.table == name.sql());
+        archive.map_or_else(|| name.label(*is_shadowed), |archive| archive.label.clone())
     }
 }
 

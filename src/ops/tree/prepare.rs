@@ -46,10 +46,11 @@ pub async fn prepare(engine: &Engine, request: &Delete) -> Result<PendingDelete>
             continue;
         }
         search.require_followed(&candidates)?;
-        let refusals = [planned.link_refusals()?, planned.shared_key_refusals().await?].concat();
+        let mut refusals = planned.link_refusals()?;
         let counts = Box::pin(planned.count()).await?;
         let holds_keys = |found: &&Candidate| counts.iter().any(|(count, _)| count.has_survivors_in(&found.keyless));
         if !(request.follows_all_columns() && search.take(candidates.iter().filter(holds_keys))) {
+            refusals.extend(planned.shared_key_refusals().await?);
             let counted = Counted { counts, candidates, refusals, taken: search.taken, owed };
             planned.settle_all(choices);
             return Ok(planned.into_pending(request, counted, earlier));
