@@ -56,6 +56,9 @@ impl NamedKeys {
 pub struct Keyless {
     pub database: String,
     pub table: TableName,
+    /// With no schema, the table's name could mean another.
+    #[serde(default)]
+    pub has_namesake: bool,
     pub column: String,
     pub parent_database: String,
     /// By name, since a stored request outlives a dump.
@@ -106,6 +109,6 @@ impl ShownKey {
 impl Keyless {
     /// `child.column`, as `--also` takes it.
     pub fn label(&self) -> String {
-        format!("{}.{}", self.table.short(), self.column)
+        format!("{}.{}", self.table.label(self.has_namesake), self.column)
     }
 }

@@ -85,5 +85,5 @@ pub fn warn(table: &Table, keys: &[ForeignKey], options: &Options, notes: &mut N
 }
 
 fn describe(key: &ForeignKey) -> String {
-    format!("the real key {} on {} (ON DELETE {})", key.name, key.child_name.short(), key.on_delete.words())
+    format!("the real key {} on {} (ON DELETE {})", key.name, key.child_label(), key.on_delete.words())
 }

@@ -120,7 +120,8 @@ async fn on_own_tables(tx: &Tx, hold: &StoredHold, tables: &[&Arc<Table>], schem
         }
         if !hold.renamed_sources.is_empty() {
             let text = format!("{} SELECT FROM {}", hold.condition, hold.renamed_sources.join(", "));
-            protection.sources = Code::read(tx, &text, &[]).await?.sources();
+            let search_path = hold.context.as_ref().map_or(&[][..], |stored| &stored.search_path);
+            protection.sources = guarded_sources(&Code::read(tx, &text, search_path).await?);
         }
         protections.push(Protection { is_installed: true, ..protection });
     }
@@ -190,8 +191,7 @@ async fn evaluate(
         condition: condition(table, alias, text, &mut trials),
         context: SqlContext::read(tx).await?,
         named_zone: None,
-        // Any trigger may write to the catalog.
-        sources: if code.reads_catalog() { Sources::Unknown } else { code.sources() },
+        sources: guarded_sources(&code),
         materialized_sources: code.materialized_sources(),
         timed_sources: code.timed_sources(),
         reached: code.names(),
@@ -222,6 +222,12 @@ async fn evaluate(
         }
     }
     Ok(hold)
+}
+
+/// The tables whose changes may lift a hold with this code.
+fn guarded_sources(code: &Code) -> Sources {
+    // Any trigger may write to the catalog.
+    if code.reads_catalog() { Sources::Unknown } else { code.sources() }
 }
 
 /// Why this code cannot be trusted to keep rows protected.

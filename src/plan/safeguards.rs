@@ -121,7 +121,7 @@ pub fn unkept_cascades(table: &Table, keys: &[ForeignKey], is_kept: impl Fn(i64)
     let mut lost = BTreeSet::new();
 
     ForeignKey::walk(keys.iter().filter(|key| !key.on_delete.blocks()), table.relations(), |key| {
-        let (child, deletes) = (key.child_name.short(), key.on_delete == KeyAction::Cascade);
+        let (child, deletes) = (key.child_label(), key.on_delete == KeyAction::Cascade);
         lost.extend(match deletes {
             true => (!is_kept(key.child)).then(|| child.to_string()),
             false => Some(format!("the old values of {child}.{}", key.set_columns.join(","))),

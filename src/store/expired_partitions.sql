@@ -15,7 +15,7 @@ WITH RECURSIVE candidate AS (
   SELECT top, oid FROM below
   UNION SELECT top, relid FROM below, pg_partition_ancestors($1::regclass)
 )
-SELECT c.oid::int8, nspname::text AS schema, relname::text AS name, attached, pending,
+SELECT c.oid::int8, nspname::text AS schema, relname::text AS name, {is_shadowed} AS is_shadowed, attached, pending,
   (SELECT partdefid = 0 FROM pg_partitioned_table WHERE partrelid = $1::regclass) AS concurrently,
   attached AND coalesce(lower <= {last_undated}, true) AS may_have_undated,
   coalesce(

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::error::Result;
-use crate::pg::{TableName, Tx, record, sql};
+use crate::pg::{IS_SHADOWED, Sql, TableName, Tx, record, sql};
 use crate::plan::{Age, DroppedPartition, Rule};
 
 record! {
@@ -11,6 +11,7 @@ record! {
         pub oid: i64,
         schema: String,
         name: String,
+        is_shadowed: bool,
         pub attached: bool,
         /// A concurrent detach has begun.
         pub pending: bool,
@@ -27,6 +28,10 @@ impl Partition {
     pub fn name(&self) -> TableName {
         TableName { schema: Some(self.schema.clone()), name: self.name.clone() }
     }
+
+    pub fn label(&self) -> String {
+        self.name().label(self.is_shadowed)
+    }
 }
 
 pub async fn is_range_key(tx: &Tx, rule: &Rule, age: &Age) -> Result<bool> {
@@ -38,7 +43,8 @@ pub async fn is_range_key(tx: &Tx, rule: &Rule, age: &Age) -> Result<bool> {
 /// Those that end at or before the cutoff, and the one that the rule has detached and not yet dropped.
 pub async fn past_cutoff(tx: &Tx, rule: &Rule, age: &Age, as_of: Timestamp) -> Result<Vec<Partition>> {
     let (kind, cutoff, last_undated) = (age.type_sql(), age.bound(as_of), age.last_undated());
-    let statement = sql!(include_str!("expired_partitions.sql"), kind, cutoff, last_undated);
+    let is_shadowed = Sql::from(IS_SHADOWED);
+    let statement = sql!(include_str!("expired_partitions.sql"), kind, cutoff, last_undated, is_shadowed);
     let is_kept = rule.safeguards.undo.value().is_some();
     tx.all(statement, &[&rule.table.sql().as_str(), &rule.name, &is_kept]).await
 }

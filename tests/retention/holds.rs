@@ -251,6 +251,18 @@ fn no_trigger_lifts_a_hold_that_reads_the_catalog() {
 }
 
 #[test]
+fn a_hold_that_reads_the_catalog_stays_guarded_after_a_swap() {
+    let db = Db::new(&format!("{CASES} SELECT lo_from_bytea(77, int2send(256::int2))"));
+    db.before_delete("courts", "PERFORM lo_put(77, 0, int2send(0::int2))");
+    let condition = "account = get_byte(lo_get(77), 0) AND NOT EXISTS (SELECT FROM released)";
+    db.run("CREATE TABLE released (account int)");
+    let app = protected(&db, &hold_on_messages(condition), "");
+    db.run("ALTER TABLE released RENAME TO released_old; CREATE TABLE released (account int)");
+    app.ok("purge --table courts --where id=1").says(&["case_118"]);
+    assert_eq!((db.count("courts"), db.count(&format!("messages WHERE {condition}"))), (4, 1));
+}
+
+#[test]
 fn a_hold_is_not_lifted_through_its_own_table() {
     let db = Db::new(&format!("{CASES} INSERT INTO messages VALUES (4, 1, true)"));
     let hold = hold_on_messages("NOT flagged AND account IN (SELECT account FROM messages WHERE flagged)");

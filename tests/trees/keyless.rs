@@ -325,3 +325,17 @@ fn rows_that_a_real_key_covers_are_left_to_it() {
         assert_eq!(db.ids("bills"), "1", "{bills}");
     }
 }
+
+#[test]
+fn a_column_whose_table_has_a_namesake_is_reported_as_also_takes_it() {
+    let (db, cli) = tenants(
+        "CREATE TABLE logs (tenant_id int); INSERT INTO logs VALUES (1), (2);
+         CREATE SCHEMA app; CREATE TABLE app.logs AS TABLE logs",
+        "",
+    );
+    db.run(&format!("ALTER DATABASE {} SET search_path = app, public", db.name()));
+    let expected = "survivors:app.logs.tenant_id:1 survivors:public.logs.tenant_id:1";
+    assert_eq!(foreseen(&cli, "tenants", "closed"), expected);
+    delete(&cli, "tenants", "closed", "--also public.logs.tenant_id --yes").exits(0);
+    assert_eq!([db.count("app.logs"), db.count("public.logs")], [2, 1]);
+}

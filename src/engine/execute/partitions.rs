@@ -52,7 +52,7 @@ pub async fn drop(executor: &Executor<'_>, batch: &mut Batch) -> Result<()> {
     }
     let tables = executor.apply(Change::Partition { name: &name, shape: &shape }).await?;
     note_detaching(tx, rule, None, None).await?;
-    let label = partition.name().short().to_string();
+    let label = partition.label();
     tracing::info!(rule = rule.name, partition = label, "dropped");
     batch.tally.0.add(Tally { tables, dropped: vec![label], ..Tally::default() });
     Ok(())

@@ -35,7 +35,7 @@ pub async fn expired_in_full(tx: &Tx, rule: &Rule, as_of: Timestamp) -> Result<E
     let mut checked = Expired { droppable: Vec::new(), objections };
     for partition in droppable {
         match tx.rehearse(row_that_stays(tx, rule, &partition)).await? {
-            Some(objection) => checked.objections.push(format!("{} {objection}", partition.name().short())),
+            Some(objection) => checked.objections.push(format!("{} {objection}", partition.label())),
             None => checked.droppable.push(partition),
         }
     }
@@ -92,7 +92,7 @@ async fn by_bounds(tx: &Tx, rule: &Rule, age: &Age, as_of: Timestamp) -> Result<
     let mut expired = Expired::default();
     for partition in partitions::past_cutoff(tx, rule, age, as_of).await? {
         match &partition.objection {
-            Some(objection) => expired.objections.push(format!("{} {objection}", partition.name().short())),
+            Some(objection) => expired.objections.push(format!("{} {objection}", partition.label())),
             None => expired.droppable.push(partition),
         }
     }

@@ -42,7 +42,7 @@ pub async fn plan(engine: &Engine, selector: &str) -> Result<Loosening> {
     for pair in pairs(engine, &survey, selector).await? {
         for key in &pair.keys {
             require_same_action(&pair, key)?;
-            plan.keys.push(format!("{} on {}", key.name, key.child_name.short()));
+            plan.keys.push(format!("{} on {}", key.name, key.child_label()));
         }
         plan.installs |= !is_captured(&survey, &pair)?;
         plan.warnings.extend(warnings(&survey, &pair));

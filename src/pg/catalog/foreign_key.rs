@@ -97,11 +97,13 @@ impl ForeignKey {
         }
     }
 
+    pub fn child_label(&self) -> String {
+        self.child_name.label(!self.bare_names.contains(&self.child_name.name))
+    }
+
     /// `child.column`, as a config or a flag names it.
     pub fn label(&self) -> String {
-        let is_short = self.bare_names.contains(&self.child_name.name);
-        let table = if is_short { self.child_name.short() } else { self.child_name.clone() };
-        format!("{table}.{}", self.columns.join(","))
+        format!("{}.{}", self.child_label(), self.columns.join(","))
     }
 
     /// By `child.column`, with the partitioned table's name for a key on a partition too, or by its own name.

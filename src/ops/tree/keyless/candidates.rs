@@ -183,10 +183,10 @@ impl<'a> ColumnMatches<'a> {
 
     fn add_by_name(&mut self, namesakes: &[Namesake<'_>], doomed: &'a [Doomed<'a>]) {
         for Namesake { table, reading } in namesakes {
-            let rival = namesakes.iter().map(|other| &other.table.name).find(|name| **name != table.name);
+            let rival = namesakes.iter().map(|other| other.table).find(|other| other.name != table.name);
             for parent in doomed.iter().filter(|parent| parent.is(table)) {
                 for key in parent.keys_meant_by(reading, self.column) {
-                    let rival = rival.filter(|_| key.type_name != "uuid").map(|name| name.short().to_string());
+                    let rival = rival.filter(|_| key.type_name != "uuid").map(AppTable::own_label);
                     self.add(parent, key, Evidence::Name, rival);
                 }
             }
@@ -231,6 +231,7 @@ impl Match<'_> {
         Keyless {
             database: self.table.database.clone(),
             table: self.table.name.clone(),
+            has_namesake: !self.table.owns_name,
             column: self.column.name.clone(),
             parent_database: self.parent.level.database.clone(),
             parent: self.parent.level.table.full_name(),

@@ -28,7 +28,7 @@ pub struct AppTable {
     pub oid: i64,
     pub name: TableName,
     /// Its name means it with no schema.
-    owns_name: bool,
+    pub owns_name: bool,
     pub words: TableWords,
     /// By its statistics.
     pub pages: i64,
@@ -122,7 +122,7 @@ impl Inventory {
 
     /// The label of one such table.
     pub fn namesake(&self, own: &AppTable, column: &FreeColumn) -> Option<String> {
-        self.namesakes(own, column, |_, _| false).first().map(|namesake| namesake.table.name.short().to_string())
+        self.namesakes(own, column, |_, _| false).first().map(|namesake| namesake.table.own_label())
     }
 
     pub fn has_table(&self, database: &str, name: &TableName) -> bool {
@@ -174,9 +174,13 @@ impl AppTable {
         }
     }
 
+    pub fn own_label(&self) -> String {
+        self.name.label(!self.owns_name)
+    }
+
     /// `child.column`, as `--also` takes it.
     pub fn label(&self, column: &str) -> String {
-        format!("{}.{column}", self.name.short())
+        format!("{}.{column}", self.own_label())
     }
 
     /// With or without its schema, and with or without the quotes that SQL would need.
