@@ -11,7 +11,8 @@ fn twenty_parents() -> Family {
     let parents = format!("{PARENTS} INSERT INTO parents SELECT generate_series(4, 20)");
     let children = "CREATE TABLE children AS SELECT id, (id + 1) / 2 AS parent_id FROM generate_series(1, 40) id;
         CREATE INDEX ON children (parent_id)";
-    let family = Family::apart(&parents, children, LINK);
+    // On a slow machine, a batch would otherwise end early.
+    let family = Family::apart(&parents, children, &format!("{LINK}delete: {{every: 50ms, batch_time: 1m}}"));
     family.child.audit("children");
     family
 }

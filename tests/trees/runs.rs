@@ -142,3 +142,21 @@ fn the_preview_of_a_delete_that_starts_afresh_counts_afresh() {
     delete(&cli, "tenants", "closed", "--yes").exits(0);
     assert_eq!(census(&db), [1, 3, 12, 60]);
 }
+
+#[test]
+fn so_does_that_of_one_whose_table_was_swapped() {
+    let (db, cli, process) = halfway("closed");
+    process.signal(Signal::SIGKILL);
+    process.finish();
+    db.run(
+        "CREATE TABLE copy (LIKE tenants INCLUDING ALL); INSERT INTO copy TABLE tenants;
+         DROP TABLE tenants CASCADE; ALTER TABLE copy RENAME TO tenants;
+         ALTER TABLE projects ADD FOREIGN KEY (tenant_id) REFERENCES tenants ON DELETE CASCADE",
+    );
+    cli.ok("resume");
+    let rows = census(&db).iter().sum::<i64>() - 76;
+    let preview = delete(&cli, "tenants", "closed", "--dry-run --json").json();
+    assert_eq!((&preview["deleted"], &preview["resumes"]), (&rows.into(), &false.into()));
+    delete(&cli, "tenants", "closed", "--yes").exits(0);
+    assert_eq!(census(&db), [1, 3, 12, 60]);
+}

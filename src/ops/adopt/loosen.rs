@@ -159,7 +159,7 @@ fn is_captured(survey: &Survey, pair: &Pair) -> Result<bool> {
         return Ok(survey.is_installed(&pair.rule) && table.members.iter().all(|member| has(member, &is_own)));
     }
     let usual = capture::trigger_name(table, capture::delete_event(table));
-    let is_gitlabs = |trigger: &Trigger| trigger.name == usual || trigger.name.contains("_loose_fk");
+    let is_gitlabs = |trigger: &Trigger| trigger.name == usual || trigger.has_gitlabs_name();
     match table.members.iter().take(1).all(|member| has(member, &is_gitlabs)) {
         true => Ok(survey.is_installed(&pair.rule)),
         false => Err(Error::invalid(format!(

@@ -14,7 +14,7 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 
 pub use look::Look;
-pub use submit::{Submission, asked_for, has_replaced_name, outdated, submit};
+pub use submit::{Submission, asked_for, outdated, starts_afresh, submit};
 
 use crate::engine::Engine;
 use crate::error::Result;

@@ -47,17 +47,11 @@ impl Submission<'_> {
         if table_of(earlier).is_some_and(|table| Some(table) != table_of(&self.request)) {
             return Err(refusal(earlier, "on a table in another schema"));
         }
-        let has_new_table = |rule: &Arc<Rule>| {
-            let registered = survey.sites.get(&rule.database).and_then(|site| site.registered(&rule.name));
-            registered.is_some_and(|old| rule.is_adhoc() && !old.is_on_table_of(rule))
-        };
-        if self.replaces || self.shards.iter().any(has_new_table) {
+        if self.replaces || starts_afresh(survey, earlier, self.shards).await? {
             return Ok(Earlier::Replaced(earlier));
         }
         if has_replaced_name(survey, earlier).await? {
-            let is_tree = self.shards.iter().any(|rule| rule.tree().is_some());
-            let how = "before one of its names passed to another column or label";
-            return if is_tree { Ok(Earlier::Replaced(earlier)) } else { Err(outdated(earlier, how)) };
+            return Err(outdated(earlier, "before one of its names passed to another column or label"));
         }
         if self.has_had_rows_restored(survey).await? {
             return Err(outdated(earlier, "before rows were restored into its table"));
@@ -77,8 +71,17 @@ impl Submission<'_> {
     }
 }
 
-/// Its frozen keys may be of a column that is gone.
-pub async fn has_replaced_name(survey: &Survey, request: &Request) -> Result<bool> {
+/// Whether the `earlier` request chose its rows in another table, or a tree's roots by a column that may be gone.
+pub async fn starts_afresh(survey: &Survey, earlier: &Request, shards: &[Arc<Rule>]) -> Result<bool> {
+    let has_new_table = |rule: &Arc<Rule>| {
+        let registered = survey.sites.get(&rule.database).and_then(|site| site.registered(&rule.name));
+        registered.is_some_and(|old| rule.is_adhoc() && !old.is_on_table_of(rule))
+    };
+    let is_tree = shards.iter().any(|rule| rule.tree().is_some());
+    Ok(shards.iter().any(has_new_table) || (is_tree && has_replaced_name(survey, earlier).await?))
+}
+
+async fn has_replaced_name(survey: &Survey, request: &Request) -> Result<bool> {
     for Session { database, context, .. } in request.asked.iter().flat_map(|asked| &asked.sessions) {
         let Some(site) = survey.sites.get(database) else { continue };
         if context.replaced_name(&site.database.begin().await?).await?.is_some() {

@@ -22,7 +22,7 @@ struct Planned {
     engine: Arc<Engine>,
     survey: Survey,
     name: String,
-    /// An earlier attempt is unfinished, but its roots may be known by a column that is gone.
+    /// An earlier attempt is unfinished, but its roots no longer count.
     starts_afresh: bool,
     shards: Vec<(Arc<Rule>, Arc<Tree>)>,
 }
@@ -76,11 +76,12 @@ impl Planned {
         let engine = Arc::new(engine.with_config(engine.config.with_one_off(purge)));
         let survey = engine.survey_upgraded().await?;
         let with_tree = |rule: Arc<Rule>| rule.purge()?.tree.clone().map(|tree| (rule, tree));
-        let shards = survey.checked(&name)?.into_iter().filter_map(with_tree).collect();
+        let rules = survey.checked(&name)?;
         let starts_afresh = match survey.request(&name) {
-            Some(earlier) => requests::has_replaced_name(&survey, earlier).await?,
+            Some(earlier) => requests::starts_afresh(&survey, earlier, &rules).await?,
             None => false,
         };
+        let shards = rules.into_iter().filter_map(with_tree).collect();
         Ok(Self { engine, survey, name, starts_afresh, shards })
     }
 

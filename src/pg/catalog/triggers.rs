@@ -41,7 +41,11 @@ impl Event {
 impl Trigger {
     /// Whether it records deletes for loose foreign keys, pgsweep's or GitLab's.
     pub fn feeds_links(&self) -> bool {
-        self.on_delete() && (self.function.is_some() || self.name.contains("_loose_fk"))
+        self.on_delete() && (self.function.is_some() || self.has_gitlabs_name())
+    }
+
+    pub fn has_gitlabs_name(&self) -> bool {
+        self.name.contains("_loose_fk")
     }
 
     pub fn per_row(&self) -> bool {
