@@ -329,3 +329,51 @@ fn a_name_in_a_request_does_not_pass_to_a_namesake() {
         assert_eq!(db.count("shop.docs"), left);
     }
 }
+
+#[test]
+fn a_restore_that_run_finishes_is_reported_as_one_and_fires_triggers_as_its_command_did() {
+    let db = Db::new(&format!(
+        "{TENANTS} CREATE TABLE seen (id int); CREATE SCHEMA other; CREATE TABLE other.seen (id int);
+         CREATE FUNCTION see() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO seen VALUES (NEW.id); RETURN NULL; END';
+         CREATE TRIGGER see AFTER INSERT ON docs FOR EACH ROW EXECUTE FUNCTION see()"
+    ));
+    let cli = Cli::new(&db, "undo: 1h");
+    cli.ok(PURGE);
+    cli.configure(&format!("{SLOW}\ndelete: {{batch_size: 5}}"));
+    let restore = cli.spawn("restore docs --where true --yes");
+    db.wait_for("(SELECT count(*) > 20 FROM docs)");
+    restore.terminate().exits(1);
+    let back = db.count("docs") - 20;
+    assert_eq!(
+        cli.status()["rules"][0]["tables"][0],
+        json!({"table": "docs", "deleted": 0, "updated": 0, "inserted": back})
+    );
+    db.run(&format!("ALTER DATABASE {} SET search_path = other, public", db.name()));
+    lift_the_brake(&db, &cli, "");
+    cli.ok(&format!("resume {}", request_name(&cli)));
+    let docs = cli.ok("run --until-idle --json").json()["tables"][0].clone();
+    assert_eq!(docs, json!({"table": "docs", "deleted": 0, "updated": 0, "inserted": 20 - back}));
+    assert_eq!([db.count("public.seen"), db.count("other.seen")], [20, 0]);
+}
+
+#[test]
+fn a_purge_that_was_corrected_gets_a_run_of_its_own() {
+    for is_installed in [true, false] {
+        let db = Db::new(TENANTS);
+        let purge =
+            |tenant: i32| format!("purges: {{it: {{table: docs, where: tenant_id = {tenant}, batch_size: 5}}}}");
+        let cli = Cli::new(&db, &format!("{SLOW}\n{}", purge(1)));
+        cli.ok("install");
+        begun(&db, &cli, "purge it").terminate().exits(1);
+        let by_mistake = 40 - db.count("docs");
+        lift_the_brake(&db, &cli, &purge(2));
+        if is_installed {
+            cli.ok("install --yes");
+        }
+        cli.ok("purge it").says(&["deleted 20 rows"]);
+        let runs = cli.ok("history --json").json()["runs"].as_array().unwrap().clone();
+        let purges = runs.iter().filter(|run| run["kind"] == "purge");
+        let counts: Vec<_> = purges.map(|run| json!([run["outcome"], run["tables"][0]["deleted"]])).collect();
+        assert_eq!(counts, [json!(["done", 20]), json!(["superseded", by_mistake])]);
+    }
+}

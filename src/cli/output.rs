@@ -145,7 +145,7 @@ pub enum Detail {
 /// A line for each table, unless `rows` says it all.
 pub fn by_table(rows: i64, tables: &[TableChange]) -> Vec<String> {
     let has_triggers = tables.iter().any(|table| !table.by_triggers.is_none());
-    let has_more = tables.iter().map(|table| table.deleted + table.updated).sum::<i64>() > rows;
+    let has_more = tables.iter().map(|table| table.deleted + table.updated + table.inserted).sum::<i64>() > rows;
     let heading = match (has_triggers, has_more) {
         (true, _) => "  with real cascades and triggers:",
         (false, true) => "  with real cascades:",

@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Choices, Purge, Safeguards, Setting};
-use crate::pg::{Identity, SqlContext, TableName};
+use crate::error::Result;
+use crate::pg::{Database, Identity, SqlContext, TableName};
 
 /// What the command left unset must not be filled in by a worker's config.
 const OFF: Safeguards = Safeguards { undo: Setting::Off, guard: Setting::Off };
@@ -56,6 +57,12 @@ pub struct Rows {
 }
 
 impl Session {
+    /// For work with no SQL of the user's.
+    pub async fn read(database: &Database) -> Result<Self> {
+        let context = SqlContext::read(&database.begin().await?).await?;
+        Ok(Self { database: database.name().to_owned(), context, identity: Identity::default() })
+    }
+
     pub fn reads_like(&self, other: &Self) -> bool {
         self.identity == other.identity && self.context.differences(&other.context).is_empty()
     }

@@ -107,6 +107,7 @@ impl Engine {
         Ok(own.map(|table| Rule {
             fingerprint: registered.fingerprint.clone(),
             holds: survey.plan.holds.get(database).cloned().unwrap_or_default(),
+            trigger_context: request.asked.as_ref().and_then(|asked| asked.context(database)).cloned(),
             ..Rule::for_restore(&request.name, database, &table, Restore { mappings }, self.config.batch_size)
         }))
     }

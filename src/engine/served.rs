@@ -157,7 +157,7 @@ impl Engine {
 
     /// The rule's database, in which SQL means what it did to the rule's author.
     pub fn database_of(&self, rule: &Rule) -> Result<Database> {
-        Ok(self.databases.get(&rule.database)?.within(rule.context.as_ref()))
+        Ok(self.databases.get(&rule.database)?.within(rule.needed_context()))
     }
 
     /// The rules that change rows in `database`.

@@ -14,10 +14,12 @@ pub type ByTable = BTreeMap<String, Counts>;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Vec<i64>", into = "Vec<i64>")]
 pub struct Counts {
-    /// By pgsweep and by real keys. For a restore, the rows that it inserted.
+    /// By pgsweep and by real keys. A restore stores the rows that it inserted here; reports call [`of_restore`].
     pub deleted: i64,
     /// The same.
     pub updated: i64,
+    /// By a restore. Only reports have it.
+    pub inserted: i64,
     /// What the application's triggers and rules wrote besides.
     pub by_triggers: Writes,
     /// Their rows are not counted.
@@ -150,6 +152,7 @@ impl AddAssign for Counts {
     fn add_assign(&mut self, more: Self) {
         self.deleted += more.deleted;
         self.updated += more.updated;
+        self.inserted += more.inserted;
         self.by_triggers += more.by_triggers;
         self.dropped_partitions += more.dropped_partitions;
     }
@@ -159,13 +162,13 @@ impl From<Vec<i64>> for Counts {
     fn from(stored: Vec<i64>) -> Self {
         let at = |position: usize| stored.get(position).copied().unwrap_or_default();
         let by_triggers = Writes { inserted: at(2), updated: at(3), deleted: at(4), uncounted: at(6) > 0 };
-        Self { deleted: at(0), updated: at(1), by_triggers, dropped_partitions: at(5) }
+        Self { deleted: at(0), updated: at(1), inserted: 0, by_triggers, dropped_partitions: at(5) }
     }
 }
 
 impl From<Counts> for Vec<i64> {
     fn from(counts: Counts) -> Self {
-        let Counts { deleted, updated, by_triggers: more, dropped_partitions } = counts;
+        let Counts { deleted, updated, by_triggers: more, dropped_partitions, .. } = counts;
         if counts == Counts::new(deleted, updated) {
             return vec![deleted, updated];
         }
@@ -212,6 +215,12 @@ pub fn sum_tables<'a>(parts: impl IntoIterator<Item = &'a ByTable>) -> ByTable {
     let mut total = ByTable::new();
     parts.into_iter().for_each(|part| add_tables(&mut total, part));
     total
+}
+
+/// What a restore's stored counts mean.
+pub fn of_restore(tables: &ByTable) -> ByTable {
+    let turned = |counts: &Counts| Counts { inserted: counts.deleted, deleted: 0, ..*counts };
+    tables.iter().map(|(table, counts)| (table.clone(), turned(counts))).collect()
 }
 
 /// Without what triggers wrote.

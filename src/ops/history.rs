@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::control::select_among;
-use super::tables::is_zero;
+use super::tables::{TableChange, is_zero};
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
-use crate::job::tally::{ByTable, Counts, Writes, add_tables};
+use crate::job::tally::{ByTable, Writes, add_tables};
 use crate::store::history::{self, Entry};
 use crate::store::kept;
 
@@ -223,12 +223,14 @@ fn fold(parts: &[(String, Entry)], restorable_until: Option<Timestamp>) -> Optio
     };
     let mut tables = ByTable::new();
     entries().for_each(|entry| add_tables(&mut tables, &entry.tables.0));
-    let table = |(table, Counts { deleted: whole, updated, by_triggers, dropped_partitions })| {
-        let (deleted, inserted) = if first.kind == "restore" { (0, whole) } else { (whole, 0) };
-        let mut all = Writes::new(inserted, updated, deleted);
-        all += by_triggers;
-        let Writes { inserted, updated, deleted, .. } = all;
-        HistoryTable { table, deleted, updated, inserted, by_triggers, dropped_partitions }
+    let tables = TableChange::of_kind(&first.kind, tables);
+    let table = |TableChange { table, deleted, updated, inserted, by_triggers, dropped_partitions }| HistoryTable {
+        table,
+        deleted,
+        updated,
+        inserted,
+        by_triggers,
+        dropped_partitions,
     };
     Some(HistoryRun {
         id: first.id.clone(),

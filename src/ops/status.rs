@@ -151,9 +151,10 @@ fn describe_work(site: &Site, reading: &Reading, status: &mut Status) {
             let message = format!("{} is blocked: {cause}", work.name);
             status.complain(ProblemKind::Blocked, Some(database), Some(&work.name), message);
         }
+        let kind = site.registered(&work.name).map_or("", |rule| &rule.kind);
         status.rules.push(RuleStatus {
             name: work.name.clone(),
-            kind: site.registered(&work.name).map(|rule| rule.kind.clone()).unwrap_or_default(),
+            kind: kind.to_owned(),
             database: database.to_owned(),
             paused: paused_stages(site, &work.name),
             waits: report::Waits {
@@ -175,7 +176,7 @@ fn describe_work(site: &Site, reading: &Reading, status: &mut Status) {
             staged_batches: work.staged_batches,
             staged_rows: work.staged_rows,
             rows_done: work.rows_done,
-            tables: TableChange::list(sum_tables(&work.tables.0)),
+            tables: TableChange::of_kind(kind, sum_tables(&work.tables.0)),
             jobs_done: work.jobs_done,
             causes: work.causes.clone(),
             ..RuleStatus::default()

@@ -40,7 +40,7 @@ impl Meanings<'_> {
         let texts: Vec<String> = trials.iter().filter_map(Trial::users_text).collect();
         let has_values = rule.purge().is_some_and(|purge| !purge.config.set.is_empty());
         if texts.is_empty() && !has_values && !rule.age().is_some_and(Age::has_zone_in_doubt) {
-            return Ok(Some(()));
+            return self.choose_trigger_context(rule, old).await.map(Some);
         }
         let text = texts.join("\n");
         trials.extend(Trial::of_styles(&rule.table, &text));
@@ -93,7 +93,7 @@ impl Meanings<'_> {
             Some(context) => context.clone(),
             None => SqlContext::read_for(&tx, &rule.table, text).await?.of_version_2(self.config.timezone_name()),
         };
-        if !self.installed.is_replaced && self.config.sql_timezone().is_none_or(|zone| then.is_in(zone)) {
+        if self.keeps(&then) {
             return rule.context.insert(then).fault(&tx, text).await;
         }
         let own = self.own_context(&tx, rule, text).await?;
@@ -107,6 +107,21 @@ impl Meanings<'_> {
         rule.shifts.extend(then.replaced_name(&tx).await?.map(replacement));
         rule.context = Some(own);
         Ok(None)
+    }
+
+    /// A rule with no trigger gets one too, since a migration may add one.
+    async fn choose_trigger_context(&self, rule: &mut Rule, old: Option<&InstalledMeaning>) -> Result<()> {
+        let installed = old.and_then(|old| old.context.as_ref()).filter(|then| self.keeps(then));
+        rule.trigger_context = Some(match installed {
+            Some(then) => then.clone(),
+            None => SqlContext::read(&self.connections.get(&rule.database)?.begin().await?).await?,
+        });
+        Ok(())
+    }
+
+    /// Whether an installed context stays in force.
+    fn keeps(&self, then: &SqlContext) -> bool {
+        !self.installed.is_replaced && self.config.sql_timezone().is_none_or(|zone| then.is_in(zone))
     }
 
     async fn own_context(&self, tx: &Tx, rule: &Rule, text: &str) -> Result<SqlContext> {

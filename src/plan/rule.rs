@@ -84,6 +84,8 @@ pub struct Rule {
     pub revision: Option<String>,
     /// What its SQL is read under, if it has a user's: that of its `install`, or of its request.
     pub context: Option<SqlContext>,
+    /// The same for a rule with no such SQL. It matters only to the application's triggers.
+    pub trigger_context: Option<SqlContext>,
     pub named_keys: NamedKeys,
     /// Of the columns that its config names.
     pub bindings: Bindings,
@@ -218,6 +220,11 @@ impl Rule {
         self.sources != Sources::OwnRow
     }
 
+    /// What its transactions have to be under, if anything.
+    pub fn needed_context(&self) -> Option<&SqlContext> {
+        self.context.as_ref().or_else(|| self.trigger_context.as_ref().filter(|_| self.sets_off_code()))
+    }
+
     /// Comes after its SQL has run in `tx`. Fails if a migration since the plan has given that another meaning.
     pub async fn verify_names(&self, tx: &Tx) -> Result<()> {
         match &self.context {
@@ -281,6 +288,7 @@ impl Rule {
             blind_cascade: None,
             revision: None,
             context: None,
+            trigger_context: None,
             named_keys: NamedKeys::default(),
             bindings: Bindings::default(),
             shifts: Vec::new(),

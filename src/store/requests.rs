@@ -297,6 +297,13 @@ pub async fn own_outcome(tx: &Tx, name: &str) -> Result<Option<OwnOutcome>> {
     Ok(is_done.map(|is_done| if is_done { OwnOutcome::Done } else { OwnOutcome::Incomplete }))
 }
 
+/// Whether the run of the open request of this name has given way here.
+pub async fn was_superseded(tx: &Tx, name: &str) -> Result<bool> {
+    let statement = "SELECT EXISTS (SELECT FROM pgsweep.requests q JOIN pgsweep.history h ON (h.id, h.rule) = (q.id, q.name) \
+                     WHERE name = $1 AND outcome = 'superseded')";
+    tx.value(statement, &[&name]).await
+}
+
 /// Whether a restore has put rows into the table with this label since the request was made.
 pub async fn precedes_restore(tx: &Tx, name: &str, table: &str) -> Result<bool> {
     let statement = "SELECT EXISTS (SELECT FROM pgsweep.requests q JOIN pgsweep.history h ON h.started_at > q.created_at \

@@ -87,7 +87,7 @@ fn all_key_values(rule: &Rule) -> Sql {
 pub fn register(rule: &Rule, holds_target: bool, source: Option<&str>) -> Sql {
     let target = rule.table.sql();
     let target = Sql::optional(holds_target.then_some(target.as_str()));
-    let context = rule.context.as_ref().filter(|_| holds_target);
+    let context = rule.context.as_ref().or(rule.trigger_context.as_ref()).filter(|_| holds_target);
     sql!(
         "{stale}\nINSERT INTO pgsweep.rules AS r (name, kind, fingerprint, source, shards, target, target_name, columns, adhoc,\n    \
          definition, safeguards, all_tables, all_keys, context, named_keys, bindings, paused)\n  \

@@ -67,7 +67,7 @@ impl Counters {
         self.rows.get_or_create(&of_stage).inc_by(u64::try_from(*rows).unwrap_or_default());
         self.seconds.get_or_create(&of_stage).observe(took.as_secs_f64());
         for (table, counts) in *tables {
-            let actions = [("deleted", counts.deleted), ("updated", counts.updated)];
+            let actions = [("deleted", counts.deleted), ("updated", counts.updated), ("inserted", counts.inserted)];
             for (action, rows) in actions.into_iter().filter(|(_, rows)| *rows > 0) {
                 let of_table = vec![("table", table.clone()), ("action", action.to_owned())];
                 let of_table = [labels(name, &rule.database), of_table].concat();

@@ -203,3 +203,44 @@ fn a_composite_value_is_cleared_whichever_of_its_fields_are_null() {
         .says(&["3 rows"]);
     assert_eq!(db.count("people WHERE num_nulls(home) = 1"), 4);
 }
+
+#[test]
+fn so_does_one_that_a_result_or_a_row_has_lost_or_gained() {
+    const PICK: &str = "LANGUAGE sql STABLE AS 'SELECT 10, 0'";
+    let returning =
+        |result: &str| format!("DROP FUNCTION IF EXISTS lib.picks; CREATE FUNCTION lib.picks{result} {PICK}");
+    let (lost, gained) = ("id IN (SELECT id FROM lib.picks())", "EXISTS (SELECT FROM lib.picks() WHERE n = id)");
+    let rename = "ALTER TYPE pick RENAME ATTRIBUTE id TO log".to_owned();
+    for (condition, before, migration) in [
+        (lost, returning("() RETURNS TABLE (id int, n int)"), returning("() RETURNS TABLE (log int, n int)")),
+        (lost, returning("(OUT id int, OUT n int)"), returning("(OUT n int, OUT id int)")),
+        (gained, returning("() RETURNS TABLE (n int, m int)"), returning("() RETURNS TABLE (n int, id int)")),
+        (lost, returning("() RETURNS SETOF pick"), rename.clone()),
+        ("id IN (SELECT id FROM unnest(picks))", "ALTER TABLE logs ADD picks pick[]".into(), rename.clone()),
+        ("id IN (SELECT id FROM json_populate_record(NULL::pick, note::json))", String::new(), rename),
+    ] {
+        let schema = format!("{LOGS} CREATE SCHEMA lib; CREATE TYPE pick AS (id int, n int); {before}");
+        let (db, cli) = scene(&schema, &format!("where: '{condition}'"));
+        cli.ok("install");
+        cli.ok("purge old --dry-run");
+        db.run(&migration);
+        cli.run("purge old").exits(2).says(&["now means", "pgsweep install"]);
+        assert_eq!(db.count("logs"), 10, "{migration}");
+    }
+}
+
+#[test]
+fn a_rule_with_no_sql_fires_triggers_under_the_search_path_of_its_install() {
+    let db = Db::new(&format!(
+        "{LOGS} CREATE TABLE users AS SELECT 1 AS id; ALTER TABLE users ADD PRIMARY KEY (id);
+         CREATE TABLE seen (id int); CREATE SCHEMA other; CREATE TABLE other.seen (id int)"
+    ));
+    let link = "loose_foreign_keys:\n  logs: [{table: users, column: id, on_delete: async_delete}]\n";
+    let cli = Cli::new(&db, &format!("{link}{}", config(&format!("{AGE}, every: 1d"))));
+    cli.ok("install");
+    db.before_delete("logs", "INSERT INTO seen VALUES (OLD.id)");
+    set(&db, "search_path = other, public");
+    db.run("DELETE FROM users");
+    cli.drain();
+    assert_eq!([db.ids("public.seen"), db.ids("other.seen")], ["1 6 7 8 9 10", ""]);
+}

@@ -63,7 +63,7 @@ pub use sizes::BatchSizes;
 use super::admission::{Admission, Work};
 use super::{Engine, Round, Stage};
 use crate::error::{Fault, Result};
-use crate::job::tally::{Tally, add_tables, all_rows};
+use crate::job::tally::{Tally, add_tables, all_rows, of_restore};
 use crate::pg::catalog::Leaf;
 use crate::pg::{Bounds, Database, Keys, Tx, failpoint};
 use crate::plan::Rule;
@@ -186,11 +186,13 @@ async fn note_result(
     let database = engine.databases.get(&rule.database)?;
     match result {
         Ok(Some(done)) => {
-            engine.observe(rule, Stage::Delete, done.changed, &done.tables, started);
+            let rows = all_rows(&done.tables);
+            let tables = if rule.restore().is_some() { of_restore(&done.tables) } else { done.tables };
+            engine.observe(rule, Stage::Delete, done.changed, &tables, started);
             round.worked = true;
             round.rows += done.changed;
-            add_tables(&mut round.tables, &done.tables);
-            engine.charge(database, all_rows(&done.tables)).await?;
+            add_tables(&mut round.tables, &tables);
+            engine.charge(database, rows).await?;
             return Ok(Try::Committed);
         }
         Ok(None) => {

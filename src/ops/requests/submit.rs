@@ -47,7 +47,7 @@ impl Submission<'_> {
         if table_of(earlier).is_some_and(|table| Some(table) != table_of(&self.request)) {
             return Err(refusal(earlier, "on a table in another schema"));
         }
-        if self.replaces || starts_afresh(survey, earlier, self.shards).await? {
+        if self.replaces || self.is_redefined(survey).await? || starts_afresh(survey, earlier, self.shards).await? {
             return Ok(Earlier::Replaced(earlier));
         }
         if has_replaced_name(survey, earlier).await? {
@@ -57,6 +57,20 @@ impl Submission<'_> {
             return Err(outdated(earlier, "before rows were restored into its table"));
         }
         require_same_meaning(earlier, &self.request).map(|()| Earlier::TakenUp(earlier))
+    }
+
+    /// Whether the earlier request ran a purge of the config under another definition.
+    async fn is_redefined(&self, survey: &Survey) -> Result<bool> {
+        for rule in self.shards.iter().filter(|rule| !rule.is_adhoc()) {
+            let Some(site) = survey.sites.get(&rule.database) else { continue };
+            let Some(old) = site.registered(&rule.name) else { continue };
+            if old.fingerprint != rule.fingerprint
+                || requests::was_superseded(&site.database.begin().await?, &rule.name).await?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// It would count those as gone, or take them again.

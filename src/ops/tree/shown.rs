@@ -9,7 +9,6 @@ use crate::config::{Asked, Session};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::pg::catalog::{self, ExpectedKey};
-use crate::pg::{Identity, SqlContext};
 use crate::plan::{Cascade, Level};
 
 pub type ShownKeys = BTreeSet<RealKey>;
@@ -57,8 +56,7 @@ pub async fn tie_to_followed_columns(engine: &Engine, reach: &Cascade, asked: &m
         let Level { database: name, table, .. } = &reach.levels[level];
         let database = engine.databases.get(name)?;
         if asked.context(name).is_none() {
-            let context = SqlContext::read(&database.begin().await?).await?;
-            asked.sessions.push(Session { database: name.clone(), context, identity: Identity::default() });
+            asked.sessions.push(Session::read(database).await?);
         }
         for session in asked.sessions.iter_mut().filter(|session| session.database == *name) {
             columns.iter().for_each(|column| session.context.tie_to_column(database, table, column));

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::draft::Draft;
 use super::rounds::{self, Findings};
-use crate::config::{Asked, Setting, Task};
+use crate::config::{Asked, Session, Setting, Task};
 use crate::job::tally::Counts;
 use crate::ops::requests::wait::{Awaited, Seen};
 use crate::ops::requests::{self, Submission};
@@ -246,7 +246,10 @@ impl PendingRestore {
             layouts.iter().filter_map(|(layout, _)| Some((layout.database.name(), layout.table()?))).collect();
         let holds = survey.plan.holds.iter().filter(|(database, _)| tables.contains_key(database.as_str()));
         let needs = holds.flat_map(|(_, holds)| holds.names()).filter(|(_, is_installed)| !is_installed);
-        let asked = Asked { needs: needs.map(|(name, _)| name).collect(), ..Asked::new(Task::Restore) };
+        let mut asked = Asked { needs: needs.map(|(name, _)| name).collect(), ..Asked::new(Task::Restore) };
+        for site in survey.installed() {
+            asked.sessions.push(Session::read(&site.database).await?);
+        }
         let request = Request {
             plans_own_rule: true,
             databases: survey.installed().map(|site| site.database.name().to_owned()).collect(),

@@ -84,7 +84,10 @@ pub fn tables(shards: &[&RuleStatus]) -> Markup {
         @for shard in shards { @for table in &shard.tables {
             div.entry {
                 p { (table.table) " " small { (shard.database) } }
-                p { (thousands(table.deleted)) " deleted, " (thousands(table.updated)) " updated" }
+                p {
+                    (thousands(table.deleted)) " deleted, " (thousands(table.updated)) " updated"
+                    @if table.inserted > 0 { ", " (thousands(table.inserted)) " inserted" }
+                }
             }
         } }
     }
