@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Cli, Db};
+use crate::support::{Cli, Db, GATE, Gate};
 use crate::trees::{census, delete, largest_transaction, tenants};
 
 const ITEMS: &str = "CREATE TABLE items (id int PRIMARY KEY, marks int DEFAULT 0);
@@ -240,6 +240,48 @@ fn a_trigger_that_looks_at_other_rows_sees_what_each_earlier_batch_did() {
     cli.stage();
     cli.run("run --until-idle").exits(3).says(&["the last one"]);
     assert_eq!(db.count("items"), 1);
+}
+
+#[test]
+fn and_what_the_application_did_while_it_waited() {
+    let keep_last = "PERFORM pass_gate(); IF (SELECT count(*) FROM items) = 1 THEN RAISE 'the last one'; END IF";
+    for command in ["purge --table items --where id=1", "delete owners --where id=1 --yes", "run --until-idle"] {
+        let db = Db::new(&format!(
+            "{GATE} CREATE TABLE teams (id int PRIMARY KEY); INSERT INTO teams VALUES (1), (2);
+             CREATE TABLE owners (id int PRIMARY KEY); INSERT INTO owners VALUES (1), (2);
+             CREATE TABLE items (id int PRIMARY KEY REFERENCES owners ON DELETE CASCADE); INSERT INTO items VALUES (1), (2); {}",
+            trigger("BEFORE DELETE", "items", &format!("IF OLD.id = 1 THEN {keep_last}; END IF"))
+        ));
+        let cli = Cli::new(&db, "loose_foreign_keys: {items: [{table: teams, column: id, on_delete: async_delete}]}");
+        cli.ok("install");
+        db.run("DELETE FROM teams WHERE id = 1");
+        let gate = Gate::close(&db);
+        let process = cli.spawn(command);
+        gate.wait_for_statement();
+        db.run("DELETE FROM items WHERE id = 2");
+        gate.open();
+        process.finish().exits(3).says(&["the last one"]);
+        assert_eq!(db.ids("items"), "1", "{command}");
+    }
+}
+
+#[test]
+fn a_protected_row_that_the_application_updates_meanwhile_holds_no_other() {
+    // The first try only finds that the hold is at stake.
+    let wait = "IF nextval('tries') = 2 THEN PERFORM pass_gate() FROM items; END IF";
+    let db = Db::new(&format!(
+        "{GATE} {ITEMS} CREATE SEQUENCE tries; CREATE TABLE cases (item int); INSERT INTO cases VALUES (2), (99); {}",
+        trigger("BEFORE DELETE", "cases", wait)
+    ));
+    let cli = Cli::new(&db, "protect: {case_118: {table: items, where: id IN (SELECT item FROM cases)}}");
+    cli.ok("install");
+    let gate = Gate::close(&db);
+    let purge = cli.spawn("purge --table cases --where item=99");
+    gate.wait_for_statement();
+    db.run("UPDATE items SET marks = 1 WHERE id = 2");
+    gate.open();
+    purge.finish().exits(0);
+    assert_eq!(db.rows("SELECT item FROM cases"), ["2"]);
 }
 
 #[test]

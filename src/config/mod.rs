@@ -163,8 +163,9 @@ impl Config {
 
     /// The same databases and settings, with `purge` as the only rule.
     pub(crate) fn only(&self, purge: Purge) -> Self {
-        // The purge's cascades may have to fill these links' archives.
-        let links = self.links.iter().filter(|link| link.archive_to.is_some()).cloned().collect();
+        // The purge's cascades may have to fill a link's archive, and no link may lead back to the rows that it keeps.
+        let matters = |link: &&Link| link.archive_to.is_some() || purge.keep_newest.is_some();
+        let links = self.links.iter().filter(matters).cloned().collect();
         Self { links, track: Vec::new(), undo_tables: Vec::new(), purges: vec![purge], ..self.clone() }
     }
 

@@ -16,6 +16,13 @@ use crate::plan::{Assignment, Rule};
 /// A leaf and an address in it.
 type Place = (i64, Address);
 
+/// A row that may not be deleted can still let its parent go, by a key that only updates it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Fate {
+    Deleted(Place),
+    Updated(Place),
+}
+
 pub struct Forecast<'a> {
     pub engine: &'a Engine,
     pub rule: &'a Rule,
@@ -27,7 +34,7 @@ impl Forecast<'_> {
     /// Those of the rule's `rows` that no hold keeps, by themselves or by a row below them.
     pub async fn free(&mut self, mut rows: Vec<Row>) -> Result<Vec<Row>> {
         let rule = self.rule;
-        let mut held = self.held(&rule.table, &rows, &rule.change.assignments).await?;
+        let held = self.held(&rule.table, &rows, &rule.change.assignments).await?;
         rows.retain(|row| !held.contains(&place(row)));
         let Some(cascade) = rule.cascade.as_ref().filter(|_| !rule.holds.in_force.is_empty()) else { return Ok(rows) };
         let mut census = Census::new(cascade);
@@ -37,17 +44,22 @@ impl Forecast<'_> {
             }
         }
         census.add_roots(&rows);
-        let mut upwards = DiGraphMap::<Place, ()>::new();
+        let mut refused: Vec<Fate> = held.into_iter().map(Fate::Deleted).collect();
+        let mut upwards = DiGraphMap::<Fate, ()>::new();
         while let Some(step) = census.paced_step(self.engine, Order::TopFirst).await? {
             let (edge, listing) = (&cascade.edges[step.query.edge], &step.answer.listing);
-            held.extend(self.held(&cascade.levels[edge.child].table, &listing.rows, edge.assignments()).await?);
+            let fate = |place| if edge.deletes() { Fate::Deleted(place) } else { Fate::Updated(place) };
+            let held = self.held(&cascade.levels[edge.child].table, &listing.rows, edge.assignments()).await?;
+            refused.extend(held.into_iter().map(fate));
             for (row, &parent) in listing.rows.iter().zip(&listing.parents) {
-                upwards.extend(step.query.parents.get(parent).map(|parent| (place(row), place(parent))));
+                upwards.extend(
+                    step.query.parents.get(parent).map(|parent| (fate(place(row)), Fate::Deleted(place(parent)))),
+                );
             }
         }
-        let mut above = Dfs::from_parts(Vec::from_iter(held), upwards.visit_map());
+        let mut above = Dfs::from_parts(refused, upwards.visit_map());
         while above.next(&upwards).is_some() {}
-        rows.retain(|row| !above.discovered.contains(&place(row)));
+        rows.retain(|row| !above.discovered.contains(&Fate::Deleted(place(row))));
         Ok(rows)
     }
 

@@ -8,11 +8,13 @@ WITH RECURSIVE functions AS (
   SELECT proname, identity, name, type, place
   FROM functions, unnest(proargnames, proallargtypes, proargmodes) WITH ORDINALITY arguments (name, type, mode, place)
   WHERE mode IN ('o', 'b', 't')
-), columns (word, label, type, collation_id) AS (
+), of_tables (word, label, type, collation_id) AS (
   SELECT attname, concat_ws('.', nspname, relname, attname), atttypid, attcollation
   FROM jsonb_to_recordset($1) wanted (schema name, name name) JOIN pg_namespace n ON nspname = schema
     JOIN pg_class c ON relnamespace = n.oid AND relname = name
     JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND attname = ANY ($2::name[])
+), columns AS (
+  TABLE of_tables
   UNION ALL SELECT proname, 'of ' || identity, prorettype, 0 FROM functions
   UNION ALL SELECT name::name, name || ' of ' || identity, type, 0 FROM results WHERE name = ANY ($2)
   UNION ALL SELECT relname, concat_ws('.', 'of the type ' || nspname, relname), reltype, 0
@@ -45,7 +47,7 @@ WHERE own.enumlabel = ANY ($2::name[]) AND other.oid <> own.oid
 UNION ALL
 -- After a dot, a column hides a function of the row.
 SELECT proname, 'the name ' || proname, concat_ws(' or ', string_agg(identity, ' or ' ORDER BY identity COLLATE "C"),
-  (SELECT 'the column ' || min(label COLLATE "C") FROM columns WHERE word = proname))
+  (SELECT 'the column ' || min(label COLLATE "C") FROM of_tables WHERE word = proname))
 FROM functions GROUP BY proname
 UNION ALL
 SELECT typname, 'the type ' || typname, string_agg(concat_ws(' ', nspname,

@@ -127,7 +127,7 @@ impl Tx {
         self.inherited.get().is_some_and(|inherited| inherited.skips_triggers)
     }
 
-    pub(super) fn has_one_snapshot(&self) -> bool {
+    pub fn has_one_snapshot(&self) -> bool {
         self.one_snapshot
     }
 

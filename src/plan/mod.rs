@@ -18,6 +18,7 @@ mod large_objects;
 mod link;
 mod mapping;
 mod meaning;
+mod newest;
 mod protection;
 mod purge;
 mod ranking;
@@ -133,6 +134,7 @@ impl Plan {
             let mut notes = Notes { rule: name.as_deref(), place: None, findings: &mut plan.findings };
             rules.extend(complete(rule, read, &archiving, &plan.holds, connections, &mut notes).await?);
         }
+        plan.refuse_unstable_rankings(&mut rules);
         rank(&mut rules, read);
         let mut notes = Notes { rule: None, place: None, findings: &mut plan.findings };
         plan.link_variants = tree::link_variants(&rules, read, &plan.holds, &mut notes);
@@ -177,6 +179,15 @@ impl Plan {
             rules.extend(planned);
         }
         Ok(rules)
+    }
+
+    fn refuse_unstable_rankings(&mut self, rules: &mut Vec<Rule>) {
+        let is_stable = |rule: &Rule| {
+            let mut notes = Notes { rule: Some(&rule.name), place: None, findings: &mut self.findings };
+            newest::require_unreached(rule, rules, &mut notes).is_some()
+        };
+        let mut stable = rules.iter().map(is_stable).collect::<Vec<_>>().into_iter();
+        rules.retain(|_| stable.next() == Some(true));
     }
 
     fn track_parents(&mut self, config: &Config, rules: &[Rule], schemas: &Schemas<'_>) {
@@ -302,7 +313,7 @@ async fn complete(
             return Ok(None);
         }
         selection::settle(&mut rule, schema);
-        rule.goes_alone = triggers::may_race(&rule, schema);
+        rule.triggers_look = triggers::may_race(&rule, schema);
     }
     Ok(selection::require_repeatable(&rule, notes).and_then(|()| safeguards::check(&rule, notes)).map(|()| rule))
 }

@@ -40,22 +40,9 @@ pub fn follow(
     if let Some(cascade) = &rule.cascade {
         key_graph::warn_of_publications(cascade, notes);
     }
-    require_newest_unreached(rule, notes)?;
     require_archive_unreached(rule, notes)?;
     rule.self_references = self_references(rule, schema);
     require_acting_keys(rule, rule.cascade.as_deref(), notes)
-}
-
-fn require_newest_unreached(rule: &Rule, notes: &mut Notes<'_>) -> Option<()> {
-    let Some(cascade) = rule.cascade.as_ref().filter(|_| rule.ranking.is_some()) else { return Some(()) };
-    match cascade.edges.iter().find(|edge| edge.deletes() && cascade.levels[edge.child].table.overlaps(&rule.table)) {
-        Some(edge) => notes.error(format!(
-            "an old row would take newer ones with it by the key {}, so `keep_newest` could not keep them; \
-             make that key ON DELETE SET NULL, or use `where`",
-            edge.name
-        )),
-        None => Some(()),
-    }
 }
 
 fn require_archive_unreached(rule: &Rule, notes: &mut Notes<'_>) -> Option<()> {

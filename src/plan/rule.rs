@@ -65,8 +65,8 @@ pub struct Rule {
     pub source_stamps: Option<Vec<Stamp>>,
     pub rewrites: Rewrites,
     pub retest: Retest,
-    /// Its triggers look at other rows, so no two such batches may run at once.
-    pub goes_alone: bool,
+    /// Its triggers look at other rows, so they need fresh snapshots, and no two such batches may run at once.
+    pub triggers_look: bool,
     pub batch_size: i64,
     /// From one batch to the next, over all workers.
     pub interval: Option<Duration>,
@@ -278,7 +278,7 @@ impl Rule {
             source_stamps: None,
             rewrites: Rewrites::default(),
             retest: Retest::Never,
-            goes_alone: false,
+            triggers_look: false,
             batch_size: 1,
             interval: None,
             rank: 0,

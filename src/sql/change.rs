@@ -317,6 +317,11 @@ pub fn lock_addresses(rule: &Rule, leaf: &Leaf) -> Sql {
     lock(rule, leaf, &condition, rule.batch_size, false)
 }
 
+/// Locks the rows at the addresses `$1` that no one else has locked, whether or not they meet the rule.
+pub fn lock_untested(rule: &Rule, leaf: &Leaf) -> Sql {
+    lock(rule, leaf, &Sql::from(AT_ADDRESSES), rule.batch_size, false)
+}
+
 /// Locks rows wherever they are now: by their keys if there is an index, or else on the pages of
 /// the addresses `$1`, where an update usually leaves them. Keys are from `$2`.
 pub fn lock_moved(rule: &Rule, leaf: &Leaf, limit: i64, wait: bool) -> Sql {

@@ -807,3 +807,15 @@ fn a_hold_binds_a_rule_on_another_parent_of_its_rows() {
     cli.ok("purge --table files --where true").says(&["case_118"]);
     assert_eq!(db.ids("files"), "1");
 }
+
+#[test]
+fn a_dry_run_lets_a_row_go_that_only_updates_one_which_has_to_stay() {
+    let db = Db::new(
+        "CREATE TABLE users (id int PRIMARY KEY, invited_by int REFERENCES users ON DELETE SET NULL);
+         INSERT INTO users SELECT n, nullif(n - 1, 0) FROM generate_series(1, 10) n",
+    );
+    let cli = protected(&db, "protect: {case_118: {table: users, where: id = 8}}", "");
+    assert_eq!(cli.ok("purge --table users --where true --dry-run --json").json()["rows"], 8);
+    cli.ok("purge --table users --where true");
+    assert_eq!(db.ids("users"), "7 8");
+}

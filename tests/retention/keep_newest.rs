@@ -154,3 +154,41 @@ fn a_purge_whose_updates_would_make_old_rows_the_newest_is_refused() {
     purge("id", "").ok("purge it");
     assert_eq!(db.ids("versions"), "3");
 }
+
+#[test]
+fn no_link_key_or_trigger_leads_back_to_the_newest_rows() {
+    const VERSIONS: &str = "CREATE TABLE versions (id int PRIMARY KEY, doc int, previous int);
+        INSERT INTO versions VALUES (1, 1, NULL), (2, 1, 1), (3, 1, 2); CREATE TABLE drafts (id int PRIMARY KEY, version int);";
+    let link = |child: &str, parent: &str, column: &str, action: &str| {
+        format!("{child}: [{{table: {parent}, column: {column}, on_delete: async_{action}}}]")
+    };
+    let by_drafts = [link("drafts", "versions", "version", "delete"), link("versions", "drafts", "previous", "delete")];
+    let purge = "purges: {it: {table: versions, keep_newest: {rows: 1, per: [doc], by: id}}}";
+    for (more, links, cause) in [
+        ("", link("versions", "versions", "previous", "delete"), "would take newer ones"),
+        ("", by_drafts.join(", "), "would take newer ones"),
+        ("", link("versions", "versions", "doc", "nullify"), "changes doc"),
+        (
+            "ALTER TABLE versions ADD FOREIGN KEY (previous) REFERENCES versions ON DELETE CASCADE",
+            String::new(),
+            "would take newer ones",
+        ),
+        (
+            "ALTER TABLE versions ADD FOREIGN KEY (doc) REFERENCES versions ON DELETE SET NULL",
+            String::new(),
+            "changes doc",
+        ),
+    ] {
+        let db = Db::new(&format!("{VERSIONS} {more}"));
+        let cli = Cli::new(&db, &format!("{purge}\nloose_foreign_keys: {{{links}}}"));
+        cli.run("install").exits(2).says(&[cause]);
+        cli.run("purge it").exits(2).says(&[cause]);
+    }
+    let db = Db::new(VERSIONS);
+    db.run(
+        "CREATE FUNCTION later() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN DELETE FROM versions WHERE previous = OLD.id; RETURN NULL; END';
+         CREATE TRIGGER later AFTER DELETE ON versions FOR EACH ROW EXECUTE FUNCTION later()",
+    );
+    Cli::new(&db, purge).run("purge it").exits(3).says(&["among the newest"]);
+    assert_eq!(db.ids("versions"), "1 2 3");
+}

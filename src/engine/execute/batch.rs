@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use super::attempt::{Doomed, Outcome};
 use super::change::{Below, Change};
+use super::staged::{Staged, leave_only};
 use super::{Executor, Locking};
 use crate::engine::cascade::Listing;
 use crate::engine::scan::step_size::Setback;
@@ -16,15 +17,13 @@ use crate::job::tally::{Hold, Obstacle, Tally};
 use crate::pg::{Address, Keys, with_keys};
 use crate::plan::Selection;
 use crate::sql::cascade::rows_by_index;
+use crate::sql::change::lock_untested;
 use crate::sql::keep;
 use crate::store::batches::{self, Batch, BatchState};
 use crate::store::roots;
 
 /// Past 64 subtransactions in one transaction, every snapshot on the server gets slower.
 const MOST_PARTS: usize = 24;
-
-/// A staged row and its key.
-pub type Staged<'a> = (Address, &'a [&'a str]);
 
 /// How far one transaction has come through its share of a batch.
 struct Progress<'a> {
@@ -126,6 +125,9 @@ impl Executor<'_> {
         let fitting = self.rows_that_fit(&rest[..wanted.min(rest.len())]).await?;
         let addresses = batch.addresses.iter().enumerate().skip(batch.taken as usize).take(fitting);
         let mut rows: Vec<Staged<'_>> = addresses.map(|(index, &address)| (address, keys.get(index))).collect();
+        if !self.tx.has_one_snapshot() {
+            self.hold_in_place(&mut rows).await?;
+        }
         let distinct = self.keys_of(&rows);
         let returned = self.returned_parents(&distinct).await?;
         let returned = returned.rows();
@@ -149,6 +151,14 @@ impl Executor<'_> {
             batch.tally.0.spared += 1;
         }
         Ok(true)
+    }
+
+    /// So that what is found out about the rows from here on is not applied to others that have taken their addresses.
+    async fn hold_in_place(&self, rows: &mut [Staged<'_>]) -> Result<()> {
+        let addresses: Vec<Address> = rows.iter().map(|row| row.0).collect();
+        let (locked, _) = self.tx.savepoint(self.lock(lock_untested(self.rule, self.leaf), &[&addresses])).await?;
+        leave_only(rows, locked);
+        Ok(())
     }
 
     /// Under a fixed cost, a transaction takes more rows than are known to fit its time, and lets its parts grow.

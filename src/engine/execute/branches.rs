@@ -34,8 +34,8 @@ impl Executor<'_> {
         // A condition may read the descendants, through a function or a view too. Workers that shared
         // them could then each take one that the other still counts on.
         let (Some(cascade), None) = (&self.rule.cascade, self.rule.live_condition()) else { return Ok(()) };
-        if cascade.has_whole_rows() {
-            // One worker could take the children that another's trigger has yet to see.
+        if cascade.has_whole_rows() || self.rule.triggers_look {
+            // One worker could take the rows that another's trigger has yet to see.
             return Ok(());
         }
         let path = Path { root, steps: Vec::new(), checked_under: cascade.digest.clone() };
@@ -43,9 +43,8 @@ impl Executor<'_> {
     }
 
     pub(super) async fn work_on_branch(&self, batch: &mut Batch, path: &Path) -> Result<BatchState> {
-        let Some(cascade) = self.rule.cascade.as_ref().filter(|cascade| cascade.digest == path.checked_under) else {
-            return Ok(BatchState::Done);
-        };
+        let is_as_staged = |cascade: &&Arc<Cascade>| cascade.digest == path.checked_under && !self.rule.triggers_look;
+        let Some(cascade) = self.rule.cascade.as_ref().filter(is_as_staged) else { return Ok(BatchState::Done) };
         let keys = Keys(std::mem::take(&mut batch.keys));
         let executor =
             Executor { large_row_key: Some(&keys), ..self.for_attempt(self.locking.max(Locking::SkipLocked), 0) };

@@ -1,7 +1,7 @@
 //! Finds and locks rows that were not at their addresses, then changes them where they are now.
 
 use super::attempt::{Doomed, Outcome};
-use super::batch::Staged;
+use super::staged::Staged;
 use super::survivors::suppressed;
 use super::{Executor, Locking, locking};
 use crate::engine::scan;

@@ -72,7 +72,7 @@ impl Executor<'_> {
         if may_lose_rows && tables.get(&table.label()).is_some_and(has_lost) { Err(suppressed(table)) } else { Ok(()) }
     }
 
-    /// Such rows would reach no archive, or be reported as restored although they are gone.
+    /// Such rows would reach no archive, escape `keep_newest`, or be reported as restored although they are gone.
     fn require_none_taken_by_triggers(&self, tables: &ByTable) -> Result<()> {
         let (guarded, harm) = match self.rule.restore() {
             Some(_) => (
@@ -81,6 +81,9 @@ impl Executor<'_> {
             ),
             None if self.rule.change.archive.is_some() => {
                 (vec![self.rule.table.label()], "that would reach no archive")
+            }
+            None if self.full_rule.ranking.is_some() && self.rule.change.deletes() => {
+                (vec![self.rule.table.label()], "that may be among the newest")
             }
             None => return Ok(()),
         };

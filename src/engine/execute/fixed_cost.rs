@@ -1,23 +1,18 @@
 //! A condition such as a window function over a whole table takes as long for one row as for many.
 //!
 //! So a transaction tests it once, for all the rows that it may get to, and then changes them by address
-//! alone. That is as safe as testing it in each statement, because they all share one snapshot.
+//! alone. That is as safe as testing it in each statement, because they share one snapshot or are locked.
 
 use std::time::Instant;
 
-use foldhash::HashSet;
-
 use super::Executor;
-use super::batch::Staged;
+use super::staged::{Staged, leave_only};
 use crate::engine::cascade::Listing;
 use crate::engine::scan;
 use crate::error::Result;
 use crate::pg::Address;
 use crate::plan::Rule;
 use crate::sql::cascade::rows_at_addresses;
-
-/// No row has slot 0, so a row that is given this address counts as missed.
-const NOWHERE: Address = Address { page: 0, slot: 0 };
 
 impl<'a> Executor<'a> {
     /// Takes their addresses from the rows that no longer meet the rule, and returns an executor for `bare`,
@@ -37,13 +32,5 @@ impl<'a> Executor<'a> {
     /// For rows that [`Self::test_once`] has not seen, or whose descendants have gone since.
     pub(super) fn with_condition(&self) -> Self {
         Self { rule: self.full_rule, ..*self }
-    }
-}
-
-/// The other rows will count as missed.
-pub fn leave_only(rows: &mut [Staged<'_>], doomed: impl IntoIterator<Item = Address>) {
-    let doomed: HashSet<Address> = doomed.into_iter().collect();
-    for row in rows.iter_mut().filter(|row| !doomed.contains(&row.0)) {
-        row.0 = NOWHERE;
     }
 }

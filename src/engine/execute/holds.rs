@@ -10,7 +10,7 @@ use super::attempt::Doomed;
 use super::change::Touched;
 use crate::engine::cascade::{Roots, Row, RowGraph, by_leaf};
 use crate::engine::scan::{self, holds::ProtectedRows};
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, Result};
 use crate::pg::Address;
 use crate::pg::catalog::{Sources, Table};
 use crate::plan::{Assignment, Cascade};
@@ -31,18 +31,35 @@ impl Executor<'_> {
         if self.footprint.holds_at_stake.is_empty() {
             return change.await;
         }
+        let mut before = Vec::new();
         let compared = async {
-            let mut before = Vec::new();
             for hold in &self.footprint.holds_at_stake {
                 before.push(ProtectedRows::list(self.tx, hold).await?);
             }
             let value = self.risking_no_lapse(change).await?;
-            for rows in before {
+            for rows in &before {
                 rows.require_still_protected(self.tx).await?;
             }
             Ok(value)
         };
-        self.tx.savepoint(compared).await.inspect_err(|_| self.footprint.has_undone_change.store(true, Relaxed))
+        let outcome = self.tx.savepoint(compared).await;
+        if let Err(error) = &outcome {
+            self.footprint.has_undone_change.store(true, Relaxed);
+            if error.is(Fault::Protected) && !self.tx.has_one_snapshot() {
+                self.require_unchanged_by_others(&before).await?;
+            }
+        }
+        outcome
+    }
+
+    /// With this transaction's change undone, a difference is the application's doing, and no reason to keep a row.
+    async fn require_unchanged_by_others(&self, before: &[ProtectedRows<'_>]) -> Result<()> {
+        for rows in before {
+            if self.tx.attempt(rows.require_still_protected(self.tx)).await?.is_err() {
+                return Err(Error::database(Fault::Conflict, "protected rows have changed meanwhile", None));
+            }
+        }
+        Ok(())
     }
 
     /// Triggers, archives and restores write to tables whose rows nothing has listed.

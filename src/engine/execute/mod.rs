@@ -46,6 +46,7 @@ mod ranges;
 mod ranks;
 mod restoring;
 mod sizes;
+mod staged;
 mod survivors;
 mod transaction;
 mod updates;

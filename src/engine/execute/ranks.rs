@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Executor;
-use super::batch::Staged;
-use super::fixed_cost::leave_only;
+use super::staged::{Staged, leave_only};
 use crate::engine::scan;
 use crate::error::Result;
 use crate::pg::{Address, Param};

@@ -32,7 +32,7 @@ pub async fn run(
     // Its concurrent detach would wait for the lock that a rule takes on a table which it has seen change.
     let rule = if is_drop { &Rule { rewrites: catalog::Rewrites::default(), ..rule.clone() } } else { rule };
     let footprint = &if is_drop { Footprint::default() } else { Footprint::new(rule) };
-    let goes_alone = (rule.goes_alone && !is_drop) || !footprint.holds_at_stake.is_empty();
+    let goes_alone = (rule.triggers_look && !is_drop) || !footprint.holds_at_stake.is_empty();
     if goes_alone && !batches::go_alone(&tx).await? {
         return Ok(None);
     }
@@ -94,7 +94,8 @@ async fn for_rows_as_staged(tx: &Tx, rule: &Rule, batch: &Batch) -> Result<Rule>
 async fn begin(engine: &Engine, database: &Database, rule: &Rule, state: BatchState) -> Result<Tx> {
     // At READ COMMITTED, a statement that waited for a row does not test subqueries again. A chase
     // needs that level to follow a row as it moves, so it locks in one statement and changes in the next.
-    let one_snapshot = matches!(state, BatchState::Staged | BatchState::Range);
+    // So does a trigger that takes a lock and then looks: an older snapshot would hide what the last holder did.
+    let one_snapshot = state == BatchState::Range || (state == BatchState::Staged && !rule.triggers_look);
     let durable = rule.change.archive.is_some() || state == BatchState::Dropping;
     let mut tx = database.begin_with(Bounds { one_snapshot, durable, ..Bounds::USUAL }).await?;
     tx.allow(statement_bound(engine, rule).max(SINGLE_ROW_BOUND));
@@ -197,7 +198,11 @@ impl Claimed<'_> {
             row_limit: row_limit.min(engine.sizes.get(rule)),
             batch_time: engine.config.batch_time,
             statement_bound: statement_bound(engine, rule),
-            locking: Locking::to_begin_with(engine.sizes.last_took(rule), tx.deadlock_timeout()),
+            locking: match state == BatchState::Staged && !tx.has_one_snapshot() {
+                // Only a lock keeps a row where it was found.
+                true => Locking::NoWait,
+                false => Locking::to_begin_with(engine.sizes.last_took(rule), tx.deadlock_timeout()),
+            },
             footprint,
             large_row_key: None,
         };

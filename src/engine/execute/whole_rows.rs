@@ -6,8 +6,8 @@
 
 use std::sync::Arc;
 
-use super::Executor;
 use super::cascades::RootKind;
+use super::{Executor, Locking};
 use crate::engine::cascade::{ChildQuery, MOST_ROWS, Roots};
 use crate::engine::scan;
 use crate::engine::scan::step_size::Setback;
@@ -79,7 +79,7 @@ impl Executor<'_> {
     /// Some children that go whole, or that may have such rows below them.
     async fn next_towards_whole_rows(&self, cascade: &Cascade, roots: &Roots) -> Result<Option<Roots>> {
         let level = roots.level(cascade);
-        let scope = Scope::Anywhere { limit: self.row_limit, lock: false };
+        let scope = Scope::Anywhere { limit: self.row_limit, lock: self.locking == Locking::NoWait };
         for edge in cascade.edges_towards_whole_rows(level) {
             let query = ChildQuery::new(cascade, level, edge, &roots.rows);
             let rows = scan::by_index(self.tx, self.list_children(cascade, &query, &scope)).await?.listing.rows;
