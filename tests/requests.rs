@@ -1,5 +1,6 @@
 //! A one-off command is a stored request: any process can finish it, and it means the same to each.
 
+mod copies;
 mod own_changes;
 mod repeated;
 
@@ -376,4 +377,19 @@ fn a_purge_that_was_corrected_gets_a_run_of_its_own() {
         let counts: Vec<_> = purges.map(|run| json!([run["outcome"], run["tables"][0]["deleted"]])).collect();
         assert_eq!(counts, [json!(["done", 20]), json!(["superseded", by_mistake])]);
     }
+}
+
+#[test]
+fn run_does_not_call_a_delete_done_whose_root_has_another_key() {
+    let schema = TENANTS.replace("REFERENCES tenants", "REFERENCES tenants ON UPDATE CASCADE");
+    let db = Db::new(&format!("{schema} ALTER TABLE tenants ADD closed bool; UPDATE tenants SET closed = id = 1"));
+    let (cli, command) = (Cli::new(&db, SLOW), DELETE.replace("id=1", "closed"));
+    drop(begun(&db, &cli, &command));
+    db.run("UPDATE tenants SET id = 7 WHERE id = 1");
+    lift_the_brake(&db, &cli, "");
+    cli.run("run --until-idle").exits(3).says(&["has left rows"]);
+    cli.ok("history").says(&["still true of 1 row"]);
+    cli.run(&command).exits(3).says(&["run it again"]);
+    cli.ok(&command);
+    assert_eq!((db.ids("tenants"), db.count("docs")), ("2".into(), 20));
 }

@@ -64,6 +64,11 @@ pub fn decide(pass: &Pass, history: &History, goal: Goal, moved: Moved) -> Verdi
     }
 }
 
+/// For an only pass that has changed some rows, and whose other addresses mean nothing any more.
+pub fn lost_track() -> Verdict {
+    Verdict::Blocked(lasting(LOST_TRACK), NextPass::default())
+}
+
 /// Another pass could find rows that meet the condition only because of this one, so a person has to ask for it.
 fn after_only_pass(pass: &Pass) -> Verdict {
     let obstacle = match pass.tally.obstacle.clone() {

@@ -10,6 +10,7 @@ mod prepare;
 mod preview;
 mod protected;
 mod receipt;
+mod roots_left;
 mod shown;
 mod steps;
 
@@ -23,6 +24,7 @@ use holders::Recheck;
 pub use prepare::prepare;
 pub use preview::{Preview, TreeEdge};
 pub use receipt::{DatabaseIdentity, Receipt};
+use roots_left::RootsLeft;
 use steps::{Findings, advance};
 pub use steps::{advance_unwatched, forget_if_asked};
 
@@ -35,7 +37,7 @@ use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
 use crate::job::tally::{ByTable, all_rows, sum_tables};
 use crate::pg::Database;
-use crate::plan::{Retest, Rule, Selection, Tree};
+use crate::plan::{Rule, Tree};
 use crate::store::requests::Request;
 use crate::text::plural;
 
@@ -278,34 +280,17 @@ impl PendingDelete {
         Unkept::begin(&self.engine, &self.survey, &reach, table, condition).await.map(Some)
     }
 
-    /// The last check for roots that could not be frozen, that an earlier command froze, that a trigger may have put
-    /// back, or that may have been given another key.
     async fn count_roots_left(&self, seen: &mut Seen) -> Result<()> {
-        let of_roots = |tables: &ByTable| tables.get(&self.preview.table).cloned().unwrap_or_default();
-        let (foreseen, done) = (of_roots(&self.preview.by_table), of_roots(&seen.tables()));
-        let is_refilled = done.by_triggers.inserted > 0;
-        let is_in_doubt = self.preview.resumes || is_refilled || done.deleted < foreseen.deleted;
-        for Shard { rule, .. } in self.shards.iter().filter(|shard| is_in_doubt || !shard.rule.is_frozen()) {
-            let pacer = self.engine.pacer(self.engine.databases.get(&rule.database)?);
-            let left = super::count::exactly(&pacer, rule.chooser()).await?;
-            let found = format!("the condition is still true of {}", plural(left, "row"));
-            match rule.selection() {
-                _ if left == 0 => continue,
-                _ if is_refilled => {
-                    seen.causes.push(format!("{found}, and triggers or rules have inserted rows there"))
+        let Preview { by_table: foreseen, resumes, .. } = &self.preview;
+        for Shard { rule, .. } in &self.shards {
+            match roots_left::find(&self.engine, rule, foreseen, &seen.tables(), *resumes).await? {
+                Some(RootsLeft::Missed(cause)) => {
+                    seen.ending = Ending::Blocked;
+                    seen.causes.push(cause);
                 }
-                Selection::Live => seen.causes.push(format!("{found}; run it again")),
-                _ if rule.retest == Retest::PossiblyNewer => {
-                    seen.causes.push(format!("{found}, with other keys than the chosen roots; run it again"));
-                }
-                _ => {
-                    seen.notes.push(format!(
-                        "{found}, perhaps because others have gone; the same command would delete those too"
-                    ));
-                    continue;
-                }
+                Some(RootsLeft::PerhapsNew(note)) => seen.notes.push(note),
+                None => {}
             }
-            seen.ending = Ending::Blocked;
         }
         Ok(())
     }

@@ -206,7 +206,7 @@ async fn evaluate(
     } else {
         hold.context = SqlContext::read_for(tx, table, text).await?;
     }
-    if let Some(fault) = objection_to(&code) {
+    if let Some(fault) = objection_to(&code, table) {
         return Ok(hold.with_fault(fault));
     }
     let mut findings = Vec::new();
@@ -231,13 +231,16 @@ fn guarded_sources(code: &Code) -> Sources {
 }
 
 /// Why this code cannot be trusted to keep rows protected.
-fn objection_to(code: &Code) -> Option<String> {
+fn objection_to(code: &Code, table: &Table) -> Option<String> {
     const REMEDY: &str = "write the value itself, or keep it in a table";
     if let Some(word) = code.session_words().next() {
         return Some(format!("a hold that uses {word} would protect other rows for each role; {REMEDY}"));
     }
     if code.reads_sequence() {
         return Some(format!("a hold may not read a sequence, whose changes no rollback takes back; {REMEDY}"));
+    }
+    if let Some(name) = code.unlogged_table(table) {
+        return Some(format!("a crash would empty the unlogged table {name}, and so lift the hold; make it LOGGED"));
     }
     code.hidden_failure()
 }

@@ -33,6 +33,9 @@ pub async fn find_sources(tx: &Tx, rule: &mut Rule, notes: &mut Notes<'_>) -> Re
     if let Some(fault) = code.hidden_failure() {
         return Ok(notes.error(fault));
     }
+    if let Some(name) = code.unlogged_table(&rule.table).filter(|_| !rule.is_adhoc()) {
+        notes.warn(format!("it reads the unlogged table {name}, which is empty after a crash or a failover"));
+    }
     (rule.sources, rule.may_write) = (code.sources(), code.may_write());
     if code.is_random() || code.role_word().is_some() {
         let condition = Code::read(tx, rule.live_condition().unwrap_or_default(), &[]).await?;

@@ -54,6 +54,8 @@ pub struct Request {
     pub oldest_xid: i64,
     /// The first that had yet to begin then.
     pub next_xid: i64,
+    /// The identity of that database. A copy has other transactions, so there both are 0, and every row is newer.
+    pub stored_in: Option<String>,
     pub attended_at: Option<Timestamp>,
     /// A command, or another process, has shown in the last seconds that it is seeing to it.
     #[serde(default)]
@@ -128,12 +130,13 @@ impl Request {
 pub async fn read(tx: &Tx, name: Option<&str>) -> Result<Vec<Request>> {
     let statement = "SELECT to_jsonb(open) FROM ( \
            SELECT id, name, tag, revision, asked, plans_own_rule, databases, links, changed_links, skips_delay, estimated_rows, \
-             asked_by, reason, paused, stuck, started, oldest_xid, next_xid, attended_at, \
+             asked_by, reason, paused, stuck, started, stored_in, attended_at, \
+             CASE WHEN stored_in <> $4 THEN 0 ELSE oldest_xid END AS oldest_xid, \
+             CASE WHEN stored_in <> $4 THEN 0 ELSE next_xid END AS next_xid, \
              coalesce(attended_at > now() - $3 * interval '1 s', false) AND attended_by IS DISTINCT FROM $2 AS is_attended \
            FROM pgsweep.requests WHERE coalesce(name = $1, true) ORDER BY created_at) open";
-    let stored: Vec<Value> = tx
-        .documents(statement, &[&name, &*THIS_PROCESS, &failpoint::limit("ATTENDED", ATTENDED).as_secs_f64()])
-        .await?;
+    let (attended, here) = (failpoint::limit("ATTENDED", ATTENDED).as_secs_f64(), tx.database().identity());
+    let stored: Vec<Value> = tx.documents(statement, &[&name, &*THIS_PROCESS, &attended, &here]).await?;
     stored.into_iter().map(|request| in_own_names(tx, request["databases"].clone(), request)).collect()
 }
 
@@ -161,8 +164,8 @@ fn in_own_names<T: DeserializeOwned>(tx: &Tx, databases: Value, mut stored: Valu
 /// then. The caller attends it.
 pub async fn store(tx: &Tx, request: &Request, replaced: Option<&str>) -> Result<Tag> {
     let statement = sql!(
-        "INSERT INTO pgsweep.requests AS q (id, name, tag, asked_by, reason, attended_at, {given}) \
-         SELECT id, name, tag, asked_by, reason, now(), {given} FROM jsonb_populate_record(NULL::pgsweep.requests, $1) \
+        "INSERT INTO pgsweep.requests AS q (id, name, tag, asked_by, reason, attended_at, stored_in, {given}) \
+         SELECT id, name, tag, asked_by, reason, now(), $2, {given} FROM jsonb_populate_record(NULL::pgsweep.requests, $1) \
          ON CONFLICT (name) DO UPDATE SET (reason, submitted_at, attended_at, attended_by, {given}) = ( \
            SELECT coalesce(reason, q.reason), now(), now(), NULL, {given} FROM (SELECT excluded.*) new) \
          RETURNING tag",
@@ -171,7 +174,7 @@ pub async fn store(tx: &Tx, request: &Request, replaced: Option<&str>) -> Result
         )
     );
     tx.execute("DELETE FROM pgsweep.requests WHERE id = $1", &[&replaced]).await?;
-    Ok(Tag::parse(&tx.value::<String>(statement, &[&serde_json::json!(request)]).await?))
+    Ok(Tag::parse(&tx.value::<String>(statement, &[&serde_json::json!(request), &tx.database().identity()]).await?))
 }
 
 /// Comes in the transaction that makes its first jobs here. Returns `false` if another process has been quicker.
@@ -295,6 +298,13 @@ pub async fn own_outcome(tx: &Tx, name: &str) -> Result<Option<OwnOutcome>> {
                      WHERE name = $1 AND outcome IN ('done', 'incomplete')";
     let is_done: Option<bool> = tx.column(statement, &[&name]).await?.pop();
     Ok(is_done.map(|is_done| if is_done { OwnOutcome::Done } else { OwnOutcome::Incomplete }))
+}
+
+/// For a request whose own job has ended, and has turned out to leave rows.
+pub async fn note_incomplete(tx: &Tx, request: &Request, cause: &str) -> Result<()> {
+    let statement = "UPDATE pgsweep.history SET outcome = 'incomplete', notes = notes || $3::text \
+                     WHERE id = $1 AND rule = $2 AND outcome = 'done'";
+    tx.execute(statement, &[&request.id, &request.name, &cause]).await.map(drop)
 }
 
 /// Whether the run of the open request of this name has given way here.

@@ -483,6 +483,13 @@ fn a_hold_that_reads_a_sequence_is_refused() {
 }
 
 #[test]
+fn so_is_one_that_a_crash_would_lift() {
+    let db = Db::new(&format!("{CASES} CREATE UNLOGGED TABLE marks (id int)"));
+    Cli::new(&db, &hold_on_messages("id IN (TABLE marks)")).run("check").exits(2).says(&["unlogged table marks"]);
+    Cli::new(&db, &config("table: messages, where: id IN (TABLE marks)")).ok("check").says(&["unlogged table marks"]);
+}
+
+#[test]
 fn code_that_cannot_be_read_may_read_any_table() {
     let dynamic = "CREATE FUNCTION sued() RETURNS SETOF int LANGUAGE plpgsql
         AS $$ BEGIN RETURN QUERY EXECUTE 'SELECT account FROM ca' || 'ses'; END $$";

@@ -116,6 +116,16 @@ fn a_null_cannot_be_set_under_a_constraint_that_is_not_valid() {
 }
 
 #[test]
+fn nor_can_one_return() {
+    let schema = "CREATE TABLE users (id int PRIMARY KEY, code text); INSERT INTO users VALUES (1, 'a'), (2, NULL);
+        ALTER TABLE users ADD NOT NULL code NOT VALID";
+    let Some(db) = database_since(18, schema) else { return };
+    let cli = Cli::new(&db, "undo: 1d");
+    cli.ok("delete users --where true --yes");
+    cli.run("restore users --where true --dry-run").exits(3).says(&["code is NOT NULL"]);
+}
+
+#[test]
 fn a_full_replica_identity_needs_its_generated_columns_published() {
     let schema = "CREATE TABLE logs (id int, doubled int GENERATED ALWAYS AS (id * 2) STORED);
         INSERT INTO logs VALUES (1), (2), (3); ALTER TABLE logs REPLICA IDENTITY FULL; CREATE PUBLICATION feed FOR TABLE logs";

@@ -121,7 +121,12 @@ impl Step<'_> {
         allowances::settle(self.tx, self.row.id, None).await?;
         pools::dissolve(self.tx, self.row.id, false).await?;
         self.row.fingerprint.clone_from(&self.rule.fingerprint);
-        self.tell(Event::Redefined);
+        match &self.job.state {
+            State::Deleting(pass) if self.rule.takes_one_pass() && pass.tally.changed + pass.tally.cascaded > 0 => {
+                self.tell(Event::PassEnded { at: self.row.now, verdict: verdict::lost_track() })
+            }
+            _ => self.tell(Event::Redefined),
+        }
         Ok(())
     }
 

@@ -6,15 +6,17 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use super::gaps::{Survivors, in_doubt};
+use super::roots_left::{self, RootsLeft};
 use super::shown::{ShownKeys, lost_keys};
 use crate::config::{Keyless, Task};
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
 use crate::error::Result;
 use crate::job::tally::ByTable;
-use crate::ops::requests::{Ending, Look, Standing};
+use crate::ops::requests::{Ending, Look, Standing, tables_so_far};
 use crate::ops::roots;
 use crate::ops::undo::unkept::Unkept;
+use crate::pg::Tx;
 use crate::store::jobs;
 use crate::store::requests::{self, Request};
 use crate::text::shell_word;
@@ -60,12 +62,30 @@ pub fn advance_unwatched<'a>(engine: &'a Arc<Engine>, look: &'a Look) -> BoxFutu
     Box::pin(async move {
         let standing = advance(engine, look).await?;
         let Standing::Finished(Ending::Done, notes) = standing else { return Ok(standing) };
-        let Findings { mut unchecked, is_strict, keys, .. } =
+        let Findings { mut unchecked, is_strict, keys, foreseen, .. } =
             findings(engine, &look.request).await?.unwrap_or_default();
         unchecked.extend(in_doubt(&lost_keys(engine, &keys).await?));
+        unchecked.extend(note_roots_left(engine, &look.request, &foreseen).await?);
         let ending = if is_strict && !unchecked.is_empty() { Ending::Blocked } else { Ending::Done };
         Ok(Standing::Finished(ending, [notes, unchecked].concat()))
     })
+}
+
+/// Marks the request as incomplete if it has missed roots, and returns notes on those that it need not take.
+async fn note_roots_left(engine: &Engine, request: &Request, foreseen: &ByTable) -> Result<Vec<String>> {
+    let (done, served, mut notes) = (tables_so_far(engine, request).await?, engine.served(), Vec::new());
+    for rule in request.databases.iter().filter_map(|database| served.rule(database, &request.name).ok()) {
+        match roots_left::find(engine, &rule, foreseen, &done, false).await? {
+            Some(RootsLeft::Missed(cause)) => {
+                let cause = &cause;
+                let note = |tx: Arc<Tx>| async move { requests::note_incomplete(&tx, request, cause).await };
+                engine.databases.get(&rule.database)?.retrying(note).await?;
+            }
+            Some(RootsLeft::PerhapsNew(note)) => notes.push(note),
+            None => {}
+        }
+    }
+    Ok(notes)
 }
 
 /// Why the work of one of its links may have gone undone.

@@ -98,7 +98,9 @@ impl<'a> Inspection<'a> {
 
     fn checks(&self, constraints: &Constraints) -> Vec<Check> {
         let table = &self.mapping.table;
-        let not_null = table.columns.iter().filter(|column| column.not_null && !column.generated).map(Check::not_null);
+        // Under `NOT NULL ... NOT VALID`, only old rows may have NULLs.
+        let is_required = |column: &&Column| column.not_null || (column.refuses_null && table.members.len() == 1);
+        let not_null = table.columns.iter().filter(is_required).filter(|column| !column.generated).map(Check::not_null);
         let others =
             constraints.all.iter().enumerate().map(|(number, constraint)| Check::constraint(constraint, number));
         let is_created = self.mapping.shape.partition.as_ref().is_some_and(|partition| partition.bound.is_some());

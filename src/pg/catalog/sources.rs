@@ -81,6 +81,8 @@ record! {
         is_materialized: bool,
         /// It has rows that `postgres_fdw` fetches.
         is_remote: bool,
+        /// A crash empties it, or one of its partitions.
+        is_unlogged: bool,
         is_opaque: bool,
         /// Such as roles, comments and large objects.
         reads_catalog: bool,
@@ -170,6 +172,12 @@ impl Code {
             "{function} catches every error, so a lock on {table} or a missing grant would pass for an answer; \
              let it catch only the errors that it expects"
         ))
+    }
+
+    /// One that it reads, other than `own`, and that a crash or a failover would empty.
+    pub fn unlogged_table(&self, own: &Table) -> Option<&String> {
+        let is_own = |piece: &Piece| piece.tables.iter().any(|&table| own.has_member(table));
+        self.running().filter(|piece| piece.is_unlogged && !is_own(piece)).find_map(|piece| piece.name.as_ref())
     }
 
     /// The relations that it names, unless it may also call a function of the user's.

@@ -55,6 +55,7 @@ SELECT is_query, is_in_sight, is_materialized, ARRAY(SELECT oid::int8 FROM table
   ) AS is_opaque,
   EXISTS (SELECT FROM tables JOIN pg_foreign_table ON ftrelid = tables.oid JOIN pg_foreign_server s ON s.oid = ftserver
     JOIN pg_foreign_data_wrapper w ON w.oid = srvfdw WHERE top = relation AND fdwname = 'postgres_fdw') AS is_remote,
+  EXISTS (SELECT FROM tables JOIN pg_class USING (oid) WHERE top = relation AND relpersistence = 'u' AND relkind = 'r') AS is_unlogged,
   text ~* $$\m(lo_get|lo_open|\w+_description)"?\s*\(|\mpg_\w+\M(?!"?\s*[(.])$$ AS reads_catalog,
   text ~* 'pg_trigger_depth' AS tests_depth,
   text ~* $$\m(current_(date|time|timestamp)|localtime(stamp)?|(clock|statement|transaction)_timestamp|timeofday)\M|\m(now|age)"?\s*\($$

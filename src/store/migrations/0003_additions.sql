@@ -75,6 +75,7 @@ ALTER TABLE pgsweep.requests
   ADD IF NOT EXISTS started boolean NOT NULL DEFAULT true,
   ADD IF NOT EXISTS next_xid bigint NOT NULL DEFAULT pg_snapshot_xmax(pg_current_snapshot())::text::bigint,
   ADD IF NOT EXISTS oldest_xid bigint NOT NULL DEFAULT pg_snapshot_xmin(pg_current_snapshot())::text::bigint,
+  ADD IF NOT EXISTS stored_in text,
   ADD IF NOT EXISTS created_at timestamptz NOT NULL DEFAULT now(),
   ADD IF NOT EXISTS submitted_at timestamptz NOT NULL DEFAULT now(),
   ADD IF NOT EXISTS attended_at timestamptz,
