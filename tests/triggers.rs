@@ -266,6 +266,39 @@ fn and_what_the_application_did_while_it_waited() {
 }
 
 #[test]
+fn a_trigger_that_catches_errors_meets_none_of_pgsweep_s_making() {
+    let count = "BEGIN PERFORM pass_gate(); UPDATE totals SET rows = rows - 1; EXCEPTION WHEN OTHERS THEN END";
+    let scene = |more: &str| {
+        let totals = "CREATE TABLE totals AS SELECT 20 AS rows";
+        Db::new(&format!("{GATE} {ITEMS} {totals}; {} {more}", trigger("AFTER DELETE", "items", count)))
+    };
+    const PURGE: &str = "purge --table items --where id<4";
+    let hidden = scene(
+        "ALTER TABLE totals ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE POLICY anyone ON totals USING (true)",
+    );
+    Cli::new(&hidden, "").ok(PURGE);
+
+    let updated = scene("");
+    let (cli, gate) = (Cli::new(&updated, ""), Gate::close(&updated));
+    let purge = cli.spawn(PURGE);
+    gate.wait_for_statement();
+    updated.run("UPDATE totals SET rows = rows");
+    gate.open();
+    purge.finish().exits(0);
+
+    let locked = scene("");
+    let (cli, application) = (Cli::new(&locked, ""), locked.begin("UPDATE totals SET rows = rows"));
+    let purge = cli.spawn(PURGE);
+    locked.wait_for_session("wait_event_type = 'Lock' AND now() - query_start > '300 ms'");
+    application.commit();
+    purge.finish().exits(0);
+
+    for db in [hidden, updated, locked] {
+        assert_eq!((db.count("items"), db.number("TABLE totals")), (17, 17));
+    }
+}
+
+#[test]
 fn a_protected_row_that_the_application_updates_meanwhile_holds_no_other() {
     // The first try only finds that the hold is at stake.
     let wait = "IF nextval('tries') = 2 THEN PERFORM pass_gate() FROM items; END IF";

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Choices, Purge, Safeguards, Setting};
+use super::{Choices, Keyless, Purge, Safeguards, Setting};
 use crate::error::Result;
 use crate::pg::{Database, Identity, SqlContext, TableName};
 
@@ -79,9 +79,11 @@ impl Rows {
         self.condition.as_deref().unwrap_or_default()
     }
 
-    /// The keys that it names in `follow`, and in `nullify`.
-    pub fn named_keys(&self) -> Option<[&[String]; 2]> {
-        self.choices.as_ref().map(|choices| [&*choices.follow, &*choices.nullify])
+    /// What it has in `follow`, in `nullify` and in `--also`.
+    pub fn named_keys(&self) -> Option<[BTreeSet<String>; 3]> {
+        let Choices { follow, nullify, keyless, .. } = self.choices.as_ref()?;
+        let also = keyless.iter().filter(|column| column.is_followed).map(Keyless::label);
+        Some([follow.iter().cloned().collect(), nullify.iter().cloned().collect(), also.collect()])
     }
 
     pub fn undo(&self) -> Option<Duration> {

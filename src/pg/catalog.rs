@@ -243,7 +243,8 @@ impl Column {
 
     /// True unless it has just this `value`. Its own `=` may take two spellings for one, or may not exist.
     pub fn differs_from(&self, value: &Sql) -> Sql {
-        let is_exact = self.has_equality() && self.type_name != "citext" && self.loose_collation.is_none();
+        let is_loose = matches!(self.type_name.as_str(), "citext" | "interval") || self.loose_collation.is_some();
+        let is_exact = self.has_equality() && !is_loose;
         let cast = Sql::from(if is_exact { "" } else { "::text COLLATE \"C\"" });
         sql!("{name}{cast} IS DISTINCT FROM {value}{cast}", name = self.sql(), cast, value)
     }

@@ -51,7 +51,7 @@ pub use mapping::{Mapping, Restore};
 use meaning::Meanings;
 pub use protection::{Protection, Protections};
 pub use ranking::Ranking;
-pub use rule::{Parent, Retest, Rule, Selection, SelfReference, Tree, fingerprint};
+pub use rule::{Parent, Retest, Rule, Selection, SelfReference, Tree, Triggers, fingerprint};
 pub use safeguards::{Installed, InstalledMeaning, Keeper, unkept_cascades};
 pub use schemas::{KeysWanted, Schema};
 pub use shape::{Cause, DroppedPartition, Shape};
@@ -313,7 +313,7 @@ async fn complete(
             return Ok(None);
         }
         selection::settle(&mut rule, schema);
-        rule.triggers_look = triggers::may_race(&rule, schema);
+        rule.triggers = triggers::needs(&rule, schema);
     }
     Ok(selection::require_repeatable(&rule, notes).and_then(|()| safeguards::check(&rule, notes)).map(|()| rule))
 }

@@ -65,8 +65,7 @@ pub struct Rule {
     pub source_stamps: Option<Vec<Stamp>>,
     pub rewrites: Rewrites,
     pub retest: Retest,
-    /// Its triggers look at other rows, so they need fresh snapshots, and no two such batches may run at once.
-    pub triggers_look: bool,
+    pub triggers: Triggers,
     pub batch_size: i64,
     /// From one batch to the next, over all workers.
     pub interval: Option<Duration>,
@@ -92,6 +91,17 @@ pub struct Rule {
     /// How those three differ from the installed ones: each as it was and as it is, in words.
     pub shifts: Vec<(String, String)>,
     pub kind: Kind,
+}
+
+/// What the application's triggers need of a batch. Each needs all that the one before does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Triggers {
+    /// There are none, or they only insert and count.
+    Simple,
+    /// They need fresh snapshots, and no two such batches may run at once.
+    LookAtRows,
+    /// They would take an error that comes of pgsweep's own settings as a reason to skip their work.
+    CatchErrors,
 }
 
 /// A `NO ACTION` or `RESTRICT` key from a table to itself.
@@ -278,7 +288,7 @@ impl Rule {
             source_stamps: None,
             rewrites: Rewrites::default(),
             retest: Retest::Never,
-            triggers_look: false,
+            triggers: Triggers::Simple,
             batch_size: 1,
             interval: None,
             rank: 0,

@@ -133,7 +133,7 @@ pub fn link_variants(
         let mut variant = link_with(link, cascades.get(&(link.database.clone(), link.name.clone()))?);
         // Its cascade reaches more tables, and so perhaps more triggers and holds.
         let schema = read.get(&link.database)?;
-        variant.triggers_look = triggers::may_race(&variant, schema);
+        variant.triggers = triggers::needs(&variant, schema);
         if let Some(protections) = protections.get(&link.database) {
             holds::apply(&mut variant, protections, &schema.foreign_keys, notes)?;
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::action::{Archive, Assignment};
 use super::cascade::{Cascade, Edge};
-use super::rule::Rule;
+use super::rule::{Rule, Triggers};
 use super::schemas::Schema;
 use crate::pg::catalog::{Event, Table, TriggerCode};
 
@@ -108,9 +108,16 @@ pub fn fired<'a>(rule: &'a Rule, schema: &'a Schema) -> impl Iterator<Item = &'a
     schema.trigger_code.iter().filter(move |code| code.relations.iter().any(is_changed))
 }
 
-/// Whether a trigger could act on rows that another batch is changing, as one that keeps a team's last owner would.
-pub fn may_race(rule: &Rule, schema: &Schema) -> bool {
-    rule.blind_cascade.is_some() || fired(rule, schema).any(|code| !code.looks_at.is_empty())
+pub fn needs(rule: &Rule, schema: &Schema) -> Triggers {
+    if !rule.sets_off_code() {
+        Triggers::Simple
+    } else if fired(rule, schema).any(|code| code.catches_errors) {
+        Triggers::CatchErrors
+    } else if rule.blind_cascade.is_some() || fired(rule, schema).any(|code| !code.looks_at.is_empty()) {
+        Triggers::LookAtRows
+    } else {
+        Triggers::Simple
+    }
 }
 
 /// Whether a trigger or rule may fire at a delete from `table`, or at an update if there are `assignments`.

@@ -235,6 +235,18 @@ fn a_second_command_does_not_change_the_choices_of_one_that_is_running() {
 }
 
 #[test]
+fn nor_the_columns_that_it_follows() {
+    let also = format!("{DELETE} --also logs.tenant_id");
+    for (first, second) in [(DELETE, &*also), (&*also, DELETE)] {
+        let db = Db::new(&format!("{TENANTS} CREATE TABLE logs AS SELECT id AS tenant_id FROM tenants"));
+        let cli = Cli::new(&db, SLOW);
+        cli.set_limit("ATTENDED", 600);
+        let _first = begun(&db, &cli, first);
+        cli.run(second).exits(2).says(&["nothing was changed", "--also", "still running"]);
+    }
+}
+
+#[test]
 fn a_new_row_with_the_key_of_a_root_that_someone_else_deleted_stays() {
     let db = Db::new(&format!("{TENANTS} ALTER TABLE tenants ADD closed bool DEFAULT true"));
     let (cli, command) = (Cli::new(&db, SLOW), DELETE.replace("id=1", "closed"));

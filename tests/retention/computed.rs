@@ -182,3 +182,14 @@ fn a_value_that_differs_only_in_case_is_set() {
     cli.ok("purge it").says(&["updated 1 row"]);
     assert_eq!(db.count("people WHERE state::text = 'gone'"), 3);
 }
+
+#[test]
+fn so_is_an_interval_that_only_compares_equal() {
+    let db = Db::new(
+        "CREATE TABLE plans (period interval, notice interval day); INSERT INTO plans VALUES ('30 days', '1 day'), ('1 month', '1 day')",
+    );
+    let cli =
+        Cli::new(&db, "purges: {it: {table: plans, where: 'true', set: {period: 1 month, notice: 1 day 2 hours}}}");
+    cli.ok("purge it").says(&["updated 1 row"]);
+    assert_eq!(db.count("plans WHERE period::text = '1 mon'"), 2);
+}

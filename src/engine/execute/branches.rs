@@ -16,7 +16,7 @@ use crate::engine::scan::step_size::Setback;
 use crate::error::Result;
 use crate::job::tally::Tally;
 use crate::pg::{Address, Keys};
-use crate::plan::{Cascade, Edge};
+use crate::plan::{Cascade, Edge, Triggers};
 use crate::sql::cascade::Scope;
 use crate::store::batches::{self, Batch, BatchState, Path, PathStep};
 
@@ -34,7 +34,7 @@ impl Executor<'_> {
         // A condition may read the descendants, through a function or a view too. Workers that shared
         // them could then each take one that the other still counts on.
         let (Some(cascade), None) = (&self.rule.cascade, self.rule.live_condition()) else { return Ok(()) };
-        if cascade.has_whole_rows() || self.rule.triggers_look {
+        if cascade.has_whole_rows() || self.rule.triggers != Triggers::Simple {
             // One worker could take the rows that another's trigger has yet to see.
             return Ok(());
         }
@@ -43,7 +43,8 @@ impl Executor<'_> {
     }
 
     pub(super) async fn work_on_branch(&self, batch: &mut Batch, path: &Path) -> Result<BatchState> {
-        let is_as_staged = |cascade: &&Arc<Cascade>| cascade.digest == path.checked_under && !self.rule.triggers_look;
+        let is_as_staged =
+            |cascade: &&Arc<Cascade>| cascade.digest == path.checked_under && self.rule.triggers == Triggers::Simple;
         let Some(cascade) = self.rule.cascade.as_ref().filter(is_as_staged) else { return Ok(BatchState::Done) };
         let keys = Keys(std::mem::take(&mut batch.keys));
         let executor =

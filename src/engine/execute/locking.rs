@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::Executor;
 use crate::error::{Error, Fault, Result};
 use crate::pg::{Sql, sql};
+use crate::plan::Triggers;
 use crate::sql::change::{Part, lock_part};
 use crate::sql::effects::FIRE_DEFERRED;
 
@@ -53,6 +54,7 @@ impl Executor<'_> {
         Self {
             locking: if is_late { Locking::NoWait } else { locking },
             statement_bound: if rows == 1 { self.statement_bound.max(SINGLE_ROW_BOUND) } else { self.statement_bound },
+            is_single_row: rows == 1,
             ..*self
         }
     }
@@ -85,11 +87,22 @@ impl Executor<'_> {
         self.note_locks();
         let safe_time = (self.tx.deadlock_timeout() * 3 / 4).saturating_sub(self.has_held_locks_for());
         let timeouts = match self.locking {
+            Locking::NoWait if self.rule.triggers == Triggers::CatchErrors => self.as_a_plain_statement(safe_time),
             Locking::Optimistic => set_timeouts(safe_time.min(self.statement_bound), OPTIMISTIC_WAIT),
             Locking::SkipLocked => set_timeouts(safe_time.min(self.statement_bound), self.brief_wait()),
             Locking::NoWait => self.usual_timeouts(),
         };
         self.tx.between(timeouts, statement, self.usual_timeouts()).await
+    }
+
+    /// `WHEN OTHERS` catches a lock timeout and the error of `row_security = off`, but not a statement timeout.
+    /// The rows are locked, and have been tested under the usual settings. Only a single row may wait for long.
+    fn as_a_plain_statement(&self, safe_time: Duration) -> Sql {
+        let bound = if self.is_single_row { self.statement_bound } else { safe_time.min(self.statement_bound) };
+        sql!(
+            "SET LOCAL statement_timeout = {bound}; SET LOCAL lock_timeout = 0; SET LOCAL row_security = on",
+            bound = bound.max(AT_ONCE).as_millis()
+        )
     }
 
     /// Fails if one of the rows has changed since it was listed.

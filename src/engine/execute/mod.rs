@@ -91,6 +91,8 @@ struct Executor<'a> {
     batch_time: Duration,
     statement_bound: Duration,
     locking: Locking,
+    /// The attempt is on one of the rule's rows, and so cannot be made smaller.
+    is_single_row: bool,
     footprint: &'a Footprint,
     /// Set while descendants go ahead of one of the rule's rows, to that row's key.
     large_row_key: Option<&'a Keys>,

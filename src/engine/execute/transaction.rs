@@ -10,7 +10,7 @@ use crate::job::State;
 use crate::job::progress::Origin;
 use crate::job::tally::Tally;
 use crate::pg::{Bounds, Database, Tx, catalog, pipeline, sql};
-use crate::plan::Rule;
+use crate::plan::{Rule, Triggers};
 use crate::sql::written_since;
 use crate::store::batches::{self, Batch, BatchState, Ready};
 use crate::store::{jobs, rules};
@@ -32,7 +32,7 @@ pub async fn run(
     // Its concurrent detach would wait for the lock that a rule takes on a table which it has seen change.
     let rule = if is_drop { &Rule { rewrites: catalog::Rewrites::default(), ..rule.clone() } } else { rule };
     let footprint = &if is_drop { Footprint::default() } else { Footprint::new(rule) };
-    let goes_alone = (rule.triggers_look && !is_drop) || !footprint.holds_at_stake.is_empty();
+    let goes_alone = (rule.triggers != Triggers::Simple && !is_drop) || !footprint.holds_at_stake.is_empty();
     if goes_alone && !batches::go_alone(&tx).await? {
         return Ok(None);
     }
@@ -95,7 +95,7 @@ async fn begin(engine: &Engine, database: &Database, rule: &Rule, state: BatchSt
     // At READ COMMITTED, a statement that waited for a row does not test subqueries again. A chase
     // needs that level to follow a row as it moves, so it locks in one statement and changes in the next.
     // So does a trigger that takes a lock and then looks: an older snapshot would hide what the last holder did.
-    let one_snapshot = state == BatchState::Range || (state == BatchState::Staged && !rule.triggers_look);
+    let one_snapshot = state == BatchState::Range || (state == BatchState::Staged && rule.triggers == Triggers::Simple);
     let durable = rule.change.archive.is_some() || state == BatchState::Dropping;
     let mut tx = database.begin_with(Bounds { one_snapshot, durable, ..Bounds::USUAL }).await?;
     tx.allow(statement_bound(engine, rule).max(SINGLE_ROW_BOUND));
@@ -203,6 +203,7 @@ impl Claimed<'_> {
                 true => Locking::NoWait,
                 false => Locking::to_begin_with(engine.sizes.last_took(rule), tx.deadlock_timeout()),
             },
+            is_single_row: false,
             footprint,
             large_row_key: None,
         };

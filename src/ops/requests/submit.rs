@@ -202,7 +202,7 @@ fn require_same_meaning(earlier: &Request, request: &Request) -> Result<()> {
     let (Some(before), Some(now)) = (&earlier.asked, &request.asked) else { return Ok(()) };
     // Its command would do what its preview has not shown.
     if earlier.is_attended && before.rows().map(Rows::named_keys) != now.rows().map(Rows::named_keys) {
-        return refuse("with another --follow or --nullify, and is still running");
+        return refuse("with another --follow, --nullify or --also, and is still running");
     }
     let differs = |old: &Session| now.sessions.iter().any(|new| new.database == old.database && !old.reads_like(new));
     match (before.rows().and_then(Rows::undo), now.rows().and_then(Rows::undo)) {

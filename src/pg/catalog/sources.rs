@@ -148,6 +148,10 @@ impl Code {
         self.0.iter().any(|piece| piece.tests_depth)
     }
 
+    pub fn catches_errors(&self) -> bool {
+        self.0.iter().any(|piece| piece.catches_errors)
+    }
+
     /// Whether it may pick other rows each time, although nothing has changed.
     pub fn is_random(&self) -> bool {
         self.running().any(|piece| piece.is_random)

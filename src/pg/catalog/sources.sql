@@ -66,7 +66,8 @@ SELECT is_query, is_in_sight, is_materialized, ARRAY(SELECT oid::int8 FROM table
   text ~* $$\m(insert\s+into|update\s[^;]*\sset|delete\s+from|truncate|merge\s+into|execute)\M$$
     OR (SELECT lanname <> 'sql' AND lanname <> 'plpgsql' OR prosqlbody::text ~ ':commandType [2-5]'
         FROM functions JOIN pg_proc USING (oid) WHERE oid = function) IS TRUE AS has_writes,
-  text ~* $$\mexception\s.*\m(others|lock_not_available|insufficient_privilege)\s+(then|or)\M$$ AS catches_errors,
+  text ~* $$\mexception\s.*\m(others|lock_not_available|insufficient_privilege|serialization_failure|transaction_rollback)\s+(then|or)\M$$
+    OR text ~* $$\m(when|or)\s+sqlstate\s+'(55P03|55000|42501|4000[01])'$$ AS catches_errors,
   EXISTS (SELECT FROM functions WHERE oid = function AND provolatile = 'v') AS is_volatile,
   coalesce((SELECT relname FROM pg_class WHERE oid = relation), (SELECT proname FROM pg_proc WHERE oid = function))::text AS name,
   coalesce(bare_names, '{}') AS bare_names, coalesce(session_words, '{}') AS session_words,

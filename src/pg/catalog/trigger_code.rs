@@ -30,6 +30,8 @@ pub struct TriggerCode {
     updates_view: bool,
     /// It may call `pg_trigger_depth()`, and so tell a cascade from a direct change.
     pub tests_depth: bool,
+    /// Among them a lock timeout, or a serialization failure.
+    pub catches_errors: bool,
     /// `None` if it builds statements as it runs, or updates a view.
     words: Option<Vec<String>>,
     set_columns: Vec<String>,
@@ -148,6 +150,7 @@ pub async fn trigger_code(tx: &Tx, relations: &[i64]) -> Result<Vec<TriggerCode>
             reads_settings: code.reads_settings,
             updates_view: code.updates_view,
             tests_depth: named.get(&code.text).is_some_and(Code::tests_depth),
+            catches_errors: named.get(&code.text).is_some_and(Code::catches_errors),
             words: code.words.clone(),
             set_columns: code.set_columns.clone(),
             updated_tables: code.updated_tables.clone(),
