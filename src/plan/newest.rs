@@ -20,7 +20,7 @@ pub fn require_unreached(purge: &Rule, rules: &[Rule], notes: &mut Notes<'_>) ->
     let Some(ranking) = purge.ranking.as_ref().filter(|_| purge.change.deletes()) else { return Some(()) };
     let is_ranked_by = |set: &&Assignment| ranking.per.iter().chain([&ranking.by]).any(|it| it.name == set.column);
     let returns = |way: &Way<'_>| way.database == purge.database && way.table.overlaps(&purge.table);
-    for Way { name, assignments, .. } in set_off(purge, rules).into_iter().flat_map(|rule| ways(rule)).filter(returns) {
+    for Way { name, assignments, .. } in set_off(purge, rules).into_iter().flat_map(ways).filter(returns) {
         if assignments.is_empty() {
             return notes.error(format!(
                 "an old row would take newer ones with it by {name}, so `keep_newest` could not keep them; \
