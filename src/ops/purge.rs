@@ -316,7 +316,10 @@ async fn plan(engine: &Engine, config: &Config, survey: &Survey, exact: bool) ->
     let largest = rows_by_shard.iter().copied().max().unwrap_or_default();
     let mut warnings = unknown_links::warnings(config, survey, rules.iter().map(|rule| &**rule));
     warnings.extend((resumes && !matches!(rule.selection(), Selection::Live)).then(|| CHOSEN_EARLIER.to_owned()));
-    let may_stop_short = rule.is_frozen() && rule.has_queries() && largest > rule.batch_size;
+    let may_stop_short = match rule.is_frozen() {
+        true => rule.has_queries() && largest > rule.batch_size,
+        false => largest > 1 && rule.change.deletes() && rule.changed_tables().any(|table| rule.sources.overlap(table)),
+    };
     warnings.extend(may_stop_short.then(|| MAY_STOP_SHORT.to_owned()));
     let plan = PurgePlan {
         name: rule.name.clone(),

@@ -244,3 +244,9 @@ fn a_rule_with_no_sql_fires_triggers_under_the_search_path_of_its_install() {
     cli.drain();
     assert_eq!([db.ids("public.seen"), db.ids("other.seen")], ["1 6 7 8 9 10", ""]);
 }
+
+#[test]
+fn a_purge_warns_that_its_own_deletes_may_spare_rows() {
+    let (_db, cli) = scene(LOGS, "where: EXISTS (SELECT FROM logs mark WHERE mark.id = 1)");
+    cli.ok("purge old --dry-run").says(&["stops meeting the condition as others go"]);
+}

@@ -89,6 +89,13 @@ fn a_receipt_does_not_vouch_for_a_key_that_was_dropped_meanwhile() {
                 .into(),
             LOST,
         ),
+        (
+            format!(
+                "CREATE TABLE copy AS TABLE notes; {DROP}; ALTER TABLE notes RENAME TO old;
+                 ALTER TABLE copy RENAME TO notes; ALTER TABLE notes {ADD}"
+            ),
+            LOST,
+        ),
         (format!("{DROP}, {ADD} NOT VALID"), LOST),
         (format!("{DROP}, {ADD}"), ""),
     ] {
@@ -102,6 +109,17 @@ fn a_receipt_does_not_vouch_for_a_key_that_was_dropped_meanwhile() {
             "{migration}"
         );
     }
+}
+
+#[test]
+fn nor_for_a_partition_that_has_left_with_no_key() {
+    let setup = "CREATE TABLE logs (tenant_id int REFERENCES tenants ON DELETE CASCADE) PARTITION BY LIST (tenant_id);
+        CREATE TABLE stays PARTITION OF logs FOR VALUES IN (2); CREATE TABLE leaves PARTITION OF logs DEFAULT;
+        INSERT INTO logs VALUES (1), (2)";
+    let (db, cli, process) = halfway_with(setup, "id = 1", "--json");
+    db.run("ALTER TABLE logs DETACH PARTITION leaves; ALTER TABLE leaves DROP CONSTRAINT logs_tenant_id_fkey");
+    cli.ok("resume");
+    assert_eq!(gaps(&process.finish().exits(0).json()), "unsearched:logs_tenant_id_fkey");
 }
 
 #[test]

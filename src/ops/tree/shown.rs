@@ -8,7 +8,7 @@ use super::gaps::{Gap, GapKind};
 use crate::config::{Asked, Session};
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::pg::catalog::{self, ExpectedKey};
+use crate::pg::catalog::{self, ExpectedKey, Kind};
 use crate::plan::{Cascade, Level};
 
 pub type ShownKeys = BTreeSet<RealKey>;
@@ -25,7 +25,7 @@ pub fn add_real_keys(keys: &mut ShownKeys, reach: &Cascade) {
         let Level { database, table, .. } = &reach.levels[edge.child];
         let key = ExpectedKey {
             name: edge.name.clone(),
-            child: table.oid,
+            members: if table.kind == Kind::Partitioned { table.relations() } else { vec![table.oid] },
             child_name: table.full_name(),
             columns: edge.columns.clone(),
             validated: edge.is_validated,

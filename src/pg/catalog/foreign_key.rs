@@ -176,7 +176,8 @@ pub async fn foreign_keys_numbered(tx: &Tx, oids: &[i64]) -> Result<Vec<ForeignK
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, Deserialize)]
 pub struct ExpectedKey {
     pub name: String,
-    pub child: i64,
+    /// The child, and its partitions.
+    pub members: Vec<i64>,
     pub child_name: TableName,
     pub columns: Vec<String>,
     pub validated: bool,
