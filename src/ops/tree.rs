@@ -192,7 +192,7 @@ impl PendingDelete {
             Some(seen) => seen,
             None => {
                 let seen = awaited.seen(Ending::Interrupted).await?;
-                let gaps = self.not_covered(&seen, &self.foreseen_survivors()).await?;
+                let gaps = self.not_covered(&seen, None).await?;
                 (seen, gaps)
             }
         };
@@ -213,13 +213,13 @@ impl PendingDelete {
         if seen.ending == Ending::Done {
             Box::pin(self.check_links(awaited.engine, &mut seen, progress)).await?;
         }
-        let mut survivors = self.foreseen_survivors();
+        let mut survivors = None;
         if seen.ending == Ending::Done {
             self.count_roots_left(&mut seen).await?;
-            survivors = Box::pin(self.count_survivors(&mut seen)).await?;
+            survivors = Some(Box::pin(self.count_survivors(&mut seen)).await?);
         }
         forget_if_asked(&self.engine, &self.survey, &awaited.request).await?;
-        let gaps = Box::pin(self.not_covered(&seen, &survivors)).await?;
+        let gaps = Box::pin(self.not_covered(&seen, survivors.as_ref())).await?;
         let notes: Vec<String> = seen.notes.iter().cloned().chain(gaps::in_doubt(&gaps)).collect();
         awaited.end_with_notes(&seen, &notes).await?;
         Ok((Seen { entries: awaited.seen(seen.ending).await?.entries, ..seen }, gaps))

@@ -339,3 +339,11 @@ fn a_column_whose_table_has_a_namesake_is_reported_as_also_takes_it() {
     delete(&cli, "tenants", "closed", "--also public.logs.tenant_id --yes").exits(0);
     assert_eq!([db.count("app.logs"), db.count("public.logs")], [2, 1]);
 }
+
+#[test]
+fn the_rows_of_a_root_that_stays_are_not_called_survivors() {
+    let (db, cli) = tenants("CREATE TABLE logs AS SELECT 1 AS tenant_id", "");
+    db.before_delete("tenants", "IF OLD.id = 1 THEN RAISE 'not this one'; END IF");
+    let receipt = delete(&cli, "tenants", "true", "--yes --json").exits(3).json();
+    assert_eq!((gaps(&receipt), db.ids("tenants")), ("unsearched:logs.tenant_id".into(), "1".into()));
+}

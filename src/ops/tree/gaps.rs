@@ -63,6 +63,16 @@ impl GapKind {
 }
 
 impl Gap {
+    /// For survivors that were only foreseen: their parents may not have gone.
+    pub(super) fn doubt(&mut self) {
+        let (name, rows) = (&self.name, plural(self.rows.unwrap_or_default(), "row"));
+        let message = format!(
+            "{name} has no key, and had {rows} with the key of a row that was to go; \
+             it was not searched again, since the delete did not finish"
+        );
+        *self = Self::new(GapKind::Unsearched, name, message);
+    }
+
     pub(super) fn new(kind: GapKind, name: impl Into<String>, message: String) -> Self {
         Self { kind, name: name.into(), rows: None, message }
     }

@@ -124,11 +124,13 @@ impl PendingDelete {
         })
     }
 
-    pub(super) async fn not_covered(&self, seen: &Seen, survivors: &Survivors) -> Result<Vec<Gap>> {
+    /// There are no `survivors` unless the last check has counted them.
+    pub(super) async fn not_covered(&self, seen: &Seen, survivors: Option<&Survivors>) -> Result<Vec<Gap>> {
         // GitLab's links are not counted, so the preview may know of more tables.
         let mut reached = seen.tables();
         add_tables(&mut reached, &self.preview.by_table);
-        let mut gaps = self.coverage.gaps(survivors, &reached);
+        let mut gaps = self.coverage.gaps(survivors.unwrap_or(&self.foreseen_survivors()), &reached);
+        gaps.iter_mut().filter(|gap| gap.kind == GapKind::Survivors && survivors.is_none()).for_each(Gap::doubt);
         if seen.ending == Ending::Done {
             gaps.extend(self.skipped_rows().await?);
             gaps.extend(shown::lost_keys(&self.engine, &self.keys).await?);
