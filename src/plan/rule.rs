@@ -94,7 +94,7 @@ pub struct Rule {
 }
 
 /// What the application's triggers need of a batch. Each needs all that the one before does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Triggers {
     /// There are none, or they only insert and count.
     Simple,

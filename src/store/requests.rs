@@ -52,10 +52,9 @@ pub struct Request {
     pub started: bool,
     /// The oldest transaction that was running in this database when it was first stored.
     pub oldest_xid: i64,
-    /// The first that had yet to begin then.
+    /// The first that had yet to begin then. A copy of the database, which `stored_in` tells from it, has other
+    /// transactions. There both are 0, so that every row is newer.
     pub next_xid: i64,
-    /// The identity of that database. A copy has other transactions, so there both are 0, and every row is newer.
-    pub stored_in: Option<String>,
     pub attended_at: Option<Timestamp>,
     /// A command, or another process, has shown in the last seconds that it is seeing to it.
     #[serde(default)]
@@ -130,7 +129,7 @@ impl Request {
 pub async fn read(tx: &Tx, name: Option<&str>) -> Result<Vec<Request>> {
     let statement = "SELECT to_jsonb(open) FROM ( \
            SELECT id, name, tag, revision, asked, plans_own_rule, databases, links, changed_links, skips_delay, estimated_rows, \
-             asked_by, reason, paused, stuck, started, stored_in, attended_at, \
+             asked_by, reason, paused, stuck, started, attended_at, \
              CASE WHEN stored_in <> $4 THEN 0 ELSE oldest_xid END AS oldest_xid, \
              CASE WHEN stored_in <> $4 THEN 0 ELSE next_xid END AS next_xid, \
              coalesce(attended_at > now() - $3 * interval '1 s', false) AND attended_by IS DISTINCT FROM $2 AS is_attended \

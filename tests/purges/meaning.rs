@@ -205,7 +205,7 @@ fn a_composite_value_is_cleared_whichever_of_its_fields_are_null() {
 }
 
 #[test]
-fn so_does_one_that_a_result_or_a_row_has_lost_or_gained() {
+fn a_name_that_a_result_or_a_row_has_lost_or_gained_stops_its_rule() {
     const PICK: &str = "LANGUAGE sql STABLE AS 'SELECT 10, 0'";
     let returning =
         |result: &str| format!("DROP FUNCTION IF EXISTS lib.picks; CREATE FUNCTION lib.picks{result} {PICK}");

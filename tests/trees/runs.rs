@@ -145,36 +145,24 @@ fn also_does_not_follow_a_name_to_another_column() {
 
 #[test]
 fn the_preview_of_a_delete_that_starts_afresh_counts_afresh() {
-    let (db, cli, process) = halfway("closed");
-    process.signal(Signal::SIGKILL);
-    process.finish();
-    db.run(
+    const NEW_KEY: &str =
         "ALTER TABLE tenants ADD new int; UPDATE tenants SET new = id + 10; ALTER TABLE tenants DROP id CASCADE;
          ALTER TABLE tenants RENAME new TO id; ALTER TABLE tenants ADD PRIMARY KEY (id);
-         UPDATE projects SET tenant_id = tenant_id + 10;
-         ALTER TABLE projects ADD FOREIGN KEY (tenant_id) REFERENCES tenants ON DELETE CASCADE",
-    );
-    cli.ok("resume");
-    let rows = census(&db).iter().sum::<i64>() - 76;
-    assert_eq!(delete(&cli, "tenants", "closed", "--dry-run --json").json()["deleted"], rows);
-    delete(&cli, "tenants", "closed", "--yes").exits(0);
-    assert_eq!(census(&db), [1, 3, 12, 60]);
-}
-
-#[test]
-fn so_does_that_of_one_whose_table_was_swapped() {
-    let (db, cli, process) = halfway("closed");
-    process.signal(Signal::SIGKILL);
-    process.finish();
-    db.run(
-        "CREATE TABLE copy (LIKE tenants INCLUDING ALL); INSERT INTO copy TABLE tenants;
-         DROP TABLE tenants CASCADE; ALTER TABLE copy RENAME TO tenants;
-         ALTER TABLE projects ADD FOREIGN KEY (tenant_id) REFERENCES tenants ON DELETE CASCADE",
-    );
-    cli.ok("resume");
-    let rows = census(&db).iter().sum::<i64>() - 76;
-    let preview = delete(&cli, "tenants", "closed", "--dry-run --json").json();
-    assert_eq!((&preview["deleted"], &preview["resumes"]), (&rows.into(), &false.into()));
-    delete(&cli, "tenants", "closed", "--yes").exits(0);
-    assert_eq!(census(&db), [1, 3, 12, 60]);
+         UPDATE projects SET tenant_id = tenant_id + 10";
+    const NEW_TABLE: &str = "CREATE TABLE copy (LIKE tenants INCLUDING ALL); INSERT INTO copy TABLE tenants;
+         DROP TABLE tenants CASCADE; ALTER TABLE copy RENAME TO tenants";
+    for migration in [NEW_KEY, NEW_TABLE] {
+        let (db, cli, process) = halfway("closed");
+        process.signal(Signal::SIGKILL);
+        process.finish();
+        db.run(&format!(
+            "{migration}; ALTER TABLE projects ADD FOREIGN KEY (tenant_id) REFERENCES tenants ON DELETE CASCADE"
+        ));
+        cli.ok("resume");
+        let rows = census(&db).iter().sum::<i64>() - 76;
+        let preview = delete(&cli, "tenants", "closed", "--dry-run --json").json();
+        assert_eq!((&preview["deleted"], &preview["resumes"]), (&rows.into(), &false.into()), "{migration}");
+        delete(&cli, "tenants", "closed", "--yes").exits(0);
+        assert_eq!(census(&db), [1, 3, 12, 60]);
+    }
 }

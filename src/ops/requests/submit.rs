@@ -50,7 +50,7 @@ impl Submission<'_> {
         if self.replaces || self.is_redefined(survey).await? || starts_afresh(survey, earlier, self.shards).await? {
             return Ok(Earlier::Replaced(earlier));
         }
-        if has_replaced_name(survey, earlier).await? {
+        if !is_tree(self.shards) && has_replaced_name(survey, earlier).await? {
             return Err(outdated(earlier, "before one of its names passed to another column or label"));
         }
         if self.has_had_rows_restored(survey).await? {
@@ -91,8 +91,11 @@ pub async fn starts_afresh(survey: &Survey, earlier: &Request, shards: &[Arc<Rul
         let registered = survey.sites.get(&rule.database).and_then(|site| site.registered(&rule.name));
         registered.is_some_and(|old| rule.is_adhoc() && !old.is_on_table_of(rule))
     };
-    let is_tree = shards.iter().any(|rule| rule.tree().is_some());
-    Ok(shards.iter().any(has_new_table) || (is_tree && has_replaced_name(survey, earlier).await?))
+    Ok(shards.iter().any(has_new_table) || (is_tree(shards) && has_replaced_name(survey, earlier).await?))
+}
+
+fn is_tree(shards: &[Arc<Rule>]) -> bool {
+    shards.iter().any(|rule| rule.tree().is_some())
 }
 
 async fn has_replaced_name(survey: &Survey, request: &Request) -> Result<bool> {
