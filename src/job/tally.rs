@@ -55,6 +55,8 @@ pub struct Tally {
     pub spared: i64,
     /// Not at their addresses, or skipped.
     pub missed: i64,
+    /// Those of the missed that are as they were staged, and no longer meet the condition. Few rules count them.
+    pub unmatched: i64,
     pub resisted: i64,
     /// The trouble is with the table or the rule, so trying more rows is useless.
     pub halted: bool,
@@ -134,6 +136,7 @@ impl Tally {
         self.refused.extend(other.refused);
         self.spared += other.spared;
         self.missed += other.missed;
+        self.unmatched += other.unmatched;
         self.halted |= other.halted;
         self.descendants_deleted |= other.descendants_deleted;
         if let Some(obstacle) = other.obstacle {

@@ -315,11 +315,9 @@ async fn plan(engine: &Engine, config: &Config, survey: &Survey, exact: bool) ->
     let batches = |rows: i64| (rows + rule.batch_size - 1) / rule.batch_size;
     let largest = rows_by_shard.iter().copied().max().unwrap_or_default();
     let mut warnings = unknown_links::warnings(config, survey, rules.iter().map(|rule| &**rule));
-    warnings.extend((resumes && !matches!(rule.selection(), Selection::Live)).then(|| CHOSEN_EARLIER.to_owned()));
-    let may_stop_short = match rule.is_frozen() {
-        true => rule.has_queries() && largest > rule.batch_size,
-        false => largest > 1 && rule.change.deletes() && rule.changed_tables().any(|table| rule.sources.overlap(table)),
-    };
+    warnings.extend((resumes && rule.chooses_once()).then(|| CHOSEN_EARLIER.to_owned()));
+    let may_stop_short =
+        !matches!(rule.selection(), Selection::Live) && rule.has_queries() && largest > rule.batch_size;
     warnings.extend(may_stop_short.then(|| MAY_STOP_SHORT.to_owned()));
     let plan = PurgePlan {
         name: rule.name.clone(),
@@ -355,9 +353,7 @@ fn require_as_begun(config: &Config, survey: &Survey, rule: &Rule) -> Result<()>
     }
     let Some(earlier) = survey.request(&rule.name).filter(|earlier| earlier.asked.is_none()) else { return Ok(()) };
     let doubt = match &rule.context {
-        _ if !matches!(rule.selection(), Selection::Live) => {
-            "its deletes may have changed which rows meet its condition"
-        }
+        _ if rule.chooses_once() => "its deletes may have changed which rows meet its condition",
         Some(context) if !context.is_in(config.timezone_name()) => "read its condition in another time zone",
         _ => return Ok(()),
     };

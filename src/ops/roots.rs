@@ -8,7 +8,7 @@ use crate::engine::survey::Survey;
 use crate::engine::{Engine, Pacer};
 use crate::error::Result;
 use crate::pg::{Database, Keys, Sql, Tx, with_keys};
-use crate::plan::{Rule, Selection};
+use crate::plan::Rule;
 use crate::sql::cascade as statements;
 use crate::store::requests::{self, Request};
 use crate::store::sweeps::{self, KeyBuffer};
@@ -51,7 +51,7 @@ pub async fn frozen_earlier(engine: &Engine, survey: &Survey, rule: &Rule) -> Re
 }
 
 async fn keysets_left(database: &Database, rule: &Rule) -> Result<Option<Vec<String>>> {
-    if matches!(rule.selection(), Selection::Live) {
+    if !rule.chooses_once() {
         return Ok(None);
     }
     let tx = &database.begin().await?;

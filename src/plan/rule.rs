@@ -134,6 +134,9 @@ pub struct Purge {
 pub enum Selection {
     /// Each pass takes whatever meets the condition.
     Live,
+    /// The same, but its changes may make other rows stop meeting it. So a pass stages all its rows before any goes,
+    /// and counts those that stay.
+    StagedFirst,
     /// Once, by this rule. From then on they are known by their keys.
     Frozen(Arc<Rule>),
     /// They have no key. So all are staged before any goes, and no later pass looks for others.
@@ -206,6 +209,16 @@ impl Rule {
 
     pub fn takes_one_pass(&self) -> bool {
         matches!(self.selection(), Selection::OnePass)
+    }
+
+    /// Whether a run takes no row that comes to meet the condition later.
+    pub fn chooses_once(&self) -> bool {
+        self.is_frozen() || self.takes_one_pass()
+    }
+
+    /// Whether no batch of a pass may go until all are staged.
+    pub fn stages_first(&self) -> bool {
+        matches!(self.selection(), Selection::StagedFirst | Selection::OnePass)
     }
 
     /// The rule that finds a purge's rows before any is frozen.

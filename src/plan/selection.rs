@@ -1,5 +1,5 @@
-//! When a one-off command chooses its rows. One `DELETE` tests its condition before any row goes. Batches test it in
-//! between, so where their own changes can make other rows meet it, the rows have to be chosen first.
+//! When a purge chooses its rows. One `DELETE` tests its condition before any row goes. Batches test it in between, so
+//! where their own changes can alter which rows meet it, the rows have to be chosen first.
 
 use std::sync::Arc;
 
@@ -11,10 +11,16 @@ use super::triggers::fired;
 use crate::pg::Sql;
 use crate::pg::catalog::{self, Column, Event, Table, Trigger, TriggerCode};
 
-/// Comes once the rule has its cascade and its holds. A purge of the config is left alone: its next run would take
-/// those rows anyway.
+/// Comes once the rule has its cascade and its holds.
 pub fn settle(rule: &mut Rule, schema: &Schema) {
-    if !rule.is_adhoc() || rule.is_frozen() || !may_alter_its_condition(rule, schema) {
+    if rule.is_frozen() || !may_alter_its_condition(rule, schema) {
+        return;
+    }
+    // A purge of the config may take the rows that come to meet its condition: its next run would anyway.
+    if !rule.is_adhoc() {
+        if rule.has_queries() && may_alter_its_sources(rule, schema) {
+            set(rule, Selection::StagedFirst);
+        }
         return;
     }
     match lasting_identity(rule, schema) {

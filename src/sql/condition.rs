@@ -223,6 +223,12 @@ pub fn written_since(xid: i64) -> Sql {
     sql!("age(xmin) <= age('{xid}'::xid)", xid = xid & i64::from(u32::MAX))
 }
 
+/// The rule for the rows that fail the condition of `rule`.
+pub fn unmatched(rule: &Rule) -> Rule {
+    rule.without_condition()
+        .narrowed(sql!("({condition}) IS NOT TRUE", condition = Sql::all(rule.filters.iter().cloned())))
+}
+
 /// A tree's rule that spares a root which does not meet the condition, if it may be another row with the same key: it
 /// has been written since the transaction `written`, or its partition has come since `attached`.
 pub fn sparing_changed_roots(rule: &Rule, written: Option<i64>, attached: i64) -> Rule {

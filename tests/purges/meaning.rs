@@ -245,8 +245,31 @@ fn a_rule_with_no_sql_fires_triggers_under_the_search_path_of_its_install() {
     assert_eq!([db.ids("public.seen"), db.ids("other.seen")], ["1 6 7 8 9 10", ""]);
 }
 
+const MARKED: &str = "where: EXISTS (SELECT FROM logs mark WHERE mark.id = 1)";
+
 #[test]
-fn a_purge_warns_that_its_own_deletes_may_spare_rows() {
-    let (_db, cli) = scene(LOGS, "where: EXISTS (SELECT FROM logs mark WHERE mark.id = 1)");
-    cli.ok("purge old --dry-run").says(&["stops meeting the condition as others go"]);
+fn rows_that_fit_a_batch_go_together_with_their_mark() {
+    let (db, cli) = scene("CREATE TABLE logs AS SELECT generate_series(1, 900) AS id", MARKED);
+    cli.ok("purge old");
+    assert_eq!(db.count("logs"), 0);
+}
+
+#[test]
+fn a_purge_counts_the_rows_that_its_own_changes_have_spared() {
+    let setup = "CREATE TABLE logs AS SELECT generate_series(1, 900) AS id, 0 AS mark";
+    let unset = "where: EXISTS (SELECT FROM logs first WHERE id = 1 AND mark = 0), set: {mark: 1}";
+    for (rule, command) in [(MARKED, Some("purge old")), (unset, Some("purge old")), (MARKED, None)] {
+        let (db, cli) = scene(setup, &format!("{rule}, batch_size: 100, interval: 1ms, every: 1d"));
+        cli.ok("purge old --dry-run").says(&["stops meeting the condition as others go"]);
+        if let Some(command) = command {
+            cli.run(command).exits(3).says(&["chosen rows that stay"]);
+        } else {
+            cli.ok("install");
+            cli.drain();
+        }
+        let left = db.count("logs WHERE mark = 0");
+        assert!(left > 0, "{rule}");
+        cli.ok("history").says(&["incomplete"]);
+        cli.ok("history --json").says(&[&format!("own deletes: {left}")]);
+    }
 }

@@ -12,7 +12,7 @@ use crate::store::{allowances, batches};
 
 impl Step<'_> {
     pub(super) fn needed_clearance(&self) -> Clearance {
-        if self.needs_count() || self.rule.takes_one_pass() { Clearance::Pending } else { Clearance::Free }
+        if self.needs_count() || self.rule.stages_first() { Clearance::Pending } else { Clearance::Free }
     }
 
     fn needs_count(&self) -> bool {
@@ -26,7 +26,7 @@ impl Step<'_> {
         let is_partial = pass.coverage == Coverage::Partial;
         let by_pages = Event::Recount(Scan::ByPages(PagesBecause::Cheapest, None));
         if !self.needs_count() {
-            match self.rule.takes_one_pass() {
+            match self.rule.stages_first() {
                 true if !has_all => {}
                 true if is_partial => return self.discard(by_pages).await,
                 _ => self.tell(Event::Cleared(Clearance::Free)),

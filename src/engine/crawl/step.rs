@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::job::progress::Clearance;
 use crate::job::tally::{ByTable, Hold};
 use crate::job::verdict::{self, Goal, Moved, Verdict};
-use crate::job::{Event, Job, PagesBecause, Pass, Scan, State};
+use crate::job::{Event, Fact, Job, PagesBecause, Pass, Scan, State};
 use crate::pg::{Bounds, Database, Keys, Tx, catalog, stats, with_keys, writers};
 use crate::plan::Rule;
 use crate::sql::crawl;
@@ -205,6 +205,7 @@ impl Step<'_> {
             rules::note_change(tx, rule).await?;
             tracing::info!(rule = rule.name, database = rule.database, rows = pass.tally.changed, "swept");
         }
+        self.job.history.note_unmatched_rows(pass.tally.unmatched);
         let verdict = verdict::decide(pass, &self.job.history, goal, moved);
         if let (Verdict::Done | Verdict::NextKeyset, Some(keyset)) = (&verdict, keysets.first()) {
             self.note_spared_roots(keyset).await?;
@@ -258,6 +259,10 @@ impl Step<'_> {
         self.row.job = self.job.clone();
         jobs::save(tx, std::slice::from_ref(&self.row)).await?;
         if self.job.state == State::Done {
+            if self.job.history.knows(Fact::Incomplete) {
+                let notes = self.job.history.notes.join("; ");
+                tracing::warn!(rule = rule.name, database = rule.database, notes, "incomplete");
+            }
             let started_at = self.row.newest;
             let applied_until = rule.purge().map(|_| rule.age().map_or(started_at, |age| age.cutoff(started_at)));
             jobs::end(tx, &[self.row.id], "done", applied_until).await?;

@@ -10,17 +10,14 @@ use super::attempt::{Doomed, Outcome};
 use super::change::{Below, Change};
 use super::staged::{Staged, leave_only};
 use super::{Executor, Locking};
-use crate::engine::cascade::Listing;
 use crate::engine::scan::step_size::Setback;
 use crate::error::{Error, Fault, Result};
 use crate::job::tally::{Hold, Obstacle, Tally};
-use crate::pg::{Address, Keys, with_keys};
+use crate::pg::{Address, Keys};
 use crate::plan::Selection;
-use crate::sql::cascade::rows_by_index;
 use crate::sql::change::lock_untested;
 use crate::sql::keep;
 use crate::store::batches::{self, Batch, BatchState};
-use crate::store::roots;
 
 /// Past 64 subtransactions in one transaction, every snapshot on the server gets slower.
 const MOST_PARTS: usize = 24;
@@ -73,7 +70,7 @@ impl Executor<'_> {
         // Rows that go apart may make each other stop meeting the condition, and so end unlike one DELETE.
         let goes_together = self.rule.live_condition().is_some() && !matches!(self.rule.selection(), Selection::Live);
         if goes_together && batch.taken == 0 && batch.part_size.is_none() && self.try_all(batch, &keys).await? {
-            self.note_gone_roots(batch, &keys, 0).await?;
+            self.account_for_chosen(batch, &keys, 0).await?;
             return Ok(next_state(batch));
         }
         let share =
@@ -85,24 +82,8 @@ impl Executor<'_> {
         if !self.work_on_next(batch, &keys, share(batch), gives_up_at).await? && !self.try_all(batch, &keys).await? {
             self.work_on_next(batch, &keys, share(batch), GivesUpAt::Nothing).await?;
         }
-        self.note_gone_roots(batch, &keys, first).await?;
+        self.account_for_chosen(batch, &keys, first).await?;
         Ok(next_state(batch))
-    }
-
-    /// For frozen rows, whose batch this transaction has taken from the row `first` on.
-    async fn note_gone_roots(&self, batch: &Batch, keys: &Keys, first: usize) -> Result<()> {
-        let deleted = batch.tally.0.changed;
-        let Some(keyset) = self.job.keyset.as_ref().filter(|_| self.rule.is_frozen() && deleted > 0) else {
-            return Ok(());
-        };
-        let mut gone = Keys::from_rows(keys.width(), keys.rows().iter().take(batch.taken as usize).skip(first));
-        if deleted < gone.count() as i64 {
-            let outputs: Vec<_> = self.rule.key.iter().map(|column| column.sql()).collect();
-            let statement = rows_by_index(&self.rule.by_key_alone(), i64::MAX, &outputs);
-            let left = Listing::read(self.tx, statement, &with_keys(&[], &gone.literals())).await?.rows;
-            gone = gone.without(&Keys::from_rows(keys.width(), left.iter().map(|row| &*row.cells)));
-        }
-        roots::note_gone(self.tx, self.rule, keyset, &gone).await
     }
 
     /// Tries as many rows at once as a transaction may ever change.

@@ -31,6 +31,7 @@ mod cascades;
 mod chains;
 mod change;
 mod chase;
+mod chosen;
 mod effects;
 mod fixed_cost;
 mod footprint;

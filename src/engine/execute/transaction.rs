@@ -75,7 +75,7 @@ pub async fn run(
 }
 
 /// The rule for only the very rows that were staged. Others may have their addresses by now.
-async fn for_rows_as_staged(tx: &Tx, rule: &Rule, batch: &Batch) -> Result<Rule> {
+pub(super) async fn for_rows_as_staged(tx: &Tx, rule: &Rule, batch: &Batch) -> Result<Rule> {
     let origin = match jobs::peek(tx, batch.job).await?.map(|row| row.job.state) {
         Some(State::Crawling(pass) | State::Deleting(pass)) => pass.origin.unwrap_or_default(),
         _ => Origin::default(),

@@ -108,7 +108,7 @@ impl Staging<'_> {
             }
         }
         let staged = self.scan(pass, &keys, &leaves).await?;
-        if self.rule.takes_one_pass() {
+        if self.rule.stages_first() {
             let files = || leaves.iter().map(|leaf| (leaf.oid, leaf.filenode)).collect();
             let origin = pass.origin.get_or_insert_with(|| Origin { files: files(), next_xid: 0 });
             origin.next_xid = activity::next_xid(self.tx).await?;

@@ -34,7 +34,7 @@ pub async fn find(
     Ok(Some(match rule.selection() {
         _ if left == 0 => return Ok(None),
         _ if is_refilled => RootsLeft::Missed(format!("{found}, and triggers or rules have inserted rows there")),
-        Selection::Live => RootsLeft::Missed(format!("{found}; run it again")),
+        Selection::Live | Selection::StagedFirst => RootsLeft::Missed(format!("{found}; run it again")),
         _ if rule.retest == Retest::PossiblyNewer => {
             RootsLeft::Missed(format!("{found}, with other keys than the chosen roots; run it again"))
         }
