@@ -75,7 +75,13 @@ impl Trial {
     /// As [`Self::condition`], for anything that can follow `FROM`.
     pub fn condition_on(table: &Sql, text: &str, trials: &mut Vec<Self>) -> Sql {
         let before = sql!("SELECT FROM {table} WHERE", table);
-        Self::enclosed(&before, text, &Sql::default(), "`where` must be one boolean expression", trials)
+        Self::enclosed(
+            &before,
+            text,
+            &Sql::default(),
+            "`where` must be one boolean expression that this role can run",
+            trials,
+        )
     }
 
     /// As [`Self::condition`], for a value of any type.
