@@ -394,6 +394,34 @@ fn a_trigger_that_defers_others_gets_past_neither_a_hold_nor_the_counts() {
     assert_eq!([db.ids("items WHERE id <= 4"), db.ids("stamps WHERE id <= 4")], ["2", "2"]);
 }
 
+#[test]
+fn a_constraint_trigger_fires_as_late_as_it_was_declared_to() {
+    let hand_over = "DELETE FROM shares WHERE id = OLD.id; INSERT INTO shares VALUES (0, OLD.id)";
+    let collect = "DELETE FROM files WHERE id = OLD.file AND NOT EXISTS (SELECT FROM shares WHERE file = OLD.file)";
+    for (timing, files) in [("DEFERRED", "1 2 3"), ("IMMEDIATE", "3")] {
+        let collect = trigger("AFTER DELETE", "shares", collect)
+            .replace("CREATE TRIGGER", "CREATE CONSTRAINT TRIGGER")
+            .replace("FOR EACH", &format!("DEFERRABLE INITIALLY {timing} FOR EACH"));
+        let db = Db::new(&format!(
+            "{ITEMS} CREATE TABLE files AS SELECT id FROM items WHERE id <= 3;
+             CREATE TABLE shares AS SELECT id, id AS file FROM files; {collect} {}",
+            trigger("AFTER DELETE", "items", hand_over)
+        ));
+        Cli::new(&db, "").ok("purge --table items --where id<=2");
+        assert_eq!(db.ids("files"), files, "{timing}");
+    }
+}
+
+#[test]
+fn a_deferred_key_waits_for_the_trigger_that_removes_its_children() {
+    let tidy = trigger("AFTER DELETE", "items", "DELETE FROM notes WHERE id = OLD.id");
+    let db = Db::new(&format!(
+        "{ITEMS} CREATE TABLE notes (id int REFERENCES items INITIALLY DEFERRED); INSERT INTO notes VALUES (1), (2); {tidy}"
+    ));
+    Cli::new(&db, "").ok("purge --table items --where id=1");
+    assert_eq!((db.ids("notes"), db.count("items")), ("2".into(), 19));
+}
+
 const PEOPLE: &str = "CREATE TABLE people (id int PRIMARY KEY, email text, state text, updated_at timestamptz);
     INSERT INTO people VALUES (1, 'a'), (2, 'b'), (3, NULL); CREATE SEQUENCE numbers;";
 

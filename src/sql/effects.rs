@@ -10,6 +10,9 @@ use crate::plan::{Assignment, Rule};
 /// Fires the constraint triggers that wait for the commit.
 pub const FIRE_DEFERRED: &str = include_str!("fire_deferred.sql");
 
+/// Gives each constraint the timing that it has at the start of a transaction.
+pub const DEFER_AS_DECLARED: &str = include_str!("defer_as_declared.sql");
+
 /// Whether the server counts rows, and this session's counts for each of the application's leaves that has any.
 /// They include earlier transactions and savepoints that were rolled back, so only differences mean anything.
 pub fn row_counters() -> Sql {

@@ -97,7 +97,7 @@ impl Case {
     }
 
     /// Whether the rows of owner 3 are staged too, and then spared. A tree delete would have frozen them.
-    fn has_reprieve(&self) -> bool {
+    pub fn has_reprieve(&self) -> bool {
         self.rewrite.is_some() && !self.is_tree()
     }
 

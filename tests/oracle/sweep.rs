@@ -1,7 +1,7 @@
 //! Has pgsweep do a case, and gathers what it reports.
 
 use nix::sys::signal::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::case::{Case, Rule};
 use super::counts::joined;
@@ -88,7 +88,12 @@ fn finish(case: &Case, process: Process) -> Swept<'_> {
     assert!(matches!(output.code, Some(0 | 3)), "{output}");
     // A tree delete that is refused prints its preview, which counts nothing that was done.
     let reports = if case.is_refused_at_once() { Vec::new() } else { vec![(case.command()[0], output.json())] };
-    Swept { is_blocked: output.code == Some(3), forecast: None, reports, runs: Vec::new(), log: output.stderr }
+    // A purge that changes what its condition reads cannot tell who has spared a chosen row.
+    let counts_spared = |(_, report): &(&str, Value)| {
+        report["causes"] == json!([]) && report["notes"].to_string().contains("chosen rows that stay")
+    };
+    let is_blocked = output.code == Some(3) && !(case.has_reprieve() && reports.iter().any(counts_spared));
+    Swept { is_blocked, forecast: None, reports, runs: Vec::new(), log: output.stderr }
 }
 
 /// For a process that does not end by itself.

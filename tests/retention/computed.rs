@@ -104,11 +104,27 @@ fn a_condition_that_finds_no_value_loses_no_key() {
 }
 
 #[test]
+fn a_condition_takes_a_value_of_another_type_only_if_it_stays_the_same() {
+    for (kind, stored, same, rounded) in
+        [("int", "2", "2.0", "1.6"), ("date", "'2024-01-01'", "timestamp '2024-01-01'", "timestamp '2024-01-01 12:00'")]
+    {
+        let db = Db::new(&format!("{COMMENTS} ALTER TABLE comments ALTER type TYPE {kind} USING {stored}"));
+        Cli::new(&db, &link(rounded)).run("check").exits(2).says(&["would round"]);
+        let cli = Cli::new(&db, &link(same));
+        cli.ok("install");
+        db.run("DELETE FROM projects WHERE id = 1");
+        cli.drain();
+        assert_eq!(db.ids("comments"), "3");
+    }
+}
+
+#[test]
 fn a_condition_must_read_one_value() {
     let db = Db::new(COMMENTS);
     let cases = [
         ("SELECT id FROM types", "more than one row"),
         ("SELECT NULL", "no row or NULL"),
+        ("SELECT 1.6", "would round"),
         ("SELECT model FROM types WHERE id = 1", "invalid input"),
         ("SELECT object FROM types LIMIT 1", "does not exist"),
         ("SELECT nextval('types_id_seq')", "read-only"),

@@ -358,6 +358,33 @@ fn a_namesake_that_is_newer_than_the_plan_lifts_no_hold() {
 }
 
 #[test]
+fn a_hold_whose_function_could_keep_an_old_result_is_refused() {
+    let db = Db::new(&format!(
+        "{CASES} CREATE FUNCTION sued() RETURNS int[] IMMUTABLE LANGUAGE sql AS 'SELECT ARRAY(SELECT account FROM cases)';
+         CREATE FUNCTION has_case(int) RETURNS bool STABLE LANGUAGE plpgsql AS 'BEGIN RETURN $1 = ANY (sued()); END'"
+    ));
+    Cli::new(&db, &hold_on_messages("account = ANY (sued())")).ok("check");
+    let cli = Cli::new(&db, &hold_on_messages("has_case(account)"));
+    cli.run("check").exits(2).says(&["sued is marked IMMUTABLE although it reads cases"]);
+    db.run("ALTER FUNCTION sued STABLE");
+    cli.ok("check");
+}
+
+#[test]
+fn a_purge_lifts_no_hold_through_a_policy() {
+    let db = Db::new(&format!(
+        "{CASES} GRANT SELECT ON cases, courts TO pg_monitor;
+         ALTER TABLE cases ENABLE ROW LEVEL SECURITY; CREATE POLICY sitting ON cases USING (id IN (TABLE courts));
+         CREATE FUNCTION has_case(int) RETURNS bool STABLE SECURITY DEFINER SET row_security = on
+           LANGUAGE sql AS 'SELECT $1 IN (SELECT account FROM cases)';
+         ALTER FUNCTION has_case OWNER TO pg_monitor"
+    ));
+    let cli = protected(&db, &hold_on_messages("has_case(account)"), "");
+    cli.ok("purge --table courts --where true");
+    assert_eq!(db.ids("courts WHERE id > 2"), "3");
+}
+
+#[test]
 fn sql_that_would_take_a_lock_timeout_for_an_answer_is_refused() {
     let catching = |name: &str, body: &str| {
         format!(

@@ -11,7 +11,7 @@ use crate::error::{Error, Fault, Result};
 use crate::pg::{Sql, sql};
 use crate::plan::Triggers;
 use crate::sql::change::{Part, lock_part};
-use crate::sql::effects::FIRE_DEFERRED;
+use crate::sql::effects::{DEFER_AS_DECLARED, FIRE_DEFERRED};
 
 /// A row that is alone cannot be halved, so it gets longer.
 pub const SINGLE_ROW_BOUND: Duration = Duration::from_secs(15);
@@ -72,6 +72,8 @@ impl Executor<'_> {
                 return self.taking_locks(statement).await;
             }
             let fire_all = async {
+                // A deferred trigger must not see a statement, or another trigger, half done.
+                self.tx.queue(DEFER_AS_DECLARED);
                 let value = self.taking_locks(statement).await?;
                 // At the commit they would act after every count and test.
                 self.taking_locks(self.tx.run(FIRE_DEFERRED)).await.map(|()| value)

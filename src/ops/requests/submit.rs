@@ -214,7 +214,9 @@ fn require_same_meaning(earlier: &Request, request: &Request) -> Result<()> {
         (Some(then), Some(window)) if then != window && undo_before == Setting::Unset => {
             refuse(&format!("with undo for {}, and this command has another time", exactly(then)))
         }
-        _ if before.sessions.iter().any(differs) => refuse("under another time zone, search path, role or setting"),
+        _ if before.sessions.iter().any(differs) => {
+            refuse("under another time zone, search path, role or setting, or before a migration of what it names")
+        }
         _ => Ok(()),
     }
 }

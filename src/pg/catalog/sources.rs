@@ -12,7 +12,7 @@ pub enum Sources {
     OwnRow,
     /// With their partitions.
     Tables(BTreeSet<i64>),
-    /// It builds statements as it runs, or calls a function whose code cannot be read.
+    /// It builds statements as it runs, turns on row security and so runs policies, or calls a function whose code cannot be read.
     Unknown,
 }
 
@@ -79,6 +79,8 @@ record! {
         is_in_sight: bool,
         /// It is a materialized view, or is read through one.
         is_materialized: bool,
+        /// An immutable function that reaches it, and whose result a cached plan may keep.
+        folded_by: Option<String>,
         /// It has rows that `postgres_fdw` fetches.
         is_remote: bool,
         /// A crash empties it, or one of its partitions.
@@ -162,12 +164,19 @@ impl Code {
         self.0.iter().any(|piece| piece.has_writes && piece.is_volatile)
     }
 
-    /// Why it could take a rewritten table, a lock timeout or a missing privilege for an answer.
+    /// Why it could take a rewritten table, an old result, a lock timeout or a missing privilege for an answer.
     pub fn hidden_failure(&self) -> Option<String> {
         if let Some(table) = self.running().filter(|piece| piece.is_remote).find_map(|piece| piece.name.as_ref()) {
             return Some(format!(
                 "the foreign table {table} would look empty after a TRUNCATE or a rewrite on its server, where pgsweep \
                  cannot lock it; read a materialized view of it instead"
+            ));
+        }
+        let mut tables = self.running().filter(|piece| !piece.relation.is_empty());
+        if let Some((function, table)) = tables.find_map(|piece| piece.folded_by.as_ref().zip(piece.name.as_ref())) {
+            return Some(format!(
+                "{function} is marked IMMUTABLE although it reads {table}, so its caller may go on using an old result; \
+                 mark it STABLE"
             ));
         }
         let function = self.running().find(|piece| piece.catches_errors)?.name.as_ref()?;

@@ -18,12 +18,14 @@ WITH RECURSIVE functions AS (
   -- Before a dot, a table's name only qualifies a column.
   UNION ALL SELECT lower(relname COLLATE "default"), relnamespace, $$\W%s"?[^\w."]$$, NULL, oid FROM pg_class
     WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm', 'f')
-), reached (text, function, relation, is_query, is_in_sight, is_materialized) AS (
-  SELECT $1 COLLATE "default", NULL::oid, NULL::oid, $1 ~* $$\m(select|table)\M$$, true, false
+), reached (text, function, relation, is_query, is_in_sight, is_materialized, folded_by) AS (
+  SELECT $1 COLLATE "default", NULL::oid, NULL::oid, $1 ~* $$\m(select|table)\M$$, true, false, NULL::name
   UNION
   SELECT concat_ws(' ', prosrc, array_to_string(proconfig, ' '), parsed.words) COLLATE "default", names.function, names.relation, true,
     is_in_sight AND (nspname = ANY (coalesce(nullif($2, '{}'), current_schemas(false)::text[])) OR strpos(lowered, lower(nspname COLLATE "default")) > 0),
-    is_materialized OR relkind IS NOT DISTINCT FROM 'm'
+    is_materialized OR relkind IS NOT DISTINCT FROM 'm',
+    -- pgsweep's own statements are planned each time.
+    coalesce(folded_by, CASE WHEN p.provolatile = 'i' AND text <> $1 THEN p.proname END)
   FROM reached CROSS JOIN lower(' ' || replace(text, '""', '"') || ' ') lowered
     -- OFFSET keeps the planner from joining every name to the catalog first.
     CROSS JOIN LATERAL (SELECT * FROM names WHERE CASE WHEN (is_query OR relation IS NULL) AND strpos(lowered, name) > 0
@@ -47,9 +49,9 @@ WITH RECURSIVE functions AS (
   SELECT relation, relation FROM reached WHERE relation IS NOT NULL
   UNION SELECT top, inhrelid FROM tables JOIN pg_inherits ON inhparent = oid
 )
-SELECT is_query, is_in_sight, is_materialized, ARRAY(SELECT oid::int8 FROM tables WHERE top = relation) AS tables,
+SELECT is_query, is_in_sight, is_materialized, folded_by::text, ARRAY(SELECT oid::int8 FROM tables WHERE top = relation) AS tables,
   coalesce((pg_identify_object_as_address('pg_class'::regclass, relation, 0)).object_names, '{}') AS relation,
-  text ~* $$\m(execute|\w+_to_xml\w*|ts_stat|ts_rewrite)\M|\mu&"$$ OR EXISTS (
+  text ~* $$\m(execute|\w+_to_xml\w*|ts_stat|ts_rewrite)\M|\mu&"|\mrow_security\M(?!=off)$$ OR EXISTS (
     SELECT FROM functions
     WHERE oid = function AND lanname NOT IN ('sql', 'plpgsql') AND (lanname IN ('c', 'internal') OR provolatile <> 'i')
   ) AS is_opaque,
