@@ -373,15 +373,14 @@ fn a_hold_whose_function_could_keep_an_old_result_is_refused() {
 #[test]
 fn a_purge_lifts_no_hold_through_a_policy() {
     let db = Db::new(&format!(
-        "{CASES} GRANT SELECT ON cases, courts TO pg_monitor;
-         ALTER TABLE cases ENABLE ROW LEVEL SECURITY; CREATE POLICY sitting ON cases USING (id IN (TABLE courts));
-         CREATE FUNCTION has_case(int) RETURNS bool STABLE SECURITY DEFINER SET row_security = on
-           LANGUAGE sql AS 'SELECT $1 IN (SELECT account FROM cases)';
-         ALTER FUNCTION has_case OWNER TO pg_monitor"
+        "{CASES} ALTER TABLE cases ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+         CREATE POLICY sitting ON cases USING (id IN (TABLE courts));
+         CREATE FUNCTION has_case(int) RETURNS bool STABLE SET row_security = on
+           LANGUAGE sql AS 'SELECT $1 IN (SELECT account FROM cases)'"
     ));
     let cli = protected(&db, &hold_on_messages("has_case(account)"), "");
-    cli.ok("purge --table courts --where true");
-    assert_eq!(db.ids("courts WHERE id > 2"), "3");
+    cli.ok("purge --table courts --where id>2");
+    assert_eq!(db.ids("courts"), "1 2 3");
 }
 
 #[test]
