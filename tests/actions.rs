@@ -186,4 +186,20 @@ fn an_archive_that_would_round_a_value_is_refused() {
     }
     db.run("ALTER TABLE past ALTER amount TYPE numeric, ALTER at TYPE timestamptz(6)");
     cli.ok("check");
+    db.run("CREATE DOMAIN cents AS numeric(12, 2)");
+    for (ours, theirs, code) in [
+        ("numeric(12, 4)", "cents", 2),
+        ("numeric(5, 1)", "cents", 0),
+        ("numeric", "money", 2),
+        ("numeric[]", "int[]", 2),
+        ("numeric[]", "cents[]", 2),
+        ("int[]", "bigint[]", 0),
+        ("interval", "interval day", 2),
+        ("float8", "numeric", 2),
+    ] {
+        db.run(&format!(
+            "ALTER TABLE sales DROP amount, ADD amount {ours}; ALTER TABLE past DROP amount, ADD amount {theirs}"
+        ));
+        cli.run("check").exits(code);
+    }
 }

@@ -84,6 +84,8 @@ pub struct Column {
     pub may_update: bool,
     full_type: String,
     base_type: String,
+    /// The base type with its modifier, which may be a domain's.
+    pub stored_type: String,
     /// The base type's bare name, such as `int8`.
     pub type_name: String,
     pub category: char,

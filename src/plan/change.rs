@@ -4,6 +4,7 @@ use super::action::{Archive, Assignment, Change};
 use super::age::Age;
 use super::cascade::Cascade;
 use super::finding::Notes;
+use super::rounding::rounds;
 use super::schemas::{Schema, column};
 use super::{computed, key};
 use crate::config::{ColumnValue, suggestion};
@@ -154,30 +155,6 @@ fn is_unmarked(table: &Table, column: &Column) -> Sql {
     match Age::not_yet(column).filter(|_| !indexes.any(|index| index.null_columns.contains(&column.name))) {
         Some(not_yet) => sql!("({name} IS NULL OR {not_yet} OR {name} >= '9999-01-01')", name, not_yet),
         None => sql!("{name} IS NULL", name),
-    }
-}
-
-/// Whether PostgreSQL could drop a part of a value on its way from one column to the other, and raise no error.
-fn rounds(from: &Column, to: &Column) -> bool {
-    match (from.type_name.as_str(), to.type_name.as_str()) {
-        _ if from.full_type() == to.full_type() => false,
-        ("numeric" | "float4" | "float8", "int2" | "int4" | "int8") => scale(from) != Some(0),
-        ("numeric" | "float4" | "float8", "numeric") | ("timestamp" | "timestamptz", "timestamp" | "timestamptz") => {
-            scale(to).is_some_and(|to| scale(from).is_none_or(|from| from > to))
-        }
-        ("numeric" | "int8", "float4" | "float8") | ("int4" | "float8", "float4") => true,
-        ("timestamp" | "timestamptz", "date" | "time" | "timetz") => true,
-        _ => false,
-    }
-}
-
-/// How many digits it keeps after the point, if its type says so.
-fn scale(column: &Column) -> Option<i64> {
-    let full = column.full_type();
-    let modifier = full.as_str().split(['(', ')']).nth(1);
-    match modifier {
-        Some(modifier) => modifier.rsplit(',').next()?.parse().ok(),
-        None => (column.category == 'D').then_some(6),
     }
 }
 

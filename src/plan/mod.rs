@@ -23,6 +23,7 @@ mod protection;
 mod purge;
 mod ranking;
 mod real_keys;
+mod rounding;
 mod rule;
 mod safeguards;
 mod schemas;

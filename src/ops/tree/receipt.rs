@@ -219,7 +219,7 @@ impl PendingDelete {
         let has_key = self.shards.iter().all(|shard| keyless::has_key_to_search(&shard.tree.reach.levels[0]));
         let table = &self.preview.table;
         (!has_key)
-            .then(|| format!("{table} has no key of one column, so only real keys and links were followed from it"))
+            .then(|| format!("{table} has no key of one column that can be searched for, so only real keys and links were followed from it"))
     }
 
     fn how(&self, is_partial: bool) -> &'static str {

@@ -89,7 +89,7 @@ fn about_table(mapping: &Mapping) -> Vec<String> {
         mapping.shape.partition.iter().map(|dropped| format!("partition {} is created again", dropped.name.short()));
     let passed_on = mapping.table.members.iter().flat_map(|member| &member.cascading_columns);
     let passed_on = passed_on.filter(|name| mapping.shape.changed.contains(name)).map(|name| {
-        format!("what an ON UPDATE action set to NULL when {table}.{name} changed was not kept, and does not return")
+        format!("if an ON UPDATE action set values to NULL when {table}.{name} changed, those were not kept, and do not return")
     });
     dropped.chain(triggers).chain(partition).chain(passed_on).collect()
 }

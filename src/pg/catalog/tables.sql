@@ -45,17 +45,19 @@ SELECT w.position, jsonb_build_object(
       'loose_collation', (SELECT oid::regcollation::text FROM pg_collation WHERE oid = a.attcollation AND NOT collisdeterministic),
       'may_update', has_column_privilege(c.oid, a.attnum, 'UPDATE') IS NOT FALSE,
       'full_type', format_type(a.atttypid, a.atttypmod),
-      'base_type', format_type(base.oid, -1), 'type_name', base.typname, 'category', base.typcategory,
+      'base_type', format_type(base.oid, -1), 'stored_type', format_type(base.oid, base.modifier),
+      'type_name', base.typname, 'category', base.typcategory,
       'equality_schema', (
         SELECT o.oprnamespace::regnamespace::text FROM pg_operator o
         WHERE o.oprname = '=' AND o.oprleft = base.oid AND o.oprright = base.oid
           AND o.oprnamespace = base.typnamespace AND (o.oprcanhash OR o.oprcanmerge)))
     FROM pg_attribute a, LATERAL (
       WITH RECURSIVE chain AS (
-        SELECT oid, typbasetype, typnotnull AS not_null FROM pg_type WHERE oid = a.atttypid
+        SELECT oid, typbasetype, typnotnull AS not_null, greatest(typtypmod, a.atttypmod) AS modifier FROM pg_type WHERE oid = a.atttypid
         UNION ALL
-        SELECT t.oid, t.typbasetype, chain.not_null OR t.typnotnull FROM chain JOIN pg_type t ON t.oid = chain.typbasetype)
-      SELECT t.oid, t.typname, t.typcategory, t.typnamespace, chain.not_null
+        SELECT t.oid, t.typbasetype, chain.not_null OR t.typnotnull, greatest(modifier, t.typtypmod)
+        FROM chain JOIN pg_type t ON t.oid = chain.typbasetype)
+      SELECT t.oid, t.typname, t.typcategory, t.typnamespace, chain.not_null, modifier
       FROM chain JOIN pg_type t USING (oid) WHERE chain.typbasetype = 0) base, LATERAL (
       SELECT EXISTS (SELECT FROM pg_attribute m WHERE m.attrelid = ANY (f.members) AND m.attname = a.attname AND m.attnotnull)
       OFFSET 0) nulls (refused)
