@@ -8,6 +8,7 @@ use super::requests::{self, Ending};
 use super::tree;
 use crate::config::Setting;
 use crate::engine::survey::{Site, Survey};
+use crate::engine::upkeep::partitions;
 use crate::engine::{Engine, Stage};
 use crate::error::Result;
 use crate::pg::Tx;
@@ -40,6 +41,9 @@ pub async fn cancel(engine: &Engine, selector: Option<&str>, stage: Option<Stage
             tracing::warn!(rule = request.name, "its links still clean up below the rows that it has deleted");
         }
         between_jobs += usize::from(!cancelled.iter().any(|it| *it == request.name || request.links.contains(it)));
+    }
+    for site in survey.installed() {
+        partitions::put_back_abandoned(&site.database).await;
     }
     emptied.retain(|link| !cancelled.contains(link));
     let discarded = cancelled.len() + between_jobs + emptied.len();

@@ -16,7 +16,7 @@ use serde::Serialize;
 use super::{Script, check};
 use crate::engine::Engine;
 use crate::engine::survey::Survey;
-use crate::engine::upkeep::audit;
+use crate::engine::upkeep::{audit, partitions};
 use crate::error::{Error, Result};
 use crate::pg::Sql;
 use crate::plan::Finding;
@@ -106,6 +106,9 @@ pub async fn install(engine: &Engine, request: &Install) -> Result<Installed> {
     let Prepared { scripts, retired, changes } = prepare(&survey, request).await?;
     holds::require_named(&survey, &request.lifted)?;
     survey.require_unpublished(survey.sites.values().collect()).await?;
+    if !changes.is_empty() {
+        partitions::put_back_all(&survey).await?;
+    }
     // Before, because repairing a trigger would hide that it was off.
     audit::audit(&survey).await;
     for script in &scripts {

@@ -20,12 +20,14 @@ use crate::job::tally::sum_tables;
 use crate::pg::Bounds;
 use crate::store::backlog::{self, Inbox, RuleWork, Unhanded};
 use crate::store::gaps::{self, Gap};
+use crate::store::partitions::{self, Missing};
 
 struct Reading {
     inboxes: Vec<Inbox>,
     unhanded: Vec<Unhanded>,
     work: Vec<RuleWork>,
     gaps: Vec<Gap>,
+    partitions: Vec<Missing>,
     brakes: Vec<Brake>,
     bytes: i64,
     purges: purges::Reading,
@@ -56,6 +58,7 @@ async fn gather(engine: &Engine) -> Result<Status> {
         }
     }
     readings.iter().for_each(|(site, reading)| describe_work(site, reading, &mut status));
+    readings.iter().for_each(|(site, reading)| describe_partitions(site, reading, &mut status));
     readings.iter().for_each(|(site, reading)| describe_inboxes(&survey, site, reading, &mut status));
     readings.iter().for_each(|(_, reading)| describe_sweeps(engine, &survey, reading, &mut status));
     readings
@@ -110,6 +113,7 @@ async fn read(engine: &Engine, survey: &Survey, site: &Site) -> Result<Reading> 
         brakes,
         bytes: backlog::bytes(&tx).await?,
         gaps: gaps::open(&tx).await?,
+        partitions: partitions::missing(&tx).await?,
         purges: purges::read(&tx).await?,
         safeguards: safeguards::read(&tx).await?,
     })
@@ -189,6 +193,16 @@ fn describe_work(site: &Site, reading: &Reading, status: &mut Status) {
         };
         let message = format!("known gap at {at:.0}: {reason}, so {affected} may have orphans; run `pgsweep orphans`");
         status.complain(ProblemKind::Gap, Some(database), only, message);
+    }
+}
+
+fn describe_partitions(site: &Site, reading: &Reading, status: &mut Status) {
+    for Missing { rule, name, table, .. } in reading.partitions.iter().filter(|partition| !partition.is_awaited) {
+        let message = format!(
+            "the rows of {name} are missing from {table}, since {rule} was stopped halfway through its drop; \
+             `pgsweep run` puts it back once older transactions have ended"
+        );
+        status.complain(ProblemKind::Blocked, Some(site.database.name()), Some(rule), message);
     }
 }
 

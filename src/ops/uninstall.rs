@@ -6,6 +6,7 @@ use super::Script;
 use crate::config::suggestion;
 use crate::engine::Engine;
 use crate::engine::survey::{Site, Survey};
+use crate::engine::upkeep::partitions;
 use crate::error::{Error, Result};
 use crate::pg::{Sql, TableName, catalog};
 use crate::sql::capture;
@@ -18,6 +19,7 @@ pub async fn uninstall(engine: &Engine, force: bool) -> Result<()> {
     survey.require_reachable()?;
     survey.require_paired()?;
     require_drained(&survey, force).await?;
+    partitions::put_back_all(&survey).await?;
     for site in survey.sites.values() {
         let triggers = sources::triggers(&site.database.begin().await?, Purpose::CaptureKeys).await?;
         drop_triggers(site, &triggers).run(&site.database).await?;

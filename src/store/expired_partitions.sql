@@ -1,15 +1,19 @@
--- The partitions of the table named $1 that end at or before the cutoff, and the one that rule $2 has detached
+-- The partitions of the table named $1 that end at or before the cutoff, with the one that rule $2 has detached
 -- and not yet dropped. An objection is a reason to delete its rows instead. With $3, `undo` is going to keep it.
-WITH RECURSIVE candidate AS (
-  SELECT c.oid, true AS attached, inhdetachpending AS pending,
-    nullif(substring(pg_get_expr(c.relpartbound, c.oid) FROM ' TO [(]''?([^'')]*)''?[)]$'), 'MAXVALUE')::{kind} AS upper,
-    nullif(substring(pg_get_expr(c.relpartbound, c.oid) FROM ' FROM [(]''?([^'')]*)''?[)] TO '), 'MINVALUE')::{kind} AS lower
+WITH RECURSIVE bounded AS (
+  SELECT c.oid, true AS attached, inhdetachpending AS pending, pg_get_expr(c.relpartbound, c.oid) AS bound
   FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid WHERE inhparent = $1::regclass
   UNION ALL
-  SELECT c.oid, false, false, NULL, NULL FROM pgsweep.rules r JOIN pg_class c ON c.oid = r.detaching
-  WHERE r.name = $2 AND NOT c.relispartition
+  SELECT c.oid, false, false, detaching_definition ->> 'bound' FROM pgsweep.rules r JOIN pg_class c ON c.oid = r.detaching
+  WHERE r.name = $2 AND NOT c.relispartition AND coalesce(to_regclass(detaching_definition ->> 'table') = $1::regclass, true)
+), candidate AS (
+  SELECT * FROM (
+    SELECT *, nullif(substring(bound FROM ' TO [(]''?([^'')]*)''?[)]$'), 'MAXVALUE')::{kind} AS upper,
+      nullif(substring(bound FROM ' FROM [(]''?([^'')]*)''?[)] TO '), 'MINVALUE')::{kind} AS lower FROM bounded) ranges
+  -- Version 1 noted no bound.
+  WHERE upper <= {cutoff} OR bound IS NULL
 ), below AS (
-  SELECT oid AS top, oid FROM candidate WHERE upper <= {cutoff} OR NOT attached
+  SELECT oid AS top, oid FROM candidate
   UNION SELECT top, inhrelid FROM below JOIN pg_inherits ON inhparent = below.oid
 ), related AS (
   SELECT top, oid FROM below
@@ -39,5 +43,4 @@ SELECT c.oid::int8, nspname::text AS schema, relname::text AS name, {is_shadowed
     (SELECT 'belongs to another role' FROM pg_class o WHERE o.oid IN (c.oid, $1::regclass) AND NOT pg_has_role(o.relowner, 'USAGE') LIMIT 1)
   ) AS objection
 FROM candidate JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
-WHERE upper <= {cutoff} OR NOT attached
 ORDER BY attached, pending DESC, upper

@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use crate::error::Result;
 use crate::pg::{IS_SHADOWED, Sql, TableName, Tx, record, sql};
 use crate::plan::{Age, DroppedPartition, Rule};
+use crate::sql::change::table;
 
 record! {
     pub struct Partition {
@@ -34,6 +35,35 @@ impl Partition {
     }
 }
 
+record! {
+    /// A partition whose rows the application cannot see, since its drop is half done.
+    pub struct Missing {
+        pub rule: String,
+        pub oid: i64,
+        /// As SQL, like `table` and `bound`.
+        pub name: String,
+        pub table: String,
+        bound: String,
+        pending: bool,
+        /// A job that is not paused is going to drop it.
+        pub is_awaited: bool,
+    }
+}
+
+pub async fn missing(tx: &Tx) -> Result<Vec<Missing>> {
+    tx.all(include_str!("missing_partitions.sql"), &[]).await
+}
+
+/// Attaches it again. PostgreSQL cannot call off a detach, so that has to end first.
+pub async fn put_back(tx: &Tx, partition: &Missing) -> Result<()> {
+    let (table, name) = (Sql::trusted(&partition.table), Sql::trusted(&partition.name));
+    if partition.pending {
+        tx.run(table::detach(&table, &name, " FINALIZE")).await?;
+    }
+    tx.run(table::attach(&table, &name, &Sql::trusted(&partition.bound))).await?;
+    tx.execute("UPDATE pgsweep.rules SET detaching = NULL WHERE name = $1", &[&partition.rule]).await.map(drop)
+}
+
 pub async fn is_range_key(tx: &Tx, rule: &Rule, age: &Age) -> Result<bool> {
     let statement = "SELECT EXISTS (SELECT FROM pg_partitioned_table JOIN pg_attribute ON attrelid = partrelid \
                      WHERE partrelid = to_regclass($1) AND partstrat = 'r' AND partnatts = 1 AND attnum = partattrs[0] AND attname = $2)";
@@ -56,8 +86,11 @@ pub async fn note_detaching(
     oid: Option<i64>,
     definition: Option<DroppedPartition>,
 ) -> Result<()> {
-    let statement = "UPDATE pgsweep.rules SET detaching = $2::oid, detaching_definition = $3 WHERE name = $1";
-    tx.execute(statement, &[&rule.name, &oid, &serde_json::json!(definition)]).await.map(drop)
+    // The rule may have another table by the time that the note is read.
+    let statement = "UPDATE pgsweep.rules SET detaching = $2::oid, \
+                       detaching_definition = nullif($3, 'null'::jsonb) || jsonb_build_object('table', $4::text) WHERE name = $1";
+    let table = rule.table.sql();
+    tx.execute(statement, &[&rule.name, &oid, &serde_json::json!(definition), &table.as_str()]).await.map(drop)
 }
 
 pub async fn noted_definition(tx: &Tx, rule: &Rule) -> Result<Option<DroppedPartition>> {
@@ -67,6 +100,6 @@ pub async fn noted_definition(tx: &Tx, rule: &Rule) -> Result<Option<DroppedPart
 
 pub async fn forget_unless_detached(tx: &Tx, rule: &Rule) -> Result<()> {
     let statement = "UPDATE pgsweep.rules SET detaching = NULL WHERE name = $1 \
-                     AND EXISTS (SELECT FROM pg_inherits WHERE inhrelid = detaching)";
+                     AND EXISTS (SELECT FROM pg_inherits WHERE inhrelid = detaching AND NOT inhdetachpending)";
     tx.execute(statement, &[&rule.name]).await.map(drop)
 }

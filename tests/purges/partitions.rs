@@ -136,3 +136,50 @@ fn what_is_dropped_while_the_catalog_is_read_lacks_no_privilege() {
     gate.open();
     check.finish().exits(0);
 }
+
+/// The detach of `oldest` waits for the transaction that this returns.
+fn half_dropped() -> (Db, Cli, Db) {
+    let (db, cli) = partitioned("timestamptz", "", &format!("{DROP}, every: 1d"));
+    cli.ok("install");
+    let reader = db.begin("SELECT FROM logs");
+    cli.run("run --until-idle").exits(3);
+    assert_eq!(db.count("pg_inherits WHERE inhdetachpending"), 1);
+    (db, cli, reader)
+}
+
+#[test]
+fn a_half_dropped_partition_returns_when_its_run_is_stopped() {
+    for stop in ["cancel old", "pause old"] {
+        let (db, cli, reader) = half_dropped();
+        cli.ok(stop);
+        cli.assert_unhealthy(&["the rows of oldest are missing from logs"]);
+        reader.commit();
+        cli.run("run --until-idle");
+        assert_eq!(db.ids("logs"), ALL, "{stop}");
+    }
+}
+
+#[test]
+fn a_half_dropped_partition_returns_before_its_rule_or_a_hold_changes() {
+    let older = config(&DROP.replace("5d", "20y"));
+    let held = config(DROP) + "protect: {case_118: {table: logs, where: id = 9}}";
+    for (changed, left) in [(older, ALL.to_owned()), (held, format!("{YOUNG} 9"))] {
+        let (db, cli, reader) = half_dropped();
+        cli.configure(&changed);
+        reader.commit();
+        db.run("ALTER TABLE logs DETACH PARTITION oldest FINALIZE");
+        cli.ok("install --yes");
+        assert_eq!(db.ids("logs"), ALL);
+        cli.ok("purge old");
+        assert_eq!(db.ids("logs"), left);
+    }
+}
+
+#[test]
+fn a_half_dropped_partition_that_is_needed_after_all_goes_by_row() {
+    let (db, cli, reader) = half_dropped();
+    reader.commit();
+    db.run("ALTER TABLE logs DETACH PARTITION oldest FINALIZE; CREATE VIEW past AS TABLE oldest");
+    cli.ok("purge old").says(&["view past"]);
+    assert_eq!((db.ids("logs"), db.count("past")), (YOUNG.into(), 0));
+}

@@ -10,6 +10,7 @@ use crate::job::{Fact, PagesBecause, Pass, Scan};
 use crate::pg::{Keys, with_keys};
 use crate::plan::Fit;
 use crate::sql::crawl;
+use crate::store::partitions::{missing as missing_partitions, put_back};
 use crate::store::{batches, pools};
 
 const SAMPLED_RUNS: usize = 10;
@@ -73,6 +74,10 @@ impl Staging<'_> {
         }
         let expired = partitions::expired_in_full(self.tx, self.rule, self.as_of).await?;
         let droppable: Vec<i64> = expired.droppable.iter().map(|partition| partition.oid).collect();
+        let missing = missing_partitions(self.tx).await?;
+        if let Some(partition) = missing.iter().find(|it| it.rule == self.rule.name && !droppable.contains(&it.oid)) {
+            return put_back(self.tx, partition).await.map(|()| true);
+        }
         if !droppable.is_empty() {
             return batches::stage_partitions(self.tx, self.job, &droppable).await.map(|()| true);
         }

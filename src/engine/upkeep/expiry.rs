@@ -1,4 +1,4 @@
-//! Starts the windows of kept rows, removes them when those end, and prunes the history.
+//! Starts the windows of kept rows, removes them when those end, and prunes the history. Other chores share its timer.
 
 use std::time::{Duration, Instant};
 
@@ -62,6 +62,7 @@ async fn tidy<'a>(engine: &Engine, database: &'a Database) -> Result<Option<(&'a
     }
     let due = if kept::is_readable(&tx).await? { Some(windows::due(&tx).await?) } else { None };
     tx.rollback();
+    super::partitions::put_back_abandoned(database).await;
     // A command with no config does not know how long the history is to be.
     let keep_for = engine.config.history;
     while engine.config.has_rules()

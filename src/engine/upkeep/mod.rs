@@ -2,5 +2,6 @@
 
 pub mod audit;
 pub mod expiry;
+pub mod partitions;
 pub(super) mod resurvey;
 pub(super) mod vacuum;

@@ -31,6 +31,10 @@ pub fn detach(table: &Sql, partition: &Sql, how: &'static str) -> Sql {
     sql!("ALTER TABLE {table} DETACH PARTITION {partition}{how}", table, partition, how = Sql::from(how))
 }
 
+pub fn attach(table: &Sql, partition: &Sql, bound: &Sql) -> Sql {
+    sql!("ALTER TABLE {table} ATTACH PARTITION {partition} {bound}", table, partition, bound)
+}
+
 pub fn rows(table: &Sql) -> Sql {
     sql!("SELECT FROM {table}", table)
 }
