@@ -38,6 +38,20 @@ fn a_fix_accounts_for_the_orphans_that_pending_deletes_take() {
 }
 
 #[test]
+fn a_fix_of_two_links_reports_both_and_their_shared_orphan_once() {
+    let db = Db::new(
+        "CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users VALUES (1); CREATE TABLE mail (sender int, reader int);
+         INSERT INTO mail VALUES (2, 1), (1, 2), (2, 2), (1, 1), (1, 1), (1, 1)",
+    );
+    let link = |column| format!("{{table: users, column: {column}, on_delete: async_delete}}");
+    let cli = Cli::new(&db, &format!("loose_foreign_keys: {{mail: [{}, {}]}}", link("sender"), link("reader")));
+    cli.ok("install");
+    cli.ok("orphans --fix --yes").says(&["changed 3 rows", "1 other orphan needed no change"]);
+    let history = cli.ok("history --json").json();
+    assert_mentions(&history["runs"][0]["definition"].to_string(), &["where sender is gone", "where reader is gone"]);
+}
+
+#[test]
 fn a_fix_names_the_hold_that_keeps_an_orphan() {
     let db = Db::new(&format!("{PARENTS} {}", with_orphans()));
     let cli = Cli::new(&db, &format!("{LINK}\nprotect: {{case: {{table: children, where: id = 13}}}}"));

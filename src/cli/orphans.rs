@@ -52,7 +52,7 @@ pub async fn run(sweeper: &Sweeper, args: OrphansArgs, output: Output) -> Result
             super::output::by_table(fixed.rows, &fixed.tables),
             Vec::from_iter((fixed.cleared_meanwhile > 0).then(|| {
                 let others = plural(fixed.cleared_meanwhile, "other orphan");
-                format!("{others} went meanwhile, as with a link's pending deletes; `pgsweep history` has those")
+                format!("{others} needed no change, as when a row is an orphan of two links or goes with a link's pending deletes")
             })),
         ]
         .concat()

@@ -237,7 +237,7 @@ fn fold(parts: &[(String, Entry)], restorable_until: Option<Timestamp>) -> Optio
         rule: Some(first.rule.clone()).filter(|rule| !rule.is_empty()),
         kind: first.kind.clone(),
         database: Vec::from_iter(BTreeSet::from_iter(parts.iter().map(|part| part.0.as_str()))).join(", "),
-        definition: first.definition.clone(),
+        definition: definition(first, entries()),
         by: first.asked_by.clone(),
         reason: first.reason.clone(),
         started_at: entries().map(|entry| entry.started_at).min()?,
@@ -250,4 +250,11 @@ fn fold(parts: &[(String, Entry)], restorable_until: Option<Timestamp>) -> Optio
         restorable_until,
         tables: tables.into_iter().map(table).collect(),
     })
+}
+
+/// One fix may be of several links.
+fn definition<'a>(first: &'a Entry, entries: impl Iterator<Item = &'a Entry>) -> Option<String> {
+    let asked = entries.filter(|entry| entry.kind == "fix").chain([first]);
+    let definitions: BTreeSet<&str> = asked.filter_map(|entry| entry.definition.as_deref()).collect();
+    (!definitions.is_empty()).then(|| Vec::from_iter(definitions).join("; "))
 }

@@ -31,7 +31,7 @@ const MISSING_KEYS_SHOWN: usize = 10;
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Orphans {
-    /// The total over all links.
+    /// The total over all links. A row counts for each link of which it is an orphan.
     pub orphans: i64,
     /// One entry per link and shard.
     pub links: Vec<LinkOrphans>,
@@ -65,8 +65,8 @@ pub struct Fixed {
     pub rows: i64,
     /// The same by table, with the rows of real cascades.
     pub tables: Vec<TableChange>,
-    /// Orphans that were found and are none now, although the fix did not change them. The links' pending work, which
-    /// it does too, may have taken them.
+    /// Orphans that were found and are none now, although their link's fix did not change them. Another link's may have
+    /// taken them, or the links' pending work, which a fix does too.
     pub cleared_meanwhile: i64,
     /// Why rows resist, such as a legal hold.
     pub causes: Vec<String>,
