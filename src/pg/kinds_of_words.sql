@@ -59,8 +59,12 @@ UNION ALL
 -- Only the words that stand for something are looked up again, and the names above need their schemas.
 SELECT nspname, 'the schema ' || nspname, 'a schema' FROM pg_namespace WHERE nspname = ANY ($2::name[])
 UNION ALL
--- A function may have a search path of its own.
-(SELECT DISTINCT ON (p.oid, relname) relname, format('%s in the function %s', relname, proname), nspname || '.' || relname
+-- A function may have a search path of its own. PostgreSQL passes in silence over a schema that its role may not use.
+(SELECT DISTINCT ON (p.oid, name) name, format('%s in the function %s', name, proname),
+  nspname || '.' || name || CASE WHEN has_schema_privilege(role, n.oid, 'USAGE') THEN '' ELSE ', which is out of reach' END
 FROM pg_proc p, unnest(proconfig) setting, unnest(string_to_array(substring(setting FROM '^search_path=(.*)'), ', ')) WITH ORDINALITY path (schema, place)
-  JOIN pg_namespace n ON nspname = btrim(schema, '"') JOIN pg_class ON relnamespace = n.oid AND relname = ANY ($2::name[])
-WHERE p.oid >= 16384 AND proname = ANY ($2::name[]) ORDER BY p.oid, relname, place)
+  CROSS JOIN LATERAL (SELECT CASE WHEN prosecdef THEN pg_get_userbyid(proowner) ELSE current_user END) runner (role)
+  JOIN pg_namespace n ON nspname = CASE btrim(schema, '"') WHEN '$user' THEN role ELSE btrim(schema, '"') END
+  JOIN (SELECT relname, relnamespace FROM pg_class UNION ALL SELECT proname, pronamespace FROM pg_proc) named (name, namespace)
+    ON namespace = n.oid AND name = ANY ($2::name[])
+WHERE p.oid >= 16384 AND proname = ANY ($2::name[]) ORDER BY p.oid, name, place)

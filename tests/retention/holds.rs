@@ -371,16 +371,12 @@ fn a_hold_whose_function_could_keep_an_old_result_is_refused() {
 }
 
 #[test]
-fn a_purge_lifts_no_hold_through_a_policy() {
-    let db = Db::new(&format!(
-        "{CASES} ALTER TABLE cases ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
-         CREATE POLICY sitting ON cases USING (id IN (TABLE courts));
-         CREATE FUNCTION has_case(int) RETURNS bool STABLE SET row_security = on
-           LANGUAGE sql AS 'SELECT $1 IN (SELECT account FROM cases)'"
-    ));
-    let cli = protected(&db, &hold_on_messages("has_case(account)"), "");
-    cli.ok("purge --table courts --where id>2");
-    assert_eq!(db.ids("courts"), "1 2 3");
+fn a_hold_whose_function_could_miss_hidden_rows_is_refused() {
+    let db = Db::new(&format!("{CASES} ALTER FUNCTION is_sued SET row_security = on"));
+    let cli = Cli::new(&db, &hold_on_messages("is_sued(account)"));
+    cli.run("check").exits(2).says(&["is_sued turns row_security on"]);
+    db.run("ALTER FUNCTION is_sued SET row_security = off");
+    cli.ok("check");
 }
 
 #[test]

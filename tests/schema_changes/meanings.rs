@@ -11,11 +11,22 @@ const NOTES: &str = "CREATE EXTENSION citext; CREATE TYPE state AS ENUM ('held',
     CREATE DOMAIN word AS text; CREATE SCHEMA legal; CREATE TABLE legal.listed AS SELECT 1 AS id;
     CREATE FUNCTION is_listed(int) RETURNS bool STABLE LANGUAGE sql SET search_path = public, legal
         AS 'SELECT EXISTS (SELECT FROM listed WHERE listed.id = $1)';
+    CREATE TABLE noted AS TABLE legal.listed;
+    CREATE FUNCTION is_noted(int) RETURNS bool STABLE LANGUAGE plpgsql SET search_path = \"$user\", public
+        AS $$ DECLARE found bool; BEGIN EXECUTE 'SELECT $1 IN (TABLE noted)' INTO found USING $1; RETURN found; END $$;
+    CREATE FUNCTION is_known(int) RETURNS bool STABLE LANGUAGE sql SET search_path = legal
+        AS $$ SELECT $1 = 1 AND to_regclass('listed') IS NOT NULL $$;
     CREATE FUNCTION is_first(bigint) RETURNS bool LANGUAGE sql AS 'SELECT $1 = 1';
     CREATE FUNCTION first(notes) RETURNS bool LANGUAGE sql AS 'SELECT $1.id = 1';";
 
 /// Each condition is true of row 1 alone, until its migration.
-const MIGRATIONS: [(&str, &str); 14] = [
+const MIGRATIONS: [(&str, &str); 16] = [
+    (
+        "is_noted(id)",
+        "DO $$ DECLARE role name := pg_get_userbyid(datdba) FROM pg_database WHERE datname = current_database(); BEGIN
+           EXECUTE format('CREATE SCHEMA AUTHORIZATION %I CREATE TABLE noted (id int)', role); END $$",
+    ),
+    ("is_known(id)", "ALTER SCHEMA legal OWNER TO CURRENT_USER"),
     ("is_listed(id)", "CREATE TABLE public.listed (id int); GRANT SELECT ON public.listed TO PUBLIC"),
     ("tag::word = 'Held'", "DROP DOMAIN word; CREATE DOMAIN word AS varchar(2)"),
     ("state::text = 'held'", "ALTER TYPE state RENAME VALUE 'held' TO 'legal'"),

@@ -12,7 +12,7 @@ pub enum Sources {
     OwnRow,
     /// With their partitions.
     Tables(BTreeSet<i64>),
-    /// It builds statements as it runs, turns on row security and so runs policies, or calls a function whose code cannot be read.
+    /// It builds statements as it runs, or calls a function whose code cannot be read.
     Unknown,
 }
 
@@ -88,6 +88,8 @@ record! {
         is_opaque: bool,
         /// Such as roles, comments and large objects.
         reads_catalog: bool,
+        /// It turns `row_security` on, under which a policy hides rows and raises no error.
+        allows_hidden_rows: bool,
         tests_depth: bool,
         reads_clock: bool,
         reads_sequence: bool,
@@ -170,6 +172,12 @@ impl Code {
             return Some(format!(
                 "the foreign table {table} would look empty after a TRUNCATE or a rewrite on its server, where pgsweep \
                  cannot lock it; read a materialized view of it instead"
+            ));
+        }
+        if let Some(function) = self.running().filter(|piece| piece.allows_hidden_rows).find_map(|it| it.name.as_ref())
+        {
+            return Some(format!(
+                "{function} turns row_security on, so rows that a policy hides would pass for no rows; remove that setting"
             ));
         }
         let mut tables = self.running().filter(|piece| !piece.relation.is_empty());

@@ -51,7 +51,7 @@ WITH RECURSIVE functions AS (
 )
 SELECT is_query, is_in_sight, is_materialized, folded_by::text, ARRAY(SELECT oid::int8 FROM tables WHERE top = relation) AS tables,
   coalesce((pg_identify_object_as_address('pg_class'::regclass, relation, 0)).object_names, '{}') AS relation,
-  text ~* $$\m(execute|\w+_to_xml\w*|ts_stat|ts_rewrite)\M|\mu&"|\mrow_security\M(?!=off)$$ OR EXISTS (
+  text ~* $$\m(execute|\w+_to_xml\w*|ts_stat|ts_rewrite)\M|\mu&"$$ OR EXISTS (
     SELECT FROM functions
     WHERE oid = function AND lanname NOT IN ('sql', 'plpgsql') AND (lanname IN ('c', 'internal') OR provolatile <> 'i')
   ) AS is_opaque,
@@ -59,6 +59,7 @@ SELECT is_query, is_in_sight, is_materialized, folded_by::text, ARRAY(SELECT oid
     JOIN pg_foreign_data_wrapper w ON w.oid = srvfdw WHERE top = relation AND fdwname = 'postgres_fdw') AS is_remote,
   EXISTS (SELECT FROM tables JOIN pg_class USING (oid) WHERE top = relation AND relpersistence = 'u' AND relkind = 'r') AS is_unlogged,
   text ~* $$\m(lo_get|lo_open|\w+_description)"?\s*\(|\mpg_\w+\M(?!"?\s*[(.])$$ AS reads_catalog,
+  function IS NOT NULL AND text ~* $$\mrow_security\M(?!=off)$$ AS allows_hidden_rows,
   text ~* 'pg_trigger_depth' AS tests_depth,
   text ~* $$\m(current_(date|time|timestamp)|localtime(stamp)?|(clock|statement|transaction)_timestamp|timeofday)\M|\m(now|age)"?\s*\($$
     OR text ~* $$'(now|today|tomorrow|yesterday)'$$ AS reads_clock,
@@ -83,8 +84,9 @@ FROM reached, LATERAL (
         OR name = 'user' AND is_bare AND token[2] IS NULL
         OR name LIKE $$has\_%\_privilege$$ AND EXISTS (SELECT FROM pg_proc WHERE proname = name::name AND oid < 16384)
     ) AS session_words
-  -- Strings and comments have no names.
-  FROM regexp_matches(text, $$'[^']*'|--[^\n]*|/\*[^*]*\*/|(\.)?(?:"((?:[^"]|"")+)"|(\w+))(?:(?=\.)()|(?!\.))$$, 'g') token,
+  -- Strings and comments have no names, unless a string may be run or looked up.
+  FROM regexp_matches(CASE WHEN text ~* $$\m(execute|to_regclass)\M$$ THEN translate(text, '''', ' ') ELSE text END,
+      $$'[^']*'|--[^\n]*|/\*[^*]*\*/|(\.)?(?:"((?:[^"]|"")+)"|(\w+))(?:(?=\.)()|(?!\.))$$, 'g') token,
     LATERAL (SELECT coalesce(replace(token[2], '""', '"'), lower(token[3])), token[1] IS NULL AND token[4] IS NULL) word (name, is_bare)
   WHERE name IS NOT NULL
 ) words
