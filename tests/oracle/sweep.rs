@@ -102,8 +102,11 @@ fn watch(cli: &Cli, db: &Db, process: Process) -> Swept<'static> {
     db.wait_until_empty("pgsweep.batches WHERE state <> 'done'");
     let mut state = Value::Null;
     wait_until("the link has done what it can", || {
-        state = cli.status()["rules"][0]["state"].take();
-        ["idle", "settling", "protected", "blocked"].iter().any(|resting| state == *resting)
+        let mut rule = cli.status()["rules"][0].take();
+        state = rule["state"].take();
+        // On a slow machine the rewrite outlasts a batch's lock timeout, and the link tries again.
+        let waits_for_lock = rule["causes"].to_string().contains("locked by another transaction");
+        !waits_for_lock && ["idle", "settling", "protected", "blocked"].iter().any(|resting| state == *resting)
     });
     let log = process.terminate().exits(0).stderr;
     Swept { is_blocked: state == "blocked", forecast: None, reports: Vec::new(), runs: Vec::new(), log }
