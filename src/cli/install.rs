@@ -98,7 +98,7 @@ pub async fn install(sweeper: &Sweeper, args: InstallArgs, output: Output) -> Re
         plan.changes.iter().flat_map(change_lines).for_each(output::note);
         confirm::confirm("Install these changes?", !plan.changes.iter().any(RuleChange::is_risky))?;
         let agreed = plan.changes.iter().filter(|change| change.is_hold() && change.is_risky());
-        request = agreed.map(|change| &change.rule).fold(request, Install::lift);
+        request = agreed.map(|change| &change.rule).fold(request, Install::lift).as_shown(&plan);
     }
     let installed = sweeper.install(request).await?;
     installed.warnings.iter().map(check::line).for_each(output::note);

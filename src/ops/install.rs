@@ -19,7 +19,7 @@ use crate::engine::survey::Survey;
 use crate::engine::upkeep::{audit, partitions};
 use crate::error::{Error, Result};
 use crate::pg::Sql;
-use crate::plan::Finding;
+use crate::plan::{Finding, fingerprint};
 use crate::store::history::Event;
 use crate::store::rules;
 use crate::store::schema::{self, Version};
@@ -32,6 +32,8 @@ pub struct Install {
     force: bool,
     adopt: bool,
     lifted: Vec<String>,
+    /// The fingerprint of the plan that was agreed to.
+    shown: Option<String>,
 }
 
 impl Install {
@@ -53,6 +55,12 @@ impl Install {
     pub fn lift(mut self, name: impl Into<String>) -> Self {
         self.lifted.push(name.into());
         self
+    }
+
+    /// Fail if a migration has given the rules another meaning since this dry run.
+    #[must_use]
+    pub fn as_shown(self, plan: &InstallPlan) -> Self {
+        Self { shown: Some(plan.fingerprint.clone()), ..self }
     }
 }
 
@@ -80,6 +88,9 @@ pub struct InstallPlan {
     pub changes: Vec<RuleChange>,
     /// What `check` would warn of.
     pub warnings: Vec<Finding>,
+    /// Of all that it would store.
+    #[serde(skip)]
+    fingerprint: String,
 }
 
 struct Prepared {
@@ -90,9 +101,9 @@ struct Prepared {
 
 pub async fn dry_run(engine: &Engine, request: &Install) -> Result<InstallPlan> {
     let survey = engine.survey_config().await?;
-    let mut changes = prepare(&survey, request).await?.changes;
+    let Prepared { mut changes, scripts, .. } = prepare(&survey, request).await?;
     changes::count_purges(engine, &survey, &mut changes).await?;
-    Ok(InstallPlan { changes, warnings: survey.plan.findings })
+    Ok(InstallPlan { changes, warnings: survey.plan.findings, fingerprint: fingerprint(&scripts) })
 }
 
 /// `None` if nothing changes.
@@ -104,6 +115,9 @@ fn event(changes: &[RuleChange]) -> Option<Event> {
 pub async fn install(engine: &Engine, request: &Install) -> Result<Installed> {
     let survey = engine.survey_config().await?;
     let Prepared { scripts, retired, changes } = prepare(&survey, request).await?;
+    if request.shown.as_ref().is_some_and(|shown| *shown != fingerprint(&scripts)) {
+        return Err(Error::invalid("the database has changed since the rules were shown; run `pgsweep install` again"));
+    }
     holds::require_named(&survey, &request.lifted)?;
     survey.require_unpublished(survey.sites.values().collect()).await?;
     if !changes.is_empty() {

@@ -184,6 +184,9 @@ impl PendingDelete {
         if !self.preview.refusals.is_empty() {
             return Err(Error::invalid(self.preview.refusals.join("\n")));
         }
+        for shard in &self.shards {
+            shown::require_same_table(&self.engine, &shard.rule).await?;
+        }
         let request = Box::pin(self.submit()).await?;
         let engine = Arc::new(self.engine.with_config(self.engine.config.without_purges()));
         let links = request.links.clone();

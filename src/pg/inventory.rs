@@ -68,3 +68,7 @@ pub async fn found_by_names(tx: &Tx, names: &[&str]) -> Result<BTreeMap<String, 
     let found: Vec<(String, String, Vec<i64>)> = tx.all(statement, &[&names.to_vec()]).await?;
     Ok(found.into_iter().map(|(name, schema, family)| (name, (schema, family))).collect())
 }
+
+pub async fn oid_of(tx: &Tx, name: &Sql) -> Result<Option<i64>> {
+    tx.value("SELECT to_regclass($1)::oid::int8", &[&name.as_str()]).await
+}

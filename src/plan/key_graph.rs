@@ -227,12 +227,20 @@ impl Builder {
         Some(())
     }
 
-    /// `None` if one of its columns is gone, or has another type now.
+    /// `None` if one of its columns is gone or has another type now, or if a new key would spare the rows that it follows.
     fn keyless_edge(&mut self, request: &Request<'_>, level: usize, keyless: &Keyless) -> Option<usize> {
         let parent = Arc::clone(&self.cascade.levels[level].table);
         let schema = request.schemas.get(&keyless.database)?;
         let child = schema.tables.get(&keyless.table)?;
         let keys = schema.foreign_keys.iter().filter(|key| child.has_member(key.child));
+        let keys: Vec<&ForeignKey> = keys.filter(|key| speaks_for(key, keyless, &parent)).collect();
+        let spares_all = |key: &&ForeignKey| {
+            let covers_all = key.columns.len() == 1 && child.leaves().all(|leaf| key.child_leaves.contains(&leaf.oid));
+            covers_all && !(key.points_at(&parent) && key.on_delete == KeyAction::Cascade)
+        };
+        if keyless.is_followed && keys.iter().any(spares_all) {
+            return None;
+        }
         let own = child.column(&keyless.column)?;
         let key = KeyColumn::new(own, parent.column(&keyless.reference)?)?;
         let columns = vec![own.name.clone()];
@@ -242,7 +250,7 @@ impl Builder {
             references: vec![keyless.reference.clone()],
             parent_leaves: parent.relations(),
             key: vec![with_own_column(key)],
-            filters: keys.filter(|key| speaks_for(key, keyless, &parent)).map(outside).collect(),
+            filters: keys.into_iter().map(outside).collect(),
             context: None,
             indexed: child.is_indexed(&columns),
             columns,

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::gaps::{Gap, GapKind};
 use crate::config::{Asked, Session};
 use crate::engine::Engine;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::pg::catalog::{self, ExpectedKey, Kind};
-use crate::plan::{Cascade, Level};
+use crate::pg::inventory;
+use crate::plan::{Cascade, Level, Rule};
 
 pub type ShownKeys = BTreeSet<RealKey>;
 
@@ -32,6 +33,16 @@ pub fn add_real_keys(keys: &mut ShownKeys, reach: &Cascade) {
         };
         keys.insert(RealKey { database: database.clone(), key });
     }
+}
+
+/// Fails if the roots' table has lost its name since the preview.
+pub async fn require_same_table(engine: &Engine, rule: &Rule) -> Result<()> {
+    if inventory::oid_of(&engine.databases.get(&rule.database)?.begin().await?, &rule.table.sql()).await?
+        == Some(rule.table.oid)
+    {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{} is no longer the table that was shown; run the command again", rule.table.label())))
 }
 
 /// For those that PostgreSQL enforces no longer.
