@@ -94,7 +94,7 @@ pub fn size(text: &str) -> Result<i64, String> {
 pub fn describe(seconds: f64) -> String {
     let whole = seconds.max(0.0).round() as u64;
     match whole {
-        0 if seconds > 0.0005 => format!("{:.0}ms", seconds * 1000.0),
+        _ if (0.0005..0.9995).contains(&seconds) => format!("{:.0}ms", seconds * 1000.0),
         0..60 => format!("{whole}s"),
         60..3600 => format!("{}m {}s", whole / 60, whole % 60),
         3600..86_400 => format!("{}h {}m", whole / 3600, whole % 3600 / 60),

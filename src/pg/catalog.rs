@@ -124,8 +124,12 @@ pub struct Member {
     /// Why a `ctid` does not lead to its rows.
     pub unaddressable: Option<String>,
     pub rules: Vec<RewriteRule>,
-    /// The columns that real keys with an `ON UPDATE` action refer to.
+    /// The columns that real keys with an `ON UPDATE` action refer to, and those that they are generated from.
     pub cascading_columns: Vec<String>,
+    /// A real key whose `ON DELETE` action fires when an update moves a row out of this partition.
+    pub key_of_partition: Option<String>,
+    /// A `CHECK` calls a volatile function.
+    pub has_writing_check: bool,
     /// The real keys to it that neither act nor object at a delete, since their triggers are off.
     pub disabled_keys: Vec<String>,
     /// The publications that it is in, if it has no replica identity that they can use.

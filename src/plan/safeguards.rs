@@ -61,6 +61,12 @@ pub fn check(rule: &Rule, notes: &mut Notes<'_>) -> Option<()> {
         let key = if keeps { "undo" } else { "guard" };
         return notes.error(format!("`{key}` has to see the rows that real cascades take: {obstacle}"));
     }
+    if let Some(key) = super::triggers::key_fired_by_moves(rule).filter(|_| keeps) {
+        return notes.error(format!(
+            "its update may move rows to another partition, and `undo` cannot keep what the real key {key} then changes; \
+             point that key at the whole table, or set `undo: off`"
+        ));
+    }
     if keeps && rule.change.deletes() {
         change::require_no_rule(&rule.table, &rule.change, "a delete that `undo` keeps", notes)?;
     }

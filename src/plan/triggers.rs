@@ -14,8 +14,10 @@ impl Rule {
     /// Whether its change may run a trigger, a rule or a function of the application that writes, to any table.
     pub fn sets_off_code(&self) -> bool {
         if let Some(restore) = self.restore() {
-            let event = |deleted| if deleted { Event::Insert } else { Event::Update };
-            return restore.mappings.values().any(|kept| kept.table.runs_code_on(event(kept.shape.deletes())));
+            return restore.mappings.values().any(|kept| match kept.shape.deletes() {
+                true => kept.table.runs_code_on(Event::Insert),
+                false => update_runs_code(&kept.table, |name| kept.shape.changed.contains(name)),
+            });
         }
         runs_code(&self.table, &self.change.assignments)
             || self.cascade.as_deref().is_some_and(Cascade::runs_code)
@@ -122,12 +124,37 @@ pub fn needs(rule: &Rule, schema: &Schema) -> Triggers {
 
 /// Whether a trigger or rule may fire at a delete from `table`, or at an update if there are `assignments`.
 fn runs_code(table: &Table, assignments: &[Assignment]) -> bool {
-    let is_set = |name: &String| assignments.iter().any(|assignment| assignment.column == *name);
-    // What an `ON UPDATE` action leads to is not planned, so it may be anything.
+    match assignments {
+        [] => table.runs_code_on(Event::Delete),
+        _ => update_runs_code(table, |name| assignments.iter().any(|assignment| assignment.column == *name)),
+    }
+}
+
+/// What a key does about an update is not planned, so it may be anything.
+fn update_runs_code(table: &Table, is_set: impl Fn(&String) -> bool + Copy) -> bool {
     let cascades = table.members.iter().flat_map(|member| &member.cascading_columns).any(is_set);
     // A row that moves to another partition is deleted from one and inserted into the other.
     let moves_rows = table.members.iter().flat_map(|member| &member.partition_columns).any(is_set);
-    table.runs_code_on(Event::of_change(assignments.is_empty()))
+    let moving_runs_code =
+        table.runs_code_on(Event::Delete) || table.runs_code_on(Event::Insert) || key_of_partition(table).is_some();
+    table.runs_code_on(Event::Update)
+        || table.members.iter().any(|member| member.has_writing_check)
         || cascades
-        || (moves_rows && (table.runs_code_on(Event::Delete) || table.runs_code_on(Event::Insert)))
+        || (moves_rows && moving_runs_code)
+}
+
+/// A key that takes the rule's updates for deletes, since they move rows out of the partition that it refers to.
+pub fn key_fired_by_moves(rule: &Rule) -> Option<&String> {
+    let below = rule
+        .cascade
+        .iter()
+        .flat_map(|it| it.edges.iter().map(|edge| (&it.levels[edge.child].table, edge.assignments())));
+    [(&rule.table, rule.change.assignments.as_slice())].into_iter().chain(below).find_map(|(table, assignments)| {
+        let mut columns = table.members.iter().flat_map(|member| &member.partition_columns);
+        key_of_partition(table).filter(|_| columns.any(|name| assignments.iter().any(|set| set.column == *name)))
+    })
+}
+
+fn key_of_partition(table: &Table) -> Option<&String> {
+    table.members.iter().find_map(|member| member.key_of_partition.as_ref())
 }

@@ -358,6 +358,27 @@ fn a_namesake_that_is_newer_than_the_plan_lifts_no_hold() {
 }
 
 #[test]
+fn what_an_update_sets_off_unseen_is_counted_and_bound_by_holds() {
+    let generated = "CREATE TABLE people (id int, state int, key int GENERATED ALWAYS AS (state * id) STORED UNIQUE);
+        INSERT INTO people VALUES (1, 1), (3, 1); CREATE TABLE messages (id int REFERENCES people (key) ON UPDATE CASCADE)";
+    let moving = "CREATE TABLE people (id int, state int) PARTITION BY LIST (state);
+        CREATE TABLE active PARTITION OF people (UNIQUE (id)) FOR VALUES IN (1); CREATE TABLE others PARTITION OF people DEFAULT;
+        INSERT INTO people VALUES (1, 1), (3, 1); CREATE TABLE messages (id int REFERENCES active (id) ON DELETE CASCADE)";
+    let checked = "CREATE TABLE messages (id int);
+        CREATE FUNCTION tidy(int) RETURNS bool LANGUAGE sql AS 'DELETE FROM messages WHERE id = $1; SELECT true';
+        CREATE TABLE people (id int CHECK (tidy(id)), state int); INSERT INTO people VALUES (1, 1), (3, 1)";
+    let purge = config("table: people, where: 'true', set: {state: 2}");
+    for (schema, left) in [(generated, "1 6"), (moving, "1"), (checked, "1")] {
+        let db = Db::new(&format!("{schema}; INSERT INTO messages VALUES (1), (3)"));
+        if schema == moving {
+            Cli::new(&db, &format!("undo: 1d\n{purge}")).run("check").exits(2).says(&["another partition"]);
+        }
+        protected(&db, &hold_on_messages("id = 1"), &purge).ok("purge it").says(&["legal hold", "messages: 1 row"]);
+        assert_eq!(db.ids("messages"), left, "{schema}");
+    }
+}
+
+#[test]
 fn a_hold_whose_function_could_keep_an_old_result_is_refused() {
     let db = Db::new(&format!(
         "{CASES} CREATE FUNCTION sued() RETURNS int[] IMMUTABLE LANGUAGE sql AS 'SELECT ARRAY(SELECT account FROM cases)';

@@ -113,9 +113,18 @@ SELECT w.position, jsonb_build_object(
         SELECT jsonb_build_object('name', rulename, 'event', CASE ev_type WHEN '2' THEN 'update' WHEN '3' THEN 'insert' ELSE 'delete' END)
         FROM pg_rewrite WHERE ev_class = m.oid AND ev_type IN ('2', '3', '4') AND ev_enabled IN ('O', 'A') ORDER BY rulename),
       'cascading_columns', ARRAY(
-        SELECT DISTINCT attname FROM pg_trigger t JOIN pg_constraint k ON k.oid = t.tgconstraint
-        JOIN pg_attribute ON attrelid = m.oid AND attnum = ANY (k.confkey)
+        SELECT DISTINCT a.attname FROM pg_trigger t JOIN pg_constraint k ON k.oid = t.tgconstraint
+        JOIN pg_attribute a ON a.attrelid = m.oid AND (a.attnum = ANY (k.confkey) OR EXISTS (
+          SELECT FROM pg_attrdef WHERE adrelid = m.oid AND adnum = ANY (k.confkey) AND adbin::text LIKE '%:varattno ' || a.attnum || ' %'))
         WHERE t.tgrelid = m.oid AND k.confrelid = m.oid AND k.confupdtype IN ('c', 'n', 'd')),
+      'key_of_partition', (
+        SELECT min(conname::text) FROM pg_trigger t JOIN pg_constraint k ON k.oid = t.tgconstraint
+        WHERE m.oid <> c.oid AND t.tgrelid = m.oid AND k.confrelid = m.oid AND k.confdeltype IN ('c', 'n', 'd')
+          AND (conparentid = 0 OR current_setting('server_version_num')::int < 150000)),
+      'has_writing_check', EXISTS (
+        SELECT FROM pg_constraint k JOIN pg_depend ON classid = k.tableoid AND objid = k.oid
+        JOIN pg_proc p ON refclassid = p.tableoid AND p.oid = refobjid
+        WHERE conrelid = m.oid AND contype = 'c' AND provolatile = 'v'),
       'disabled_keys', ARRAY(
         SELECT conname FROM pg_trigger JOIN pg_constraint k ON k.oid = tgconstraint
         WHERE tgrelid = m.oid AND contype = 'f' AND tgtype & 8 <> 0 AND tgenabled IN ('D', 'R') ORDER BY conname),
