@@ -230,6 +230,25 @@ pub fn value_or_failure(value: &Sql, failure: &str) -> Sql {
     )
 }
 
+/// The value in the column's type. NULL if that makes another number or time of it, which other rows would match.
+pub fn unless_rounded(column: &Column, value: &Sql) -> Sql {
+    let base = column.base_type();
+    let (exact, finer_types) = match column.type_name.as_str() {
+        "int2" | "int4" | "int8" => ("numeric", "'numeric', 'float4', 'float8'"),
+        "date" => ("timestamp", "'timestamp', 'timestamptz'"),
+        _ => return sql!("{value}::{base}", value, base),
+    };
+    sql!(
+        "(SELECT pgsweep_given::{base} FROM (SELECT {value} AS pgsweep_given OFFSET 0) pgsweep_unrounded \
+         WHERE CASE WHEN pg_typeof(pgsweep_given) = ANY (ARRAY[{finer_types}]::regtype[]) \
+         THEN pgsweep_given::text::{exact} = pgsweep_given::{base} ELSE true END)",
+        base,
+        value,
+        finer_types = Sql::from(finer_types),
+        exact = Sql::from(exact)
+    )
+}
+
 /// Sorted values from the largest leaf. Its first rows are among them, since the sampled pages may all be empty.
 pub async fn sample<T: FromSqlOwned>(tx: &Tx, table: &Table, value: Sql) -> Result<Vec<T>> {
     let leaves = catalog::leaves(tx, table).await?;

@@ -138,29 +138,10 @@ fn mentions(text: &str, alias: &str, column: &str) -> bool {
 pub fn comparand(column: &Column, text: &str, trials: &mut Vec<Trial>) -> Sql {
     let subject = format!("the `sql` value of {}", column.name);
     let value = Trial::expression(&Sql::default(), text, &subject, trials);
-    let value = unless_rounded(column, &value);
+    let value = trial::unless_rounded(column, &value);
     let failure = format!(
         "{subject} gives no row or NULL, or a value that the column would round; correct it, or add the row that it looks for"
     );
     trials.push(Trial::test(&sql!("{value} IS NOT NULL", value), subject, failure.clone()));
     trial::value_or_failure(&value, &failure)
-}
-
-/// The value in the column's type. NULL if that makes another number or time of it, which other rows would match.
-fn unless_rounded(column: &Column, value: &Sql) -> Sql {
-    let base = column.base_type();
-    let (exact, finer_types) = match column.type_name.as_str() {
-        "int2" | "int4" | "int8" => ("numeric", "'numeric', 'float4', 'float8'"),
-        "date" => ("timestamp", "'timestamp', 'timestamptz'"),
-        _ => return sql!("{value}::{base}", value, base),
-    };
-    sql!(
-        "(SELECT pgsweep_given::{base} FROM (SELECT {value} AS pgsweep_given OFFSET 0) pgsweep_unrounded \
-         WHERE CASE WHEN pg_typeof(pgsweep_given) = ANY (ARRAY[{finer_types}]::regtype[]) \
-         THEN pgsweep_given::text::{exact} = pgsweep_given::{base} ELSE true END)",
-        base,
-        value,
-        finer_types = Sql::from(finer_types),
-        exact = Sql::from(exact)
-    )
 }
