@@ -177,6 +177,11 @@ impl Table {
         self.full_name().label(self.is_shadowed)
     }
 
+    /// Whether an update of some columns may put a row into another partition.
+    pub fn moves_rows(&self, is_set: impl Fn(&String) -> bool) -> bool {
+        self.members.iter().flat_map(|member| &member.partition_columns).any(is_set)
+    }
+
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name == name)
     }

@@ -47,8 +47,7 @@ impl Change {
 
     /// Whether it may put a row into another partition.
     pub fn moves_rows(&self, table: &Table) -> bool {
-        let is_set = |name: &String| self.assignments.iter().any(|assignment| assignment.column == *name);
-        table.members.iter().flat_map(|member| &member.partition_columns).any(is_set)
+        table.moves_rows(|name| self.assignments.iter().any(|assignment| assignment.column == *name))
     }
 
     pub fn deletes(&self) -> bool {

@@ -13,7 +13,7 @@ use crate::pg::catalog::{self, Column, Event, Table, Trigger, TriggerCode};
 
 /// Comes once the rule has its cascade and its holds.
 pub fn settle(rule: &mut Rule, schema: &Schema) {
-    if rule.is_frozen() || !may_alter_its_condition(rule, schema) {
+    if rule.is_frozen() {
         return;
     }
     // A purge of the config may take the rows that come to meet its condition: its next run would anyway.
@@ -21,6 +21,9 @@ pub fn settle(rule: &mut Rule, schema: &Schema) {
         if rule.has_queries() && may_alter_its_sources(rule, schema) {
             set(rule, Selection::StagedFirst);
         }
+        return;
+    }
+    if !may_alter_its_condition(rule, schema) {
         return;
     }
     match lasting_identity(rule, schema) {

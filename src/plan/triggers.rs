@@ -134,13 +134,12 @@ fn runs_code(table: &Table, assignments: &[Assignment]) -> bool {
 fn update_runs_code(table: &Table, is_set: impl Fn(&String) -> bool + Copy) -> bool {
     let cascades = table.members.iter().flat_map(|member| &member.cascading_columns).any(is_set);
     // A row that moves to another partition is deleted from one and inserted into the other.
-    let moves_rows = table.members.iter().flat_map(|member| &member.partition_columns).any(is_set);
     let moving_runs_code =
         table.runs_code_on(Event::Delete) || table.runs_code_on(Event::Insert) || key_of_partition(table).is_some();
     table.runs_code_on(Event::Update)
         || table.members.iter().any(|member| member.has_writing_check)
         || cascades
-        || (moves_rows && moving_runs_code)
+        || (table.moves_rows(is_set) && moving_runs_code)
 }
 
 /// A key that takes the rule's updates for deletes, since they move rows out of the partition that it refers to.
@@ -150,8 +149,7 @@ pub fn key_fired_by_moves(rule: &Rule) -> Option<&String> {
         .iter()
         .flat_map(|it| it.edges.iter().map(|edge| (&it.levels[edge.child].table, edge.assignments())));
     [(&rule.table, rule.change.assignments.as_slice())].into_iter().chain(below).find_map(|(table, assignments)| {
-        let mut columns = table.members.iter().flat_map(|member| &member.partition_columns);
-        key_of_partition(table).filter(|_| columns.any(|name| assignments.iter().any(|set| set.column == *name)))
+        key_of_partition(table).filter(|_| table.moves_rows(|name| assignments.iter().any(|set| set.column == *name)))
     })
 }
 

@@ -18,6 +18,7 @@
 //! | `keeping`, `restoring` | what goes into the undo store, and how it comes back |
 //! | `holds` | which rows a legal hold protects |
 //! | `large_objects` | which large objects go with the rows |
+//! | `chosen` | which of the rows that were chosen first have gone, and which stay |
 //! | `partitions` | how to detach an expired partition before its drop |
 //! | `transaction`, `footprint`, `locking` | what a batch's transaction locks, verifies and waits for |
 //! | `parts`, `sizes`, `bytes` | how rows are grouped in a statement, and how many make a batch |
