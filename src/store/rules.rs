@@ -159,11 +159,19 @@ pub fn rename(from: &str, to: &str) -> Sql {
     )
 }
 
-/// Its jobs go with it.
+/// Its jobs go with it. So would its note of a half dropped partition, which must be back by then.
 pub fn retire(name: &str) -> Sql {
     let name = Sql::literal(name);
+    let missing = Sql::from(include_str!("missing_partitions.sql"));
     let end = jobs::end_statement(sql!("ARRAY(SELECT id FROM pgsweep.jobs WHERE rule = {name})", name), "cancelled");
-    sql!("{end};\nDELETE FROM pgsweep.rules WHERE name = {name};", end, name)
+    sql!(
+        "IF EXISTS (SELECT FROM ({missing}) missing WHERE rule = {name}) THEN\n  \
+           RAISE 'a partition is half dropped by %; run `pgsweep install`, which attaches it again', {name};\n\
+         END IF;\n{end};\nDELETE FROM pgsweep.rules WHERE name = {name};",
+        missing,
+        end,
+        name
+    )
 }
 
 /// For a request in a database where it has no rule of its own to plan. It starts out unpaused, since pausing everything

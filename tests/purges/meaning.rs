@@ -273,3 +273,16 @@ fn a_purge_counts_the_rows_that_its_own_changes_have_spared() {
         cli.ok("history --json").says(&[&format!("own deletes: {left}")]);
     }
 }
+
+#[test]
+fn rows_that_cannot_be_tested_again_are_not_taken_for_gone() {
+    let setup = "CREATE TABLE logs AS SELECT generate_series(1, 900) AS id;
+        CREATE FUNCTION is_marked() RETURNS bool LANGUAGE plpgsql STABLE AS $$ BEGIN
+          IF EXISTS (SELECT FROM logs WHERE id = 1) THEN RETURN true; END IF;
+          IF current_query() ~ 'IS NOT TRUE' THEN RAISE query_canceled; END IF;
+          RETURN false;
+        END $$";
+    let (db, cli) = scene(setup, "where: is_marked(), batch_size: 100");
+    let purge = cli.run("purge old");
+    purge.exits(3).says(&[&format!("own deletes: {}", db.count("logs"))]);
+}

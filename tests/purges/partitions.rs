@@ -183,3 +183,15 @@ fn a_half_dropped_partition_that_is_needed_after_all_goes_by_row() {
     cli.ok("purge old").says(&["view past"]);
     assert_eq!((db.ids("logs"), db.count("past")), (YOUNG.into(), 0));
 }
+
+#[test]
+fn a_script_does_not_retire_the_rule_of_a_half_dropped_partition() {
+    let (db, cli, reader) = half_dropped();
+    reader.commit();
+    cli.configure(&config(DROP).replace("old:", "aged:").replace("5d", "20y"));
+    let script = cli.ok("install --sql --force").stdout;
+    let refusal = postgres::Client::connect(&db.url(), postgres::NoTls).unwrap().batch_execute(&script);
+    assert!(format!("{:?}", refusal.unwrap_err()).contains("half dropped by old"));
+    cli.ok("install --yes --force");
+    assert_eq!(db.ids("logs"), ALL);
+}

@@ -124,6 +124,20 @@ fn a_trigger_that_another_one_sets_off_counts_too() {
 }
 
 #[test]
+fn what_a_default_reads_is_used_by_the_trigger_that_inserts() {
+    let size = "CREATE FUNCTION live() RETURNS int LANGUAGE sql AS 'SELECT count(*) FROM public.tenants';";
+    let on_column = format!("{size} ALTER TABLE log ALTER id SET DEFAULT live(), ADD note int;");
+    let on_domain = format!("{size} CREATE DOMAIN amount int DEFAULT live(); ALTER TABLE log ALTER id TYPE amount;");
+    assert_as_under_a_plain_delete(&[
+        on_column.clone() + &after_note("INSERT INTO log (note) VALUES (OLD.id)"),
+        on_column.clone() + &after_note("EXECUTE format('INSERT INTO %I (note) VALUES (1)', 'log')"),
+        on_column
+            + &trigger("AFTER DELETE ON notes", "log", "EXECUTE format('INSERT INTO %I DEFAULT VALUES', TG_ARGV[0])"),
+        on_domain + &after_note("INSERT INTO log DEFAULT VALUES"),
+    ]);
+}
+
+#[test]
 fn a_row_is_not_cut_loose_by_what_goes_below_it() {
     let disown = trigger("BEFORE UPDATE ON projects", "", "NEW.tenant_id := NULL");
     assert_as_under_a_plain_delete(&[

@@ -42,9 +42,11 @@ impl Executor<'_> {
         let addresses = batch.addresses.get(first..batch.taken as usize).unwrap_or_default();
         self.tx.queue(self.usual_timeouts());
         let list = async { Listing::read(self.tx, rows_at_addresses(&rule, self.leaf, &[]), &[&addresses]).await };
-        // A row on which the condition raises an error blocks the run, which is reported in any case.
         let listing = self.tx.attempt(scan::testing_many(self.tx, self.rule, list)).await?;
-        batch.tally.0.unmatched += listing.map_or(0, |listing| listing.rows.len() as i64);
+        let tally = &mut batch.tally.0;
+        // If the condition fails or times out, any row that is unaccounted for may have stayed.
+        let at_most = (addresses.len() as i64 - tally.changed - tally.resisted).max(0);
+        tally.unmatched += listing.map_or(at_most, |listing| listing.rows.len() as i64);
         Ok(())
     }
 }

@@ -23,6 +23,11 @@ WITH RECURSIVE events (event, trigger_bit, rule_type) AS (
         FROM regexp_matches(fired.body, $$\m(insert|update|delete|merge)\s+(?:into\s+|from\s+)?(?:only\s+)?(?:[\w"]+\.)?(?:"([^"]+)"|(\w+))$$, 'gi') write
           JOIN pg_class c ON relname = coalesce(write[2], lower(write[3]))::name
           JOIN events ON lower(write[1]) IN (event, 'merge') OR event = 'update' AND fired.body ~* $$\mdo\s+update\M$$
+        -- A name that it builds may be any that it spells, or is given.
+        UNION SELECT c.oid, event
+        FROM events, regexp_split_to_table(fired.body || ' ' || fired.arguments, $$\W+$$) word
+          JOIN pg_class c ON relname = ANY (ARRAY[word, lower(word)]::name[]) AND c.oid >= 16384
+        WHERE fired.body ~* (event || $$\s+(into\s+|from\s+)?(only\s+)?[\w."]*[%']$$) AND fired.body ~* $$\mexecute\M$$
         -- A rule may write to any table of its statements.
         UNION SELECT named[2]::oid, event
         FROM regexp_matches(fired.tree, $$:eref \{ALIAS :aliasname (\S+) [^}]*\} :rtekind 0 :relid (\d+)$$, 'g') named
@@ -32,6 +37,8 @@ WITH RECURSIVE events (event, trigger_bit, rule_type) AS (
     ) written, LATERAL (
       SELECT body, arguments, tree FROM code WHERE relation = written.oid AND event = written.event
       UNION ALL SELECT '', '', adbin::text FROM pg_attrdef WHERE adrelid = written.oid AND written.event = 'insert'
+      UNION ALL SELECT '', '', typdefaultbin::text FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+      WHERE attrelid = written.oid AND written.event = 'insert' AND typdefaultbin IS NOT NULL
       UNION ALL SELECT '', '', conbin::text FROM pg_constraint
       WHERE conrelid = written.oid AND contype = 'c' AND written.event <> 'delete' AND conbin::text ~ $$:funcid \d{5,}$$
       -- A key's action and a view pass it on, as these statements would.
