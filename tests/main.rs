@@ -31,6 +31,7 @@ mod keys;
 mod library;
 mod merging;
 mod missed_rows;
+mod moving_children;
 mod moving_rows;
 mod oracle;
 mod orphans;

@@ -120,7 +120,7 @@ async fn require_same_meaning(survey: &Survey, asked: &Asked, rows: &Rows) -> Re
         if let Some(fault) = session.context.fault(&tx, rows.condition()).await? {
             return Err(Error::invalid(format!("{fault}; put that right, or cancel it")));
         }
-        if session.identity == Identity::default() {
+        if session.identity.is_empty() {
             continue;
         }
         let own = Identity::read(&tx, rows.condition()).await?;

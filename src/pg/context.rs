@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::begin::DATABASE_ZONE;
 use super::bindings::Bindings;
 use super::catalog::{self, Code, Table};
-use super::{Database, Sql, TableName, Tx, pipeline, settings, sql};
+use super::{Database, Identity, Sql, TableName, Tx, pipeline, settings, sql};
 use crate::error::Result;
 
 /// The other settings that can change what an expression gives, and that no transaction has pinned. Each comes with
@@ -58,6 +58,9 @@ pub struct SqlContext {
     /// The database's own time zone, if the SQL reads local times and the config does not say whose.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     database_zone: Option<String>,
+    /// The settings that a rule's SQL asks for by name.
+    #[serde(default, skip_serializing_if = "Identity::is_empty")]
+    asked_settings: Identity,
 }
 
 /// For [`RESTORE`]: the search path, the time zone and `others`.
@@ -168,6 +171,11 @@ impl SqlContext {
         if let Some(now) = self.replaced_name(tx).await? {
             return Ok(Some(format!("a name now means {now}")));
         }
+        if !self.asked_settings.is_empty()
+            && let Some(name) = self.asked_settings.difference(&Identity::read(tx, text).await?)
+        {
+            return Ok(Some(format!("it reads the setting {name}, which has another value now or for this role")));
+        }
         if let Some(zone) = self.new_database_zone(tx).await? {
             return Ok(Some(format!(
                 "it reads local times in {}, and the database's time zone is now {zone}",
@@ -197,6 +205,12 @@ impl SqlContext {
         if let Some(column) = table.column(name) {
             self.bindings.add_column(database, table.oid, column.number, name);
         }
+    }
+
+    /// Makes it a fault when a setting that `text` asks for has another value.
+    pub async fn tie_to_settings(&mut self, tx: &Tx, text: &str) -> Result<()> {
+        self.asked_settings = Identity::of_settings(tx, text).await?;
+        Ok(())
     }
 
     /// If it names a column with no time zone, makes it a fault when the database moves to another.
@@ -272,7 +286,9 @@ impl SqlContext {
         let moved = moved.map(|(old, new)| ("the database's time zone", old, new));
         let changed = all.into_iter().chain(moved).chain(settings).filter(|(_, old, new)| old != new);
         let changed = changed.map(|(what, old, new)| (format!("{what} {old}"), format!("{what} {new}")));
-        self.shifts(now).into_iter().chain(changed).collect()
+        let asked = self.asked_settings.difference(&now.asked_settings);
+        let asked = asked.map(|name| (format!("one value of {name}"), format!("another value of {name}")));
+        self.shifts(now).into_iter().chain(changed).chain(asked).collect()
     }
 
     /// Whether `zone` is its time zone.

@@ -30,6 +30,17 @@ impl Identity {
         Ok(Self(tx.all::<(String, String)>(DIGESTS, &[&names, &login.as_str()]).await?.into_iter().collect()))
     }
 
+    /// The same for its settings alone, since a rule may run under any role.
+    pub async fn of_settings(tx: &Tx, text: &str) -> Result<Self> {
+        let mut identity = Self::read(tx, text).await?;
+        identity.0.remove("role");
+        Ok(identity)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The name of something that is not the same in `other`.
     pub fn difference<'a>(&'a self, other: &Self) -> Option<&'a str> {
         self.0

@@ -54,8 +54,8 @@ const PINNED: [(&str, &str); 15] = [
 const OUTPUT_STYLES: [&str; 3] = ["DateStyle", "IntervalStyle", "extra_float_digits"];
 
 /// `SHOW` takes no snapshot, so a transaction can still lock its tables first.
-const SHOW_INHERITED: &str =
-    "SHOW in_hot_standby; SHOW transaction_read_only; SHOW synchronous_commit; SHOW session_replication_role";
+const SHOW_INHERITED: &str = "SHOW in_hot_standby; SHOW transaction_read_only; SHOW synchronous_commit; \
+                              SHOW session_replication_role; SHOW track_counts";
 
 /// With no `READ WRITE`, which would override the freeze of a cutover or of a full disk.
 pub fn prologue(bounds: Bounds, is_frozen: bool) -> Sql {
@@ -97,6 +97,7 @@ pub struct Inherited {
     pub read_only: bool,
     pub commits_asynchronously: bool,
     pub skips_triggers: bool,
+    pub counts_rows: bool,
 }
 
 impl Inherited {
@@ -111,6 +112,7 @@ impl Inherited {
             read_only: values.next()? == "on",
             commits_asynchronously: values.next()? == "off",
             skips_triggers: values.next()? == "replica",
+            counts_rows: values.next()? == "on",
         })
     }
 }

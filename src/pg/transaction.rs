@@ -127,6 +127,11 @@ impl Tx {
         self.inherited.get().is_some_and(|inherited| inherited.skips_triggers)
     }
 
+    /// Whether the server's row counters work. Known after the first statement.
+    pub fn counts_rows(&self) -> bool {
+        self.inherited.get().is_some_and(|inherited| inherited.counts_rows)
+    }
+
     pub fn has_one_snapshot(&self) -> bool {
         self.one_snapshot
     }

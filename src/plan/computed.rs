@@ -9,7 +9,7 @@ use crate::config::ColumnValue;
 use crate::error::Result;
 use crate::pg::catalog::{Code, Column, Table};
 use crate::pg::trial::Trial;
-use crate::pg::{Sql, Tx, sql, trial};
+use crate::pg::{Bindings, Sql, Tx, sql, trial};
 
 /// PostgreSQL calls these stable, yet they differ in each transaction.
 const CLOCKS: [&str; 8] = [
@@ -37,7 +37,8 @@ pub async fn settle(tx: &Tx, rule: &mut Rule, notes: &mut Notes<'_>) -> Result<O
     let set = rule.purge().map(|purge| purge.config.set.clone()).unwrap_or_default();
     let is_plain = |value: &ColumnValue| matches!(value, ColumnValue::Plain(_));
     let plain = rule.change.assignments.iter().zip(&set).filter(|(_, (_, value))| is_plain(value));
-    let marks: Vec<Sql> = plain.map(|(assignment, _)| assignment.pending.clone()).collect();
+    let lasting = plain.map(|(assignment, _)| assignment).filter(|it| !moves_with_the_clock(&rule.table, it));
+    let marks: Vec<Sql> = lasting.map(|assignment| assignment.pending.clone()).collect();
     let changed: Vec<&String> = set.iter().map(|(name, _)| name).collect();
     for (assignment, _) in rule.change.assignments.iter_mut().zip(&set).filter(|(_, (_, value))| !is_plain(value)) {
         let Some(reason) = why_it_varies(tx, &rule.table, &assignment.value, &changed).await? else { continue };
@@ -58,6 +59,13 @@ pub async fn settle(tx: &Tx, rule: &mut Rule, notes: &mut Notes<'_>) -> Result<O
         );
     }
     if set.is_empty() { Ok(Some(())) } else { require_unmarked_rows(tx, rule, notes).await }
+}
+
+/// Such as `today` or `[now,)`, which is pending again later. A bare `now` is set once.
+fn moves_with_the_clock(table: &Table, plain: &Assignment) -> bool {
+    let may_hold_times = table.column(&plain.column).is_some_and(|column| "DRAC".contains(column.category));
+    let is_clock = |word: String| ["now", "today", "tomorrow", "yesterday"].contains(&word.as_str());
+    may_hold_times && plain.value.as_str() != "'now'" && Bindings::words_of(plain.value.as_str()).any(is_clock)
 }
 
 /// `now` is set only where there is no time yet, so on a column that always has one it marks every row as done.

@@ -129,6 +129,9 @@ impl Meanings<'_> {
         let key = selection::identity(&rule.table).filter(|_| rule.is_adhoc()).unwrap_or_default();
         let with_key = format!("{text}\n{}", Sql::list(key.iter().map(KeyColumn::sql)));
         let mut context = SqlContext::read_for(tx, &rule.table, &with_key).await?;
+        if !rule.is_adhoc() {
+            context.tie_to_settings(tx, text).await?;
+        }
         if !rule.is_adhoc() && rule.purge().is_some() && self.config.sql_timezone().is_none() {
             context.tie_to_database_zone(tx).await?;
         }

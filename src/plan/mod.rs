@@ -277,7 +277,9 @@ async fn ask_server(tx: &Tx, rule: &mut Rule, trials: &[Trial], notes: &mut Note
     if rule.key.is_empty() {
         trial::consult_planner(tx, rule).await?;
     }
-    if trial::find_sources(tx, rule, notes).await?.is_none() {
+    if trial::find_sources(tx, rule, notes).await?.is_none()
+        || trial::require_same_for_each_role(tx, rule, notes).await?.is_none()
+    {
         return Ok(None);
     }
     computed::settle(tx, rule, notes).await

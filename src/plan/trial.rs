@@ -37,16 +37,8 @@ pub async fn find_sources(tx: &Tx, rule: &mut Rule, notes: &mut Notes<'_>) -> Re
         notes.warn(format!("it reads the unlogged table {name}, which is empty after a crash or a failover"));
     }
     (rule.sources, rule.may_write) = (code.sources(), code.may_write());
-    if code.is_random() || code.role_word().is_some() {
-        let condition = Code::read(tx, rule.live_condition().unwrap_or_default(), &[]).await?;
-        rule.is_random = condition.is_random();
-        // A request stores its role, and waits for a process that has it.
-        if let Some(word) = condition.role_word().filter(|_| !rule.is_adhoc()) {
-            return Ok(notes.error(format!(
-                "a `where` that uses {word} would take other rows for each role; \
-                 write the value itself, keep it in a table, or read pg_catalog"
-            )));
-        }
+    if code.is_random() {
+        rule.is_random = Code::read(tx, rule.live_condition().unwrap_or_default(), &[]).await?.is_random();
     }
     if let Some(relations) = code.only_relations().filter(|_| rule.has_queries()) {
         let stamps = stamps_of_plain_tables(tx, &relations).await?;
@@ -57,6 +49,19 @@ pub async fn find_sources(tx: &Tx, rule: &mut Rule, notes: &mut Notes<'_>) -> Re
         };
     }
     Ok(Some(()))
+}
+
+/// A request is exempt, since it stores its role and waits for a process that has it.
+pub async fn require_same_for_each_role(tx: &Tx, rule: &Rule, notes: &mut Notes<'_>) -> Result<Option<()>> {
+    if rule.is_adhoc() || rule.context.is_none() {
+        return Ok(Some(()));
+    }
+    let condition = Code::read(tx, Sql::list(rule.filters.iter().cloned()).as_str(), &[]).await?;
+    let Some(word) = condition.role_word() else { return Ok(Some(())) };
+    Ok(notes.error(format!(
+        "a condition that uses {word} would take other rows for each role; \
+         write the value itself, keep it in a table, or read pg_catalog"
+    )))
 }
 
 /// Asks the planner how the rows of a rule with no key are best found and tested.

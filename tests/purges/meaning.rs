@@ -286,3 +286,18 @@ fn rows_that_cannot_be_tested_again_are_not_taken_for_gone() {
     let purge = cli.run("purge old");
     purge.exits(3).says(&[&format!("own deletes: {}", db.count("logs"))]);
 }
+
+#[test]
+fn a_purge_stops_where_its_setting_has_another_value() {
+    let (db, cli) = scene(LOGS, "where: \"id::text IS DISTINCT FROM current_setting('app.keep', true)\", every: 1d");
+    let alter = |change: &str| db.admin().run(&format!("ALTER DATABASE {} {change}", db.name()));
+    alter("SET app.keep = 1");
+    cli.ok("install");
+    alter("RESET app.keep");
+    cli.run("run --until-idle").says(&["the setting app.keep"]);
+    assert_eq!(db.count("logs"), 10);
+    alter("SET app.keep = 2");
+    cli.ok("install --yes").says(&["changed old", "another value of app.keep"]);
+    cli.drain();
+    assert_eq!(db.ids("logs"), "2");
+}

@@ -209,3 +209,30 @@ fn so_is_an_interval_that_only_compares_equal() {
     cli.ok("purge it").says(&["updated 1 row"]);
     assert_eq!(db.count("plans WHERE period::text = '1 mon'"), 2);
 }
+
+#[test]
+fn a_value_that_moves_with_the_clock_is_no_mark() {
+    let db = Db::new("CREATE TABLE people (email text, day date, span tstzrange, times timestamptz[])");
+    for mark in ["day: today", "span: '[now,)'", "times: '{Now}'"] {
+        let config =
+            format!("purges: {{it: {{table: people, where: 'true', set: {{email: {{sql: md5(email)}}, {mark}}}}}}}");
+        Cli::new(&db, &config).run("check").exits(2).says(&["mark the row as done"]);
+    }
+}
+
+#[test]
+fn a_link_does_not_run_under_another_role_s_answers() {
+    let db = Db::new(COMMENTS);
+    let set_type = |id: i32| db.admin().run(&format!("ALTER DATABASE {} SET app.type = {id}", db.name()));
+    Cli::new(&db, &link("SELECT length(current_user)")).run("check").exits(2).says(&["other rows for each role"]);
+    set_type(2);
+    let cli = Cli::new(&db, &link("SELECT current_setting('app.type')::int"));
+    cli.ok("install");
+    set_type(1);
+    db.run("DELETE FROM projects WHERE id = 1");
+    cli.run("run --until-idle").says(&["the setting app.type"]);
+    assert_eq!(db.ids("comments"), "1 2 3");
+    set_type(2);
+    cli.drain();
+    assert_eq!(db.ids("comments"), "1 3");
+}

@@ -195,7 +195,7 @@ impl Executor<'_> {
         if may_miscount(cascade, &below) && self.locking != Locking::NoWait {
             self.lock_listed(&parts(self.rule, cascade, graph, &below)).await?;
         }
-        if !cascade.runs_code() {
+        if !self.rule.sets_off_code() {
             return self.apply_above(cascade, graph, named, &below, kind).await;
         }
         let mut spared = BTreeSet::new();

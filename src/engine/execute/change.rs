@@ -30,6 +30,12 @@ pub enum Change<'a> {
     Restored { rows: &'a [Returning<'a>] },
 }
 
+impl Change<'_> {
+    fn has_cascade(&self) -> bool {
+        matches!(self, Self::Own { below, .. } | Self::Listed { below, .. } if !below.cascaded.is_empty())
+    }
+}
+
 /// What was found out about a change by listing its rows.
 #[derive(Default)]
 pub struct Below<'a> {
@@ -58,8 +64,13 @@ impl Executor<'_> {
         let objects = self.large_objects_of(&touched).await?;
         let is_watched = self.rule.sets_off_code() && !matches!(change, Change::Partition { .. });
         let due = if let Change::Listed { parts, .. } = &change { Some(self.due_from(parts).await?) } else { None };
-        let made = self.make(change);
-        let (tables, written) = if is_watched { self.counting_truly(made).await? } else { (made.await?, Vec::new()) };
+        let counts_cascade = change.has_cascade() && self.tx.counts_rows();
+        let made = Box::pin(self.make(change));
+        let (tables, written) = match (is_watched, counts_cascade) {
+            (true, _) => self.counting_truly(made).await?,
+            (false, true) => (self.taking_all_listed(made).await?, Vec::new()),
+            (false, false) => (made.await?, Vec::new()),
+        };
         let due = due.unwrap_or_else(|| self.due_from_own(&tables));
         for (archive, rows) in due.into_values().filter(|&(_, rows)| is_watched && rows > 0) {
             self.require_archived(archive, rows, &written).await?;

@@ -1,19 +1,21 @@
 //! What a change really did, where the application's triggers or rules had a say in it.
 //!
 //! They can keep a row that a statement counts, and write to any table. So the server's own row counters are read
-//! before and after such a change. A change that sets off none of the application's code is spared that.
+//! before and after such a change. Otherwise they are read only for a real key's cascade.
+
+use std::collections::BTreeSet;
 
 use serde::Deserialize;
 use tokio_postgres::types::Json;
 
 use super::Executor;
 use super::survivors::suppressed;
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, Result};
 use crate::job::tally::{ByTable, Counts, Writes, all_rows};
 use crate::pg::catalog::{Event, Kind, Table};
 use crate::pg::{Address, TableName, pipeline, stats};
 use crate::plan::Rule;
-use crate::sql::effects::{row_counters, surviving};
+use crate::sql::effects::{ROWS_CHANGED, row_counters, surviving};
 
 /// The rows that were written in one leaf.
 #[derive(Deserialize)]
@@ -62,6 +64,20 @@ impl Executor<'_> {
         };
         self.footprint.changed_by_triggers.lock().extend(written.iter().filter(is_suspect).map(|it| it.leaf));
         Ok((tables, written))
+    }
+
+    /// Makes a change that sets off real keys, and none of the application's code. PostgreSQL's cascade passes in
+    /// silence over a listed row that someone has moved or deleted since the snapshot, so that is made a conflict.
+    pub(super) async fn taking_all_listed(&self, change: impl Future<Output = Result<ByTable>>) -> Result<ByTable> {
+        let leaves: BTreeSet<i64> = self.rule.changed_tables().flat_map(Table::leaves).map(|leaf| leaf.oid).collect();
+        let leaves = Vec::from_iter(leaves);
+        let rows_changed = || async { self.tx.value::<i64>(ROWS_CHANGED, &[&leaves]).await };
+        let (before, tables) = pipeline(rows_changed(), change).await?;
+        if rows_changed().await? - before < all_rows(&tables) {
+            let cause = format!("rows below those of {} have changed", self.rule.table.label());
+            return Err(Error::database(Fault::Conflict, cause, None));
+        }
+        Ok(tables)
     }
 
     /// A row that an update moves to another partition is lost if an insert trigger there skips it.

@@ -182,7 +182,7 @@ impl Executor<'_> {
             .await?;
         if all_rows(&tables) < listed {
             return Err(Error::rejected(
-                "a trigger or rule keeps some of the rows below it, which are too many to list",
+                "a trigger, a rule or another transaction has kept some of the rows below it, which are too many to list",
             ));
         }
         Ok(Tally { changed: 1, cascaded: all_rows(&tables) - 1, tables, ..Tally::default() })

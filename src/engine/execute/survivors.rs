@@ -28,10 +28,12 @@ impl Executor<'_> {
             return Ok(BTreeSet::new());
         }
         let spared = self.survivors(cascade, graph).await?;
+        // First, so that no trigger is blamed for what another transaction has done.
+        let refusal = self.left_behind(cascade, graph, &spared, |_| true).await?;
         if let Some(&kept) = spared.iter().find(|&&id| !was_moved_away(cascade, graph, id)) {
             return Err(suppressed(&cascade.levels[graph.node(kept).level].table));
         }
-        match self.left_behind(cascade, graph, &spared, |_| true).await? {
+        match refusal {
             Some(refusal) => Err(refusal),
             None => Ok(spared),
         }

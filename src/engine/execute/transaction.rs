@@ -187,6 +187,8 @@ impl Claimed<'_> {
             descendants_deleted: batch.descendants_deleted,
             undo: keeping::begin(tx, rule, batch)?,
         };
+        // With one snapshot, a row that has moved is a conflict. In a cascade, only the row counters show it.
+        let notices_moves = tx.has_one_snapshot() && (rule.cascade.is_none() || tx.counts_rows());
         let executor = Executor {
             engine,
             tx,
@@ -198,7 +200,7 @@ impl Claimed<'_> {
             row_limit: row_limit.min(engine.sizes.get(rule)),
             batch_time: engine.config.batch_time,
             statement_bound: statement_bound(engine, rule),
-            locking: match state == BatchState::Staged && !tx.has_one_snapshot() {
+            locking: match state == BatchState::Staged && !notices_moves {
                 // Only a lock keeps a row where it was found.
                 true => Locking::NoWait,
                 false => Locking::to_begin_with(engine.sizes.last_took(rule), tx.deadlock_timeout()),
