@@ -559,17 +559,31 @@ fn a_row_that_another_partition_would_not_take_is_left_as_it_was() {
     assert_eq!(db.text("SELECT id, kind FROM parts ORDER BY id"), "1:2 2:1");
 }
 
+const AVATARS: &str = "CREATE TABLE users (id int PRIMARY KEY, avatar int); CREATE TABLE seen (id int);
+    CREATE TABLE photos (id int PRIMARY KEY, owner int REFERENCES users ON DELETE CASCADE); CREATE INDEX ON photos (owner);
+    INSERT INTO users VALUES (1, 3); INSERT INTO photos SELECT n, 1 FROM generate_series(1, 30) n;
+    ALTER TABLE users ADD FOREIGN KEY (avatar) REFERENCES photos ON DELETE SET NULL;";
+
 #[test]
-fn a_row_s_trigger_sees_the_column_that_a_key_from_below_would_null() {
-    let db = Db::new(&format!(
-        "CREATE TABLE users (id int PRIMARY KEY, avatar int); CREATE TABLE seen (id int);
-         CREATE TABLE photos (id int PRIMARY KEY, owner int REFERENCES users ON DELETE CASCADE); CREATE INDEX ON photos (owner);
-         INSERT INTO users VALUES (1, 3); INSERT INTO photos SELECT n, 1 FROM generate_series(1, 30) n;
-         ALTER TABLE users ADD FOREIGN KEY (avatar) REFERENCES photos ON DELETE SET NULL; {}",
-        trigger("AFTER DELETE", "users", "INSERT INTO seen VALUES (OLD.avatar)")
-    ));
-    Cli::new(&db, "").ok("delete users --where id=1 --batch-size 5 --yes");
-    assert_eq!(db.ids("seen"), "3");
+fn a_row_s_triggers_see_nothing_of_a_key_from_below() {
+    for (event, seen) in [("AFTER DELETE", "3"), ("AFTER UPDATE", "")] {
+        let db = Db::new(&format!("{AVATARS} {}", trigger(event, "users", "INSERT INTO seen VALUES (OLD.avatar)")));
+        let cli = Cli::new(&db, "undo: 1d");
+        cli.ok("delete users --where id=1 --batch-size 5 --yes");
+        assert_eq!(db.ids("seen"), seen);
+        let restored = cli.ok("restore users --where id=1 --yes").text();
+        assert!(!restored.contains("changed or deleted since"), "{restored}");
+        assert_eq!((db.count("photos"), db.number("SELECT avatar FROM users")), (30, 3));
+    }
+}
+
+#[test]
+fn a_purge_says_how_many_rows_went_from_a_table_that_cascades_to_itself() {
+    let db = Db::new(
+        "CREATE TABLE comments (id int PRIMARY KEY, parent int REFERENCES comments ON DELETE CASCADE);
+         INSERT INTO comments SELECT n, nullif(n - 1, 0) FROM generate_series(1, 20) n",
+    );
+    Cli::new(&db, "").ok("purge --table comments --where true").says(&["deleted 20 rows in comments"]);
 }
 
 #[test]

@@ -62,7 +62,10 @@ pub async fn run(sweeper: &Sweeper, args: PurgeArgs, output: Output) -> Result<E
         }
     }
     output.report(&purged, |purged| {
-        let summary = format!("{}d {} in {}", purged.plan.action, plural(purged.rows, "row"), purged.plan.table);
+        // Where the table cascades to itself, it is chance which rows go in the cascade of another.
+        let own = purged.tables.iter().find(|counts| counts.table == purged.plan.table);
+        let rows = own.map_or(0, |own| own.deleted - own.by_triggers.deleted).max(purged.rows);
+        let summary = format!("{}d {} in {}", purged.plan.action, plural(rows, "row"), purged.plan.table);
         [
             vec![summary],
             output::by_table(purged.rows, &purged.tables),

@@ -258,6 +258,15 @@ impl Protection {
     }
 }
 
+impl Rule {
+    /// Whether a row of its cascade may come to meet a hold, as the rows below it go.
+    pub fn may_bring_under_hold(&self) -> bool {
+        let levels = self.cascade.iter().flat_map(|cascade| &cascade.levels);
+        let mut holds = levels.filter(|level| !level.edges.is_empty()).flat_map(|level| self.holds.on(&level.table));
+        holds.any(|hold| self.sets_off_code() || self.changed_tables().any(|table| hold.reads(table)))
+    }
+}
+
 /// Gives the rule the holds that are on the tables that it changes, or may read them. Comes once it has its cascade.
 pub fn apply(rule: &mut Rule, all: &Protections, keys: &[ForeignKey], notes: &mut Notes<'_>) -> Option<()> {
     let unseen = unseen_keys(rule, keys);

@@ -127,7 +127,10 @@ fn nulled_from_below(cascade: &Cascade, rule: &Rule, schemas: &BTreeMap<String, 
         for edge in cascade.edges_of(below).filter(|edge| edge.is_native() && edge.child != below) {
             let set = edge.assignments().iter().map(|set| &set.column);
             let cuts_loose = attaching(cascade, edge.child).any(|name| set.clone().any(|set| set == name));
-            let matters = cuts_loose || is_read(cascade, rule, edge.child, all, set);
+            let is_noticed = |code: &TriggerCode| {
+                code.event == Event::Update && code.is_on(&cascade.levels[edge.child].table) && !code.writes.is_empty()
+            };
+            let matters = cuts_loose || all.iter().any(is_noticed) || is_read(cascade, rule, edge.child, all, set);
             if matters && ways_to(cascade, below).contains_key(&edge.child) {
                 found.push((edge.child, format!("the key {} would change it first", edge.name)));
             }

@@ -70,8 +70,8 @@ fn output_names(outputs: &[Sql]) -> impl Iterator<Item = Sql> {
     (0..outputs.len()).map(|index| sql!("output_{index}", index))
 }
 
-/// Where the row of the leaf `$1` that was at the one address in `$2` is now.
-pub const LATEST_ADDRESS: &str = "SELECT (SELECT currtid2($1::oid::regclass::text, address) FROM unnest($2) address)";
+/// Where the rows of the leaf `$1` that were at the addresses `$2` are now.
+pub const LATEST_ADDRESSES: &str = "SELECT currtid2($1::oid::regclass::text, address) FROM unnest($2) address";
 
 /// This session's deletes and updates in the leaves `$1`. Only differences mean anything.
 pub const ROWS_CHANGED: &str = "SELECT sum(pg_stat_get_xact_tuples_deleted(leaf::oid) + pg_stat_get_xact_tuples_updated(leaf::oid))::int8 \

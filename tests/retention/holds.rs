@@ -869,3 +869,22 @@ fn a_dry_run_lets_a_row_go_that_only_updates_one_which_has_to_stay() {
     cli.ok("purge --table users --where true");
     assert_eq!(db.ids("users"), "7 8");
 }
+
+#[test]
+fn a_row_does_not_come_under_a_hold_by_losing_its_descendants() {
+    let touch = "CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql
+          AS $$ BEGIN UPDATE accounts SET org = 2 WHERE id = OLD.account AND org = 1; RETURN NULL; END $$;
+        CREATE TRIGGER touch AFTER DELETE ON messages FOR EACH ROW EXECUTE FUNCTION touch();";
+    let orgs = "CREATE TABLE orgs (id int PRIMARY KEY); INSERT INTO orgs VALUES (1), (2);
+        ALTER TABLE accounts ADD owner int DEFAULT 1 REFERENCES orgs ON DELETE CASCADE;";
+    let lacks =
+        |id: i32| format!("NOT EXISTS (SELECT FROM messages m WHERE m.account = accounts.id AND m.id % 10 = {id})");
+    for (more, condition) in [(touch, "org = 2".to_owned()), ("", lacks(1)), ("", lacks(7))] {
+        for command in ["delete accounts", "purge --table accounts", "delete orgs"] {
+            let db = Db::new(&format!("{ACCOUNTS} {orgs} {more}"));
+            let cli = protected(&db, &format!("protect: {{odd: {{table: accounts, where: '{condition}'}}}}"), "");
+            cli.ok(&format!("{command} --where true --batch-size 4 --yes"));
+            assert_eq!(db.count("accounts"), 0, "{command}: {condition}");
+        }
+    }
+}

@@ -95,6 +95,12 @@ impl RowGraph {
         std::iter::successors(self.parent(id), |&row| self.parent(row)).take_while(move |&row| seen.insert(row))
     }
 
+    /// Also true of the update that a key from below would make to a root.
+    pub fn is_row_of_root(&self, id: RowId) -> bool {
+        let row = &self.nodes[id].row;
+        self.deleted_at(row.leaf, row.address).is_some_and(|deleted| self.is_root(deleted))
+    }
+
     pub fn deleted_at(&self, leaf: i64, address: Address) -> Option<RowId> {
         self.index.get(&(leaf, address, None)).copied()
     }

@@ -34,8 +34,8 @@ impl Executor<'_> {
         // A condition may read the descendants, through a function or a view too. Workers that shared
         // them could then each take one that the other still counts on.
         let (Some(cascade), None) = (&self.rule.cascade, self.rule.live_condition()) else { return Ok(()) };
-        if cascade.has_whole_rows() || self.rule.triggers != Triggers::Simple {
-            // One worker could take the rows that another's trigger has yet to see.
+        if cascade.has_whole_rows() || self.rule.triggers != Triggers::Simple || self.rule.may_bring_under_hold() {
+            // One worker could take the rows that another's trigger, or a hold, has yet to see.
             return Ok(());
         }
         let path = Path { root, steps: Vec::new(), checked_under: cascade.digest.clone() };

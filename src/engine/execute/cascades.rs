@@ -227,7 +227,10 @@ impl Executor<'_> {
     ) -> Result<ByTable> {
         let kept = match kind {
             // The rule's own rows are kept as they are deleted.
-            RootKind::Own(_) => self.chunks_to_keep(cascade, graph, below),
+            RootKind::Own(_) => {
+                let others: Vec<RowId> = below.iter().copied().filter(|&id| !graph.is_row_of_root(id)).collect();
+                self.chunks_to_keep(cascade, graph, &others)
+            }
             RootKind::Below => self.chunks_to_keep(cascade, graph, &[named, below].concat()),
         };
         let listed = if self.rule.must_list_rows() { parts(self.rule, cascade, graph, below) } else { Vec::new() };

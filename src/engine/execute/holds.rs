@@ -26,6 +26,18 @@ impl Executor<'_> {
         Ok(())
     }
 
+    /// For rows that have just lost some descendants. A plain `DELETE` never has that state, so a hold that it meets
+    /// is no reason for them to stay, only to go together with the rest.
+    pub(super) async fn require_no_hold_gained(&self, table: &Table, leaf: i64, addresses: &[Address]) -> Result<()> {
+        match self.protected_at(table, leaf, addresses).await?.is_empty() {
+            true => Ok(()),
+            false => Err(Error::rejected(format!(
+                "a row of {} would come under a legal hold if its descendants went first",
+                table.label()
+            ))),
+        }
+    }
+
     /// Undoes the change if it has lifted a hold from some row, or its triggers have touched a protected one.
     pub(super) async fn lifting_no_hold<T>(&self, change: impl Future<Output = Result<T>>) -> Result<T> {
         if self.footprint.holds_at_stake.is_empty() {

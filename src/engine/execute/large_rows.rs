@@ -3,7 +3,7 @@
 //! Descendants cannot be put back, so none may go from under a row that then stays. Hence the precheck, and
 //! hence the fallback: if the descendants cannot go before the row, all that is left goes together with it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,7 +12,8 @@ use super::attempt::Outcome;
 use super::bytes::count_fitting;
 use super::cascades::RootKind;
 use super::chains::held_by;
-use super::change::{Below, Change, Touched};
+use super::change::{Below, Change};
+use super::parts::parts;
 use super::precheck::Finding;
 use super::whole_rows::Descent;
 use crate::engine::cascade::{Census, ChildQuery, MOST_ROWS, Roots, RowGraph, RowId};
@@ -21,7 +22,7 @@ use crate::job::tally::{Tally, all_rows};
 use crate::pg::{Address, Keys};
 use crate::plan::Cascade;
 use crate::sql::cascade::Scope;
-use crate::sql::effects::LATEST_ADDRESS;
+use crate::sql::effects::LATEST_ADDRESSES;
 
 /// The most rows for the fallback's one statement, unless the row has lost descendants already.
 const MOST_AT_ONCE: i64 = 1_000_000;
@@ -101,6 +102,7 @@ impl Executor<'_> {
         let tables = self.delete_listed(cascade, graph, bottom).await;
         self.observe(bottom.len(), started, &tables);
         let tables = tables?;
+        self.require_none_above_held(cascade, graph, bottom).await?;
         let updates = bottom.iter().filter_map(|&id| Some((graph.node(id).updated_by?, graph.parent(id)?)));
         for (edge, parent) in updates.collect::<BTreeMap<usize, RowId>>() {
             let parent = graph.node(parent);
@@ -111,6 +113,20 @@ impl Executor<'_> {
             .await?;
         }
         Ok(Tally { cascaded: all_rows(&tables), tables, descendants_deleted: true, ..Tally::default() })
+    }
+
+    /// Fails if the delete of `bottom` has brought a row above it under a legal hold.
+    async fn require_none_above_held(&self, cascade: &Cascade, graph: &RowGraph, bottom: &[RowId]) -> Result<()> {
+        if !self.rule.may_bring_under_hold() {
+            return Ok(());
+        }
+        let parents: BTreeSet<RowId> = bottom.iter().filter_map(|&id| graph.parent(id)).collect();
+        let above: BTreeSet<RowId> = parents.iter().flat_map(|&id| graph.ancestors(id).chain([id])).collect();
+        for part in parts(self.rule, cascade, graph, &Vec::from_iter(above)) {
+            let now: Vec<Address> = self.tx.column(LATEST_ADDRESSES, &[&part.leaf, &part.addresses]).await?;
+            self.require_no_hold_gained(part.table, part.leaf, &now).await?;
+        }
+        Ok(())
     }
 
     /// Fails if rows that were just updated refer to the query's parents still, as after a default that
@@ -131,14 +147,8 @@ impl Executor<'_> {
         address: Address,
         keys: &Keys,
     ) -> Result<Address> {
-        let now: Address = self.tx.value(LATEST_ADDRESS, &[&self.leaf.oid, &vec![address]]).await?;
-        self.require_unprotected(&[Touched {
-            table: &self.rule.table,
-            leaf: self.leaf.oid,
-            addresses: &[now],
-            is_deleted: true,
-        }])
-        .await?;
+        let now: Address = self.tx.value(LATEST_ADDRESSES, &[&self.leaf.oid, &vec![address]]).await?;
+        self.require_no_hold_gained(&self.rule.table, self.leaf.oid, &[now]).await?;
         if (self.rule.is_frozen() && self.rule.tree().is_some())
             || !self.list_own(cascade, &[now], keys).await?.rows.is_empty()
         {
