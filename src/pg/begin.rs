@@ -178,10 +178,27 @@ pub fn zone_named(name: &str) -> Result<jiff::tz::TimeZone> {
 }
 
 /// The database's own time zone. A session's or a role's hides the server's, for which that of its log stands in.
-pub(super) const DATABASE_ZONE: &str = "coalesce((SELECT split_part(setting, '=', 2) FROM pg_db_role_setting, unnest(setconfig) setting \
+pub(super) fn database_zone() -> Sql {
+    sql!("coalesce({set}, current_setting('log_timezone'))", set = Sql::from(SET_FOR_DATABASE))
+}
+
+const SET_FOR_DATABASE: &str = "(SELECT split_part(setting, '=', 2) FROM pg_db_role_setting, unnest(setconfig) setting \
      WHERE setrole = 0 AND setting ILIKE 'timezone=%' \
        AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database())) \
-     ORDER BY setdatabase DESC LIMIT 1), current_setting('log_timezone'))";
+     ORDER BY setdatabase DESC LIMIT 1)";
+
+/// Whether the role or the connection has a zone of its own, behind which the application's cannot be seen.
+pub async fn is_zone_hidden(tx: &Tx) -> Result<bool> {
+    let statement = sql!(
+        "SELECT source IN ('user', 'database user', 'client') AND {set} IS NULL FROM pg_settings WHERE name = 'TimeZone'",
+        set = Sql::from(SET_FOR_DATABASE)
+    );
+    tx.rehearse(async {
+        tx.queue("SET LOCAL TimeZone TO DEFAULT");
+        tx.value(statement, &[]).await
+    })
+    .await
+}
 
 /// Each zone other than UTC in which the application may write its times: that of `tx`, the session's own, and the
 /// database's.
@@ -194,7 +211,7 @@ pub async fn local_zones(tx: &Tx) -> Result<Vec<String>> {
            NULL, current_setting('TimeZone')]) zone) zones \
          WHERE EXISTS (SELECT FROM unnest(ARRAY['2025-01-01Z', '2025-07-01Z']::timestamptz[]) season \
                        WHERE timezone(name, season) <> timezone(interval '0', season))",
-        own = Sql::from(DATABASE_ZONE)
+        own = database_zone()
     );
     tx.column(statement, &[]).await
 }

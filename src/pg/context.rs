@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::begin::DATABASE_ZONE;
+use super::begin;
 use super::bindings::Bindings;
 use super::catalog::{self, Code, Table};
 use super::{Database, Identity, Sql, TableName, Tx, pipeline, settings, sql};
@@ -80,7 +80,7 @@ impl Tx {
 }
 
 async fn database_zone(tx: &Tx) -> Result<String> {
-    tx.value(sql!("SELECT {zone}", zone = Sql::from(DATABASE_ZONE)), &[]).await
+    tx.value(sql!("SELECT {zone}", zone = begin::database_zone()), &[]).await
 }
 
 fn is_same_zone(one: &str, other: &str) -> bool {

@@ -29,7 +29,7 @@ pub mod writers;
 
 #[cfg(feature = "cli")]
 pub use begin::session_zone;
-pub use begin::{local_zone, local_zones, zone_named};
+pub use begin::{is_zone_hidden, local_zone, local_zones, zone_named};
 pub use bindings::Bindings;
 pub use conninfo::ConnInfo;
 pub use context::SqlContext;

@@ -24,6 +24,12 @@ pub struct Assignment {
     pub pending: Sql,
 }
 
+impl Assignment {
+    pub fn is_default(&self) -> bool {
+        self.value.as_str() == "DEFAULT"
+    }
+}
+
 /// A column whose large objects are unlinked with its rows.
 #[derive(Clone, Debug)]
 pub struct ObjectColumn {
@@ -41,7 +47,9 @@ impl Change {
             let mut triggers = member.triggers.iter().filter(counts);
             member.rule_on(event).is_some() || triggers.any(|trigger| !trigger.per_row() && trigger.is_on(event))
         };
-        change.through_root = change.moves_rows(table) || table.members.iter().any(sees_statements);
+        // A partition may have another default than its table, whose default a key sets.
+        let sets_default = table.members.len() > 1 && change.assignments.iter().any(Assignment::is_default);
+        change.through_root = sets_default || change.moves_rows(table) || table.members.iter().any(sees_statements);
         change
     }
 

@@ -12,7 +12,7 @@ use super::schemas::column;
 use crate::config::{Config, OlderThan, StoredAs};
 use crate::error::Result;
 use crate::pg::catalog::{self, Column, Table};
-use crate::pg::{Sql, Tx, local_zones, sql, zone_named};
+use crate::pg::{Sql, Tx, is_zone_hidden, local_zones, sql, zone_named};
 
 const TIME_TYPES: [&str; 3] = ["timestamptz", "timestamp", "date"];
 const NUMBER_TYPES: [&str; 4] = ["int4", "int8", "numeric", "float8"];
@@ -71,6 +71,14 @@ impl Age {
                 Ok(zone) => zones.insert(name, zone),
                 Err(error) => return Ok(notes.error(error.to_string())),
             };
+        }
+        if is_zone_hidden(tx).await? {
+            zones.insert("the last on Earth".into(), TimeZone::fixed(jiff::tz::offset(-12)));
+            notes.warn(format!(
+                "{} has no time zone, and this session's own hides the server's, so a row must be old in every zone, \
+                 which can take 12 hours longer than in UTC; set `timezone`",
+                self.column.name
+            ));
         }
         Ok(Some(()))
     }

@@ -8,8 +8,8 @@ use petgraph::prelude::DiGraphMap;
 use super::finding::Notes;
 use crate::config::{Config, suggestion};
 use crate::error::Result;
-use crate::pg::catalog::{self, Column, Event, ForeignKey, KeyMap, Table, TriggerCode};
-use crate::pg::{TableName, Tx, local_zone, pipeline, trial};
+use crate::pg::catalog::{self, Code, Column, Event, ForeignKey, KeyAction, KeyMap, Sources, Table, TriggerCode};
+use crate::pg::{Sql, TableName, Tx, local_zone, pipeline, trial};
 
 pub struct Schema {
     pub tables: BTreeMap<TableName, Arc<Table>>,
@@ -17,6 +17,8 @@ pub struct Schema {
     /// How many levels of real keys are below each table.
     pub heights: BTreeMap<i64, i64>,
     pub trigger_code: Vec<TriggerCode>,
+    /// By child and name: what the defaults of each `SET DEFAULT` key read.
+    pub default_sources: BTreeMap<(i64, String), Sources>,
     pub all_names: Vec<TableName>,
     /// Whether some sessions start with `session_replication_role = replica`.
     pub skips_triggers: bool,
@@ -62,6 +64,7 @@ impl Schema {
         add_tables(tx, &mut tables, lower).await?;
         let trigger_code = catalog::trigger_code(tx, &with_code(&tables)).await?;
         Ok(Self {
+            default_sources: default_sources(tx, &tables, &foreign_keys).await?,
             tables,
             heights: heights(&foreign_keys),
             foreign_keys,
@@ -90,6 +93,21 @@ fn below(tables: &BTreeMap<TableName, Arc<Table>>, keys: &[ForeignKey], past_blo
         past_blocking_keys || !key.on_delete.blocks()
     });
     names.into_iter().collect()
+}
+
+async fn default_sources(
+    tx: &Tx,
+    tables: &BTreeMap<TableName, Arc<Table>>,
+    keys: &[ForeignKey],
+) -> Result<BTreeMap<(i64, String), Sources>> {
+    let mut sources = BTreeMap::new();
+    for key in keys.iter().filter(|key| key.on_delete == KeyAction::SetDefault) {
+        let Some(child) = tables.get(&key.child_name) else { continue };
+        let defaults =
+            Sql::list(key.set_columns.iter().filter_map(|name| child.column(name)).map(Column::default_value));
+        sources.insert((key.child, key.name.clone()), Code::read(tx, defaults.as_str(), &[]).await?.sources());
+    }
+    Ok(sources)
 }
 
 /// The relations that have triggers or rules.

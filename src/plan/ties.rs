@@ -23,7 +23,9 @@ pub fn add(cascade: Cascade, rule: &Rule, schemas: &BTreeMap<String, Schema>) ->
             }
         }
     }
-    for (level, cause) in nulled_from_below(&cascade, rule, schemas) {
+    for (level, cause) in
+        nulled_from_below(&cascade, rule, schemas).into_iter().chain(read_by_defaults(&cascade, schemas))
+    {
         ties.entry(level).or_insert(cause);
     }
     Cascade { ties, ..cascade }
@@ -133,6 +135,24 @@ fn nulled_from_below(cascade: &Cascade, rule: &Rule, schemas: &BTreeMap<String, 
             let matters = cuts_loose || all.iter().any(is_noticed) || is_read(cascade, rule, edge.child, all, set);
             if matters && ways_to(cascade, below).contains_key(&edge.child) {
                 found.push((edge.child, format!("the key {} would change it first", edge.name)));
+            }
+        }
+    }
+    found
+}
+
+/// The levels above both a `SET DEFAULT` key and a table that its default reads.
+fn read_by_defaults(cascade: &Cascade, schemas: &BTreeMap<String, Schema>) -> Vec<(usize, String)> {
+    let mut found = Vec::new();
+    for edge in cascade.edges.iter().filter(|edge| edge.is_native()) {
+        let Level { database, table, .. } = &cascade.levels[edge.child];
+        let sources = schemas.get(database).and_then(|it| it.default_sources.get(&(table.oid, edge.name.clone())));
+        let Some(sources) = sources else { continue };
+        for other in in_same_database(cascade, edge.child) {
+            let Level { table, changed, .. } = &cascade.levels[other];
+            if *changed && sources.overlap(table) {
+                let cause = format!("the default that {} sets may read {}", edge.name, table.label());
+                found.extend(above_either(cascade, edge.child, other).into_iter().map(|above| (above, cause.clone())));
             }
         }
     }

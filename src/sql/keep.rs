@@ -97,7 +97,7 @@ pub fn returned(index: usize) -> Sql {
 /// What an assignment leaves in its column.
 pub fn new_value(table: &Table, assignment: &Assignment) -> Sql {
     let Some(column) = table.column(&assignment.column) else { return sql!("NULL") };
-    let value = if assignment.value.as_str() == "DEFAULT" { column.default_value() } else { assignment.value.clone() };
+    let value = if assignment.is_default() { column.default_value() } else { assignment.value.clone() };
     sql!("({value})::{full}", value, full = column.full_type())
 }
 

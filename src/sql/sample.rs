@@ -106,9 +106,9 @@ pub fn django_content_type(table: &Sql, app: &str, model: &str) -> Sql {
     sql!("SELECT id FROM {table} WHERE app_label = {app} AND model = {model}", table, app, model)
 }
 
-/// A value of `column` that a row which goes shares with one that stays. With no `rule` to tell them apart, any that two rows share.
-pub fn shared_value(table: &Table, column: &str, rule: Option<&Rule>) -> Sql {
-    let (table, column) = (table.sql(), Sql::ident(column));
+/// A value of the expression `column` that a row which goes shares with one that stays. With no `rule` to tell them apart, any that two rows share.
+pub fn shared_value(table: &Table, column: &Sql, rule: Option<&Rule>) -> Sql {
+    let table = table.sql();
     let Some(goes) = rule.map(|rule| searchable(rule, 1)) else {
         return sql!(
             "SELECT {column}::text FROM {table} GROUP BY {column} HAVING count({column}) > 1 LIMIT 1",

@@ -1,7 +1,7 @@
 //! Databases that are not in UTC, under a config that names no `timezone`.
 
 use super::*;
-use crate::support::LINK;
+use crate::support::{Cluster, LINK};
 
 const ZONES: [&str; 3] = ["America/Los_Angeles", "Asia/Tokyo", "<-09>+09"];
 
@@ -114,6 +114,18 @@ fn a_session_s_own_zone_makes_no_row_old() {
     let db = in_zone("America/Los_Angeles", LOCAL_TIMES);
     db.run(&format!("ALTER ROLE CURRENT_USER IN DATABASE {} SET timezone = UTC", db.name()));
     Cli::new(&db, &config(SIX_HOURS)).ok("purge old");
+    assert_eq!(db.ids("logs"), "1");
+}
+
+#[test]
+fn a_row_must_be_old_everywhere_if_the_server_s_zone_is_hidden() {
+    let cluster = Cluster::start(&[("timezone", "America/Denver"), ("log_timezone", "UTC")]);
+    let db = cluster.database(LOCAL_TIMES);
+    let cli = Cli::new(&db, &config(SIX_HOURS));
+    assert!(!cli.ok("check").text().contains("every zone"));
+    db.run("ALTER ROLE CURRENT_USER SET timezone = UTC");
+    cli.ok("check").says(&["every zone"]);
+    cli.ok("purge old");
     assert_eq!(db.ids("logs"), "1");
 }
 

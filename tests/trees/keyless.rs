@@ -347,3 +347,17 @@ fn the_rows_of_a_root_that_stays_are_not_called_survivors() {
     let receipt = delete(&cli, "tenants", "true", "--yes --json").exits(3).json();
     assert_eq!((gaps(&receipt), db.ids("tenants")), ("unsearched:logs.tenant_id".into(), "1".into()));
 }
+
+#[test]
+fn also_is_refused_if_its_column_takes_another_row_s_key_for_the_same() {
+    let caseless = "CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)";
+    for (setup, kind) in [("CREATE EXTENSION citext", "citext"), (caseless, "text COLLATE caseless")] {
+        let (db, cli) = scene(&format!(
+            "{setup}; CREATE TABLE links (id text PRIMARY KEY); INSERT INTO links VALUES ('ab'), ('AB'), ('cd');
+             CREATE TABLE clicks (link_id {kind}); INSERT INTO clicks TABLE links"
+        ));
+        delete(&cli, "links", "id = 'ab'", "--yes --also clicks.link_id").exits(3).says(&["several rows"]);
+        delete(&cli, "links", "id = 'cd'", "--yes --also clicks.link_id").exits(0);
+        assert_eq!([db.count("links"), db.count("clicks")], [2, 2]);
+    }
+}

@@ -67,3 +67,34 @@ fn work_follows_edges_and_not_paths() {
     delete(&cli, "t0", "true", "--yes").exits(0);
     assert_eq!(db.count("t60"), 0);
 }
+
+#[test]
+fn rows_below_a_link_to_their_own_table_are_not_called_shared() {
+    let db = Db::new(
+        "CREATE TABLE staff (id int PRIMARY KEY, boss int); CREATE INDEX ON staff (boss);
+         INSERT INTO staff SELECT n, nullif(n / 2, 0) FROM generate_series(1, 15) n",
+    );
+    let cli = Cli::new(&db, "loose_foreign_keys: {staff: [{table: staff, column: boss, on_delete: async_delete}]}");
+    cli.ok("install");
+    let preview = delete(&cli, "staff", "id = 1", "--dry-run").exits(0).says(&["delete 15 rows"]).text();
+    assert!(!preview.contains("shared rows"), "{preview}");
+}
+
+#[test]
+fn a_child_of_a_parent_that_two_shards_have_counts_once() {
+    let shard = "CREATE TABLE plans (id int PRIMARY KEY); INSERT INTO plans VALUES (1);
+        CREATE TABLE seats AS SELECT 1 AS plan FROM generate_series(1, 5); CREATE TABLE ads AS TABLE seats";
+    let (east, west) = (Db::new(shard), Db::new(shard));
+    let cli = Cli::across(&[("east", &east), ("west", &west)], "");
+    let database = |db: &Db| format!("{{url: '{}', tables: [plans, seats, ads]}}", db.url());
+    cli.configure(&format!(
+        "databases: {{east: {}, west: {}}}
+loose_foreign_keys:
+  seats: [{{table: plans, column: plan, on_delete: async_delete}}]
+  ads: [{{table: plans, column: plan, on_delete: async_nullify}}]",
+        database(&east),
+        database(&west)
+    ));
+    cli.ok("install");
+    delete(&cli, "plans", "true", "--dry-run").exits(0).says(&["in all: delete 12 rows, update 10"]);
+}

@@ -317,3 +317,21 @@ fn a_row_that_a_trigger_removes_as_it_returns_stays_kept() {
     cli.ok("restore notes --where id=7 --yes");
     assert_eq!(db.count("notes"), 120);
 }
+
+#[test]
+fn a_key_sets_the_default_that_it_would_under_a_plain_delete() {
+    let log = |default: &str, more: &str| {
+        format!(
+            "DROP TABLE log; CREATE TABLE log (id int DEFAULT {default} REFERENCES tenants ON DELETE SET DEFAULT, n int) {more};
+             CREATE INDEX ON log (id);"
+        )
+    };
+    let fill = "INSERT INTO log SELECT 1 FROM generate_series(1, 30)";
+    let heir = "CREATE FUNCTION heir() RETURNS int LANGUAGE sql STABLE
+        AS 'SELECT 2 WHERE NOT EXISTS (SELECT FROM public.tenants WHERE closed)';";
+    let attach = "CREATE TABLE rest (LIKE log); ALTER TABLE log ATTACH PARTITION rest DEFAULT;";
+    assert_as_under_a_plain_delete(&[
+        format!("{heir} {} {fill}", log("heir()", "")),
+        format!("{} {attach} {fill}", log("2", "PARTITION BY LIST (n)")),
+    ]);
+}

@@ -51,6 +51,8 @@ pub struct Census {
     deleted_above_links: Option<BTreeMap<String, RowSet>>,
     /// By level: the updated rows that were listed. The first of a table's levels has them all.
     updated: Vec<RowSet>,
+    /// By database: those that the census of another shard has counted.
+    updated_earlier: BTreeMap<String, RowSet>,
     /// By level: whether its deleted rows are remembered although no other path leads to them.
     remembers: Vec<bool>,
 }
@@ -97,6 +99,7 @@ impl Census {
             deleted: BTreeMap::new(),
             deleted_above_links: cascade.levels.iter().any(|level| level.linked).then(BTreeMap::new),
             updated: vec![RowSet::default(); cascade.levels.len()],
+            updated_earlier: BTreeMap::new(),
             remembers: vec![false; cascade.levels.len()],
         }
     }
@@ -105,6 +108,22 @@ impl Census {
     pub fn repeating(cascade: &Arc<Cascade>, queries: Vec<ChildQuery>) -> Self {
         let walker = Walker { queries, ..Walker::new(cascade, |_| false, ROWS_AT_ONCE) };
         Self { walker, needs: vec![Need::Rows; cascade.edges.len()], ..Self::new(cascade) }
+    }
+
+    /// For one of several shards, whose links may lead to the same rows. Those of the `earlier` census are left out.
+    pub fn count_once_after(&mut self, earlier: Option<&Self>) {
+        let Cascade { levels, edges, .. } = &*self.cascade;
+        for (need, edge) in self.needs.iter_mut().zip(edges).filter(|(_, edge)| !edge.blocks()) {
+            if levels[edge.child].linked {
+                (*need, self.remembers[edge.child]) = (Need::Rows, true);
+            }
+        }
+        let Some(earlier) = earlier else { return };
+        self.deleted.clone_from(&earlier.deleted);
+        self.updated_earlier.clone_from(&earlier.updated_earlier);
+        for (level, rows) in earlier.cascade.levels.iter().zip(&earlier.updated) {
+            self.updated_earlier.entry(level.database.clone()).or_default().add_all(rows);
+        }
     }
 
     /// Makes [`Self::count_unchanged`] work.
@@ -170,7 +189,9 @@ impl Census {
     pub fn tables(&self) -> ByTable {
         let mut tables = ByTable::new();
         for ((level, counts), listed) in self.cascade.levels.iter().zip(&self.counts).zip(&self.updated) {
-            let updated = counts.updated + listed.count_outside(&Vec::from_iter(self.deleted.get(&level.database)));
+            let counted =
+                self.deleted.get(&level.database).into_iter().chain(self.updated_earlier.get(&level.database));
+            let updated = counts.updated + listed.count_outside(&Vec::from_iter(counted));
             if counts.deleted + updated > 0 {
                 *tables.entry(level.table.label()).or_default() += Counts::new(counts.deleted, updated);
             }

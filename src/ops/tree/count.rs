@@ -13,7 +13,7 @@ use crate::engine::cascade::{Census, MOST_ROWS, Order, Step};
 use crate::error::Result;
 use crate::ops::roots::RootRows;
 use crate::pg::{Address, Sql, sql};
-use crate::plan::{Cascade, Edge, Protections, Rule, Tree};
+use crate::plan::{Cascade, Edge, Protections, Rule};
 
 /// Looking for cycles takes memory for each row.
 const MOST_LOOPING: usize = 2 * MOST_ROWS;
@@ -46,18 +46,19 @@ impl TreeCount {
     pub async fn take(
         engine: &Engine,
         rule: &Rule,
-        tree: &Tree,
+        census: Census,
         holds: &BTreeMap<String, Protections>,
         frozen: Option<Vec<String>>,
     ) -> Result<Self> {
         let pacer = &engine.pacer(engine.databases.get(&rule.database)?);
-        let mut count = Self::new(Census::new(&tree.reach), holds);
+        let mut count = Self::new(census, holds);
+        let reach = Arc::clone(&count.census.cascade);
         let outputs = count.census.outputs[0].clone();
         let mut roots = RootRows::find(pacer, rule, frozen, &outputs).await?;
         while let Some(rows) = roots.next(pacer, rule, &outputs).await? {
             count.roots += rows.len() as i64;
             count.census.add_roots(&rows);
-            count.protected.test(engine, &tree.reach.levels[0], &rows, &[]).await?;
+            count.protected.test(engine, &reach.levels[0], &rows, &[]).await?;
             count.descend(engine, Order::OnlyFull).await?;
         }
         count.descend(engine, Order::TopFirst).await.map(|()| count)

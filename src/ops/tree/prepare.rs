@@ -10,11 +10,13 @@ use super::steps::{self, Findings};
 use super::{Delete, PendingDelete, Preview, Shard};
 use crate::config::{self, Choices, Keyless, Safeguards, Setting};
 use crate::engine::Engine;
+use crate::engine::cascade::Census;
 use crate::engine::survey::Survey;
 use crate::error::{Error, Result};
 use crate::ops::{purge, requests, roots};
-use crate::pg::catalog::Kind;
-use crate::plan::{Cascade, Level, Rule, Tree};
+use crate::pg::catalog::{Kind, Table};
+use crate::pg::{Sql, sql};
+use crate::plan::{Cascade, Edge, Level, Rule, Tree};
 use crate::sql::sample;
 
 /// The tree under one set of choices.
@@ -119,11 +121,12 @@ impl Planned {
         for (rule, tree) in &self.shards {
             let frozen = roots::frozen_earlier(&self.engine, &self.survey, rule).await?.filter(|_| !self.starts_afresh);
             let resumes = frozen.is_some();
-            counts.push((
-                TreeCount::take(&self.engine, &self.survey.as_begun(rule), tree, &self.survey.plan.holds, frozen)
-                    .await?,
-                resumes,
-            ));
+            let mut census = Census::new(&tree.reach);
+            if self.shards.len() > 1 {
+                census.count_once_after(counts.last().map(|(count, _): &(TreeCount, _)| &count.census));
+            }
+            let (rule, holds) = (self.survey.as_begun(rule), &self.survey.plan.holds);
+            counts.push((TreeCount::take(&self.engine, &rule, census, holds, frozen).await?, resumes));
         }
         Ok(counts)
     }
@@ -149,18 +152,17 @@ impl Planned {
         Ok(refusals)
     }
 
-    /// No unique index spans inheritance children, so a row that stays may have the key of one that goes.
     async fn shared_key_refusals(&self) -> Result<Vec<String>> {
         let mut refusals = Vec::new();
         for (rule, tree) in &self.shards {
-            let has_heirs =
-                |(_, level): &(usize, &Level)| level.table.kind == Kind::Plain && level.table.members.len() > 1;
-            for (index, Level { database, table, shared, .. }) in tree.reach.levels.iter().enumerate().filter(has_heirs)
-            {
-                let pacer = self.engine.pacer(self.engine.databases.get(database)?);
+            for (index, Level { database, table, shared, .. }) in tree.reach.levels.iter().enumerate() {
                 let chooser = (index == 0 && !shared).then(|| rule.chooser());
                 for edge in tree.reach.edges_of(index).filter(|edge| edge.keyless && edge.deletes()) {
-                    let statement = &sample::shared_value(table, &edge.references.concat(), chooser);
+                    let Some(key) = key_that_may_repeat(table, edge, &tree.reach.levels[edge.child].table) else {
+                        continue;
+                    };
+                    let pacer = self.engine.pacer(self.engine.databases.get(database)?);
+                    let statement = &sample::shared_value(table, &key, chooser);
                     let shared = pacer.reading(|tx| async move { tx.column::<String>(statement, &[]).await }).await?;
                     refusals.extend(shared.first().map(|key| {
                         let (name, table) = (&edge.name, table.label());
@@ -215,5 +217,16 @@ impl Planned {
             unkept,
             done_earlier: owed.done,
         }
+    }
+}
+
+/// The parent's key as the child's column compares it, if two rows may then have the same. No unique index spans
+/// inheritance children, and the column may take two spellings for one.
+fn key_that_may_repeat(parent: &Table, edge: &Edge, child: &Table) -> Option<Sql> {
+    let (key, own) = (Sql::ident(edge.references.first()?), child.column(edge.columns.first()?)?);
+    match own.loose_collation() {
+        Some(collation) => Some(sql!("({key}::text COLLATE {collation})", key, collation)),
+        None if own.type_name == "citext" => Some(sql!("lower({key}::text)", key)),
+        None => (parent.kind == Kind::Plain && parent.members.len() > 1).then_some(key),
     }
 }

@@ -189,7 +189,9 @@ impl Preview {
             self.warnings.push(warning);
         }
         // These go by another edge, although this one ties them to a parent that stays.
-        let shared = count.pointing[index] - rows;
+        let is_same_key = |other: &Edge| other.name == edge.name && other.child == edge.child;
+        let by_key = reach.edges.iter().zip(&count.census.rows).filter(|(other, _)| is_same_key(other));
+        let shared = count.pointing[index] - by_key.map(|(_, rows)| rows).sum::<i64>();
         if shared > 0 && !edge.keyless {
             let (count, table) = (thousands(shared), child.table.label());
             self.warnings.push(format!("shared rows: {count} of the doomed rows of {table} also belong, by {label}, to a row of {parent} that stays"));
