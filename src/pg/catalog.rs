@@ -134,6 +134,8 @@ pub struct Member {
     pub disabled_keys: Vec<String>,
     /// The publications that it is in, if it has no replica identity that they can use.
     pub needs_identity: Vec<Publication>,
+    /// A publication has a row filter or a column list for it, which may not fit its replica identity.
+    pub is_published_in_part: bool,
 }
 
 /// What it takes to keep a column's values as text.

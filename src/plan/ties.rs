@@ -54,6 +54,9 @@ fn tied_by(
     for (other, writer) in writers(cascade, own, code, all) {
         found.push((above_either(cascade, own, other), format!("what {} on {} writes", writer.name, label(other))));
     }
+    if code.summarises {
+        found.push((ways_to(cascade, own).into_keys().collect(), "all of a statement's rows at once".to_owned()));
+    }
     if code.tests_depth {
         found.push((parents(cascade, own, code.event), "pg_trigger_depth()".to_owned()));
     }

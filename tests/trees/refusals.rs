@@ -36,7 +36,8 @@ fn left_by_postgres(more: &str) -> String {
     let (db, _) = tenants(more, "");
     db.run(
         "DO $$ BEGIN DELETE FROM tenants WHERE id = 1; SET CONSTRAINTS ALL IMMEDIATE;
-         EXCEPTION WHEN integrity_constraint_violation OR raise_exception THEN NULL; END $$",
+         EXCEPTION WHEN integrity_constraint_violation OR raise_exception OR object_not_in_prerequisite_state
+           OR invalid_column_reference THEN NULL; END $$",
     );
     db.ids("tenants")
 }
@@ -96,6 +97,33 @@ fn a_set_null_that_a_constraint_forbids_keeps_the_row_whole() {
             format!("CREATE TABLE pins (target int {column} ON DELETE SET NULL); INSERT INTO pins VALUES ({id})");
         assert_stays_whole(&pins, "pins");
     }
+}
+
+#[test]
+fn nulls_that_collide_only_across_batches_keep_the_row_whole() {
+    let docs = "CREATE TABLE docs (tenant int REFERENCES tenants ON DELETE SET NULL, name int); CREATE INDEX ON docs (tenant);
+        CREATE UNIQUE INDEX names ON docs (name) WHERE tenant IS NULL; INSERT INTO docs SELECT 1, n % 29 FROM generate_series(1, 30) n";
+    assert_stays_whole(docs, "names");
+}
+
+#[test]
+fn a_publication_that_forbids_the_delete_keeps_the_row_whole() {
+    let members =
+        "CREATE TABLE members (tenant int REFERENCES tenants ON DELETE CASCADE); CREATE INDEX ON members (tenant);
+        INSERT INTO members VALUES (1); CREATE PUBLICATION cdc FOR TABLE members";
+    assert_stays_whole(members, "members");
+    if Db::new("").number("SELECT current_setting('server_version_num')::int") >= 150_000 {
+        assert_stays_whole("CREATE PUBLICATION cdc FOR TABLE tenants WHERE (closed)", "tenants");
+    }
+}
+
+#[test]
+fn a_trigger_that_sums_up_a_statement_gets_all_its_rows() {
+    let outbox = "CREATE TABLE outbox (topic int PRIMARY KEY);
+        CREATE FUNCTION announce() RETURNS trigger LANGUAGE plpgsql
+          AS $$ BEGIN INSERT INTO outbox SELECT DISTINCT issue_id / 12 FROM gone; RETURN NULL; END $$;
+        CREATE TRIGGER announce AFTER DELETE ON notes REFERENCING OLD TABLE AS gone EXECUTE FUNCTION announce()";
+    assert_goes(&EVERY_WAY, outbox);
 }
 
 #[test]

@@ -137,6 +137,9 @@ SELECT w.position, jsonb_build_object(
           AND (coalesce(pg_partition_root(m.oid), m.oid) = ANY (exceptions)) IS NOT TRUE
           AND what IN (SELECT 0::oid UNION ALL SELECT unnest(ARRAY[oid, relnamespace]) FROM pg_class
                        WHERE oid = ANY (m.oid || ARRAY(SELECT relid::oid FROM pg_partition_ancestors(m.oid))))),
+      'is_published_in_part', EXISTS (
+        SELECT FROM pg_publication_rel r WHERE coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL
+          AND prrelid = ANY (m.oid || ARRAY(SELECT relid::oid FROM pg_partition_ancestors(m.oid)))),
       'filenode', m.relfilenode::int8, 'has_rules', m.relhasrules, 'digest', {digest},
       'subscribed', EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = m.oid))
     FROM pg_class m JOIN pg_namespace mn ON mn.oid = m.relnamespace

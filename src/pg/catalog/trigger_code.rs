@@ -30,6 +30,8 @@ pub struct TriggerCode {
     updates_view: bool,
     /// It may call `pg_trigger_depth()`, and so tell a cascade from a direct change.
     pub tests_depth: bool,
+    /// It inserts a summary of all of a statement's rows, which it has in a transition table.
+    pub summarises: bool,
     /// Among them a lock timeout, or a serialization failure.
     pub catches_errors: bool,
     /// `None` if it builds statements as it runs, or updates a view.
@@ -99,6 +101,7 @@ record! {
         text_without_appends: String,
         text_of_writes: String,
         updates_view: bool,
+        summarises: bool,
         changes_settings: bool,
         reads_settings: bool,
         /// It selects from a table whose name it builds as it runs.
@@ -149,6 +152,7 @@ pub async fn trigger_code(tx: &Tx, relations: &[i64]) -> Result<Vec<TriggerCode>
             changes_settings: code.changes_settings,
             reads_settings: code.reads_settings,
             updates_view: code.updates_view,
+            summarises: code.summarises,
             tests_depth: named.get(&code.text).is_some_and(Code::tests_depth),
             catches_errors: named.get(&code.text).is_some_and(Code::catches_errors),
             words: code.words.clone(),

@@ -1,17 +1,18 @@
 -- The application's code that a delete or an update of the relations $1 runs, as text in which to look for names.
 WITH RECURSIVE events (event, trigger_bit, rule_type) AS (
   VALUES ('insert', 4, '3'), ('delete', 8, '4'), ('update', 16, '2')
-), code (relation, event, name, body, arguments, tree, hides_old) AS (
+), code (relation, event, name, body, arguments, tree, sees_all_rows, hides_old) AS (
   SELECT tgrelid, event, 'trigger ' || tgname, prosrc, replace(encode(tgargs, 'escape'), $$\000$$, ' '), tgqual::text,
+    coalesce(tgoldtable, tgnewtable) IS NOT NULL,
     tgqual IS NOT NULL OR tgoldtable IS NOT NULL OR prolang NOT IN (SELECT oid FROM pg_language WHERE lanname = 'plpgsql')
   FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid JOIN events ON tgtype & trigger_bit <> 0
   WHERE (tgconstrrelid = 0 OR NOT tgisinternal) AND tgenabled IN ('O', 'A') AND pronamespace::regnamespace::text <> 'pgsweep'
-  UNION ALL SELECT ev_class, event, 'rule ' || rulename, '', '', concat(ev_qual, ev_action), true
+  UNION ALL SELECT ev_class, event, 'rule ' || rulename, '', '', concat(ev_qual, ev_action), false, true
   FROM pg_rewrite JOIN events ON ev_type::text = rule_type WHERE ev_enabled IN ('O', 'A')
 ), tops AS (
   -- A table's partitions have the same code.
   SELECT row_number() OVER () AS top, array_agg(relation::int8) AS relations, event, name, body, arguments, tree,
-    bool_or(hides_old) AS hides_old
+    bool_or(sees_all_rows) AS sees_all_rows, bool_or(hides_old) AS hides_old
   FROM code WHERE relation::int8 = ANY ($1) AND event <> 'insert' GROUP BY event, name, body, arguments, tree
 ), fired (top, body, arguments, tree, follows_update) AS (
   SELECT top, body, arguments, tree, false FROM tops
@@ -79,6 +80,9 @@ SELECT relations, event = 'delete' AS deletes, name, text, text_without_counters
     ELSE regexp_replace(text, $$\minsert\s+into\s+[\w."]+$$, '', 'gi') END AS text_without_appends,
   CASE WHEN is_dynamic THEN text ELSE concat_ws(' ', 'SELECT', array_to_string(targets, ' '), parsed) END AS text_of_writes,
   updates_view,
+  -- A sum that it adds to an earlier one comes out the same in any batches.
+  sees_all_rows AND tops.body ~* $$\m(distinct(?!\s+from)|group\s+by)\M|\m(count|sum|avg|min|max|\w+_agg)\s*\($$
+    AND tops.body ~* $$\minsert\s$$ AND tops.body !~* $$\mdo\s+update\M$$ AS summarises,
   whole.body ~* $$\m(set_config|set\s+(local\s+|session\s+)?\w+\.\w+)\M$$ AS changes_settings,
   whole.body ~* $$\mcurrent_setting\M$$ OR parsed ~ 'current_setting' AS reads_settings,
   is_dynamic AND whole.body ~* $$(?<!distinct )\m(from|join)\s+(only\s+)?[\w."]*[%']$$ AS computes_names,

@@ -42,7 +42,10 @@ impl Executor<'_> {
         let mut walk = match self.take_progress(&subject) {
             Some(Progress::Found(finding)) => return Ok(self.keep_finding(subject, finding)),
             Some(Progress::Walking(walk)) => walk,
-            None => Box::new(Walk::new(cascade, root, Rehearses::Updates, &self.rule.holds)),
+            None => match self.rehearse_published(cascade).await {
+                Err(objection) if objection.is_rejection() => return Ok(Finding::OnlyAtOnce(objection)),
+                tried => tried.map(|()| Box::new(Walk::new(cascade, root, Rehearses::Updates, &self.rule.holds)))?,
+            },
         };
         let can_fail = self.may_refuse(cascade)
             || !cascade.edges.iter().all(Edge::deletes)

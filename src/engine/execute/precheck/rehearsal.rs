@@ -63,6 +63,19 @@ impl Executor<'_> {
         }
     }
 
+    /// Fails if a publication forbids one of the cascade's changes, which it does even for no rows.
+    pub(super) async fn rehearse_published(&self, cascade: &Cascade) -> Result<()> {
+        let below = cascade.edges.iter().enumerate().filter(|(_, edge)| !edge.blocks());
+        for (level, edges) in below.map(|(index, edge)| (edge.child, vec![index])).chain([(0, Vec::new())]) {
+            let leaves = cascade.levels[level].table.leaves();
+            for leaf in leaves.filter(|leaf| leaf.is_published_in_part || !leaf.needs_identity.is_empty()) {
+                let parts = &[Part { leaf: leaf.oid, ..part(cascade, level, &[], &edges) }];
+                self.tx.rehearse(self.apply(Change::Listed { parts, below: Below::default() })).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Fails if the archive would not take the rows.
     pub(super) async fn try_archive(&self, rows: &Part<'_>, archive: Option<&Archive>) -> Result<()> {
         let Some(archive) = archive else { return Ok(()) };

@@ -7,7 +7,7 @@ use crate::engine::cascade::{Census, ChildQuery, MOST_ROWS, Need, Roots, Row, Ro
 use crate::engine::execute::chains::held_by;
 use crate::engine::execute::whole_rows::must_go_whole;
 use crate::error::{Error, Result};
-use crate::pg::catalog::KeyAction;
+use crate::pg::catalog::{KeyAction, Table};
 use crate::plan::{Cascade, Edge, Protections};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,7 +86,10 @@ impl Walk {
     pub fn order_may_matter(&self) -> bool {
         let cascade = &self.census.cascade;
         let may_matter = |edge: &Edge| {
-            edge.declared == Some(KeyAction::SetDefault) || (!edge.deletes() && cascade.levels[edge.child].shared)
+            let child = &cascade.levels[edge.child];
+            edge.declared == Some(KeyAction::SetDefault)
+                || (!edge.deletes() && child.shared)
+                || edge.assignments().iter().any(|set| may_collide(&child.table, &set.column))
         };
         let mut edges = cascade.edges.iter().zip(&self.census.rows);
         !self.holders.is_empty() || edges.any(|(edge, &rows)| rows > 0 && may_matter(edge))
@@ -103,6 +106,13 @@ impl Rehearses {
             Self::Deletes => edge.deletes() && can_rehearse_alone(cascade, edge.child),
         }
     }
+}
+
+/// Whether two rows that get the same value in `column` may meet in a unique index. Each alone would pass.
+fn may_collide(table: &Table, column: &String) -> bool {
+    let depends = |name: &String| name == column || table.column(name).is_none_or(|column| column.generated);
+    let mut unique = table.leaves().flat_map(|leaf| &leaf.indexes).filter(|index| index.unique);
+    unique.any(|index| index.columns.iter().chain(index.predicate_columns.iter().flatten()).any(depends))
 }
 
 /// Whether the level has `BEFORE` triggers that can be asked while its rows still have their children.
