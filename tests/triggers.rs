@@ -698,3 +698,17 @@ fn a_history_table_that_inherits_is_named() {
     ));
     Cli::new(&db, "").ok("purge --table items --where id=1").says(&["past: 1 row inserted"]);
 }
+
+#[test]
+fn a_statement_trigger_writes_only_what_is_reported_when_rows_are_blocked() {
+    for condition in ["id=2", "true"] {
+        let log = trigger("AFTER DELETE", "items", "INSERT INTO log VALUES (1)").replace("EACH ROW", "EACH STATEMENT");
+        let db = Db::new(&format!(
+            "CREATE TABLE items (id int PRIMARY KEY); INSERT INTO items SELECT generate_series(1, 10);
+             CREATE TABLE pins (id int REFERENCES items); INSERT INTO pins VALUES (2); CREATE TABLE log (id int); {log}"
+        ));
+        let report = Cli::new(&db, "").run(&format!("purge --table items --where {condition} --json")).exits(3).json();
+        let logged = report["tables"].as_array().unwrap().iter().find(|counts| counts["table"] == "log");
+        assert_eq!(logged.map_or(0, |counts| counts["inserted"].as_i64().unwrap()), db.count("log"), "{condition}");
+    }
+}

@@ -258,9 +258,9 @@ impl Executor<'_> {
         progress: &mut Progress<'_>,
     ) -> Result<Then> {
         if !progress.empty_statement_succeeded {
-            // A statement that fails with no rows at all would be halved in vain.
+            // A statement that fails with no rows at all would be halved in vain. Its triggers must leave no trace.
             let nothing = Change::Own { addresses: &[], keys: doomed.keys, below: Below::default() };
-            self.tx.savepoint(self.for_attempt(Locking::NoWait, 0).apply(nothing)).await?;
+            self.tx.rehearse(self.for_attempt(Locking::NoWait, 0).apply(nothing)).await?;
             progress.empty_statement_succeeded = true;
         }
         progress.part_size = Setback::of(error).smaller(progress.part_size);
