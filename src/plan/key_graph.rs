@@ -11,7 +11,7 @@ use super::key::{self, KeyColumn};
 use super::rule::{Parent, Rule, fingerprint};
 use super::schemas::Schema;
 use crate::config::{Choices, Keyless, ShownKey};
-use crate::pg::catalog::{ForeignKey, KeyAction, Table};
+use crate::pg::catalog::{Column, ForeignKey, KeyAction, Table};
 use crate::pg::{Sql, sql};
 
 /// How far below the top a cascade goes.
@@ -144,6 +144,23 @@ fn outside(key: &ForeignKey) -> Sql {
         leaves = Sql::list(key.child_leaves.iter().map(|&leaf| sql!("{leaf}::oid", leaf))),
         columns = Sql::idents(&key.columns)
     )
+}
+
+/// PostgreSQL looks for children under the parent's collation, if that takes two spellings for one.
+fn borrowed_collation(own: &Column, referenced: &Column) -> Option<Sql> {
+    let is_own = |theirs: &Sql| own.loose_collation().is_some_and(|own| own.as_str() == theirs.as_str());
+    referenced.loose_collation().filter(|theirs| !is_own(theirs))
+}
+
+/// Then the child's usual index does not help.
+fn borrows_collation(key: &ForeignKey, parent: &Table, child: &Table) -> bool {
+    let mut pairs = key.columns.iter().zip(&key.references);
+    pairs.any(|(own, theirs)| {
+        child
+            .column(own)
+            .zip(parent.column(theirs))
+            .is_some_and(|(own, theirs)| borrowed_collation(own, theirs).is_some())
+    })
 }
 
 fn with_own_column(column: KeyColumn) -> (KeyColumn, Sql) {
@@ -332,7 +349,9 @@ impl Builder {
             let column = KeyColumn::new(referenced, referenced)?;
             let cast =
                 if key::is_text(referenced) { sql!("::{element}", element = column.element) } else { Sql::default() };
-            Some((column, sql!("pgsweep_child.{own}{cast}", own = own.sql(), cast)))
+            let collate = borrowed_collation(own, referenced).map(|name| sql!(" COLLATE {name}", name));
+            let collate = collate.unwrap_or_default();
+            Some((column, sql!("pgsweep_child.{own}{cast}{collate}", own = own.sql(), cast, collate)))
         };
         let Some(mut compared) = key.columns.iter().zip(&key.references).map(compare).collect::<Option<Vec<_>>>()
         else {
@@ -361,7 +380,7 @@ impl Builder {
             parent_leaves: key.parent_leaves.clone(),
             key: compared,
             context: None,
-            indexed: child.is_indexed(&key.columns),
+            indexed: child.is_indexed(&key.columns) && !borrows_collation(key, parent, child),
             effect,
             declared: Some(key.on_delete),
             is_validated: key.validated,

@@ -58,7 +58,7 @@ fn tied_by(
         found.push((ways_to(cascade, own).into_keys().collect(), "all of a statement's rows at once".to_owned()));
     }
     if code.tests_depth {
-        found.push((parents(cascade, own, code.event), "pg_trigger_depth()".to_owned()));
+        found.push((parents(cascade, own, code.event), "pg_trigger_depth() or PG_CONTEXT".to_owned()));
     }
     found
 }

@@ -888,3 +888,21 @@ fn a_row_does_not_come_under_a_hold_by_losing_its_descendants() {
         }
     }
 }
+
+#[test]
+fn a_cascade_is_followed_under_its_parent_s_collation() {
+    let db = Db::new("CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)");
+    // From 18 on, both sides must have it.
+    let is_newer = db.number("SELECT current_setting('server_version_num')::int") >= 180_000;
+    db.run(&format!(
+        "CREATE TABLE users (email text COLLATE caseless PRIMARY KEY); INSERT INTO users VALUES ('a'), ('b');
+         CREATE TABLE orders (id serial, email text {} REFERENCES users ON DELETE CASCADE); CREATE INDEX ON orders (email);
+         INSERT INTO orders (email) VALUES ('a'), ('A'), ('b'), ('B')",
+        if is_newer { "COLLATE caseless" } else { "" }
+    ));
+    let cli = protected(&db, "protect: {case_118: {table: orders, where: id = 2}}\n", "undo: 1d");
+    cli.ok("purge --table users --where true").says(&["case_118", "orders: 2 rows deleted"]);
+    assert_eq!(db.ids("orders"), "1 2");
+    cli.ok("restore users --where true --yes");
+    assert_eq!(db.ids("orders"), "1 2 3 4");
+}

@@ -53,6 +53,11 @@ fn a_trigger_that_uses_another_table_of_the_cascade_does_what_it_would_under_a_p
                  ON UPDATE CASCADE ON DELETE SET NULL (tenant);
                INSERT INTO log VALUES (60, 1)",
         trigger("BEFORE DELETE ON notes", "", "INSERT INTO log VALUES (pg_trigger_depth())"),
+        trigger(
+            "BEFORE DELETE ON files",
+            "",
+            "DECLARE stack text; BEGIN GET DIAGNOSTICS stack = PG_CONTEXT; INSERT INTO log VALUES (length(stack)); END",
+        ),
         trigger("AFTER DELETE ON files", "", "INSERT INTO log VALUES (1)")
             .replace("EACH ROW", "EACH ROW WHEN (pg_trigger_depth() = 0)"),
         "CREATE FUNCTION depth() RETURNS int LANGUAGE sql AS 'SELECT pg_trigger_depth()';".to_owned()

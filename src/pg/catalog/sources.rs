@@ -147,7 +147,7 @@ impl Code {
         self.running().any(|piece| piece.reads_sequence)
     }
 
-    /// Whether it may call `pg_trigger_depth()`.
+    /// Whether it may call `pg_trigger_depth()`, or read its `PG_CONTEXT`.
     pub fn tests_depth(&self) -> bool {
         self.0.iter().any(|piece| piece.tests_depth)
     }

@@ -60,7 +60,7 @@ SELECT is_query, is_in_sight, is_materialized, folded_by::text, ARRAY(SELECT oid
   EXISTS (SELECT FROM tables JOIN pg_class USING (oid) WHERE top = relation AND relpersistence = 'u' AND relkind = 'r') AS is_unlogged,
   text ~* $$\m(lo_get|lo_open|\w+_description)"?\s*\(|\mpg_\w+\M(?!"?\s*[(.])$$ AS reads_catalog,
   function IS NOT NULL AND text ~* $$\mrow_security\M(?!=off)$$ AS allows_hidden_rows,
-  text ~* 'pg_trigger_depth' AS tests_depth,
+  text ~* 'pg_trigger_depth|pg_context' AS tests_depth,
   text ~* $$\m(current_(date|time|timestamp)|localtime(stamp)?|(clock|statement|transaction)_timestamp|timeofday)\M|\m(now|age)"?\s*\($$
     OR text ~* $$'(now|today|tomorrow|yesterday)'$$ AS reads_clock,
   text ~* $$\m(last_value\M(?!"?\s*\()|pg_sequence\w*|currval|lastval|nextval)$$ AS reads_sequence,

@@ -28,7 +28,7 @@ pub struct TriggerCode {
     changes_settings: bool,
     reads_settings: bool,
     updates_view: bool,
-    /// It may call `pg_trigger_depth()`, and so tell a cascade from a direct change.
+    /// It may ask for its depth or its callers, and so tell a cascade from a direct change.
     pub tests_depth: bool,
     /// It inserts a summary of all of a statement's rows, which it has in a transition table.
     pub summarises: bool,
